@@ -1,0 +1,1 @@
+"""Numbers only: nothing in this package reads a file or prints."""

@@ -1,0 +1,175 @@
+"""A block of rows: the unit in which numbers move through scaleback."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = Any
+"""A NumPy array, a SciPy CSR matrix, or an array on a device that follows the array API."""
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+
+class Block(NamedTuple):
+    """Some rows of a table, held without copying.
+
+    `x` is a tuple of parts that stand side by side: a 1-D part is one column, a 2-D part is
+    several. Parts keep their own dtype and memory order. NaN is a missing cell.
+    """
+
+    x: tuple[Array, ...]
+    rows: range | NDArray[np.int64]
+    """Each row's index among the table's data rows, from 0, ascending."""
+    y: Array | None = None
+    weights: Array | None = None
+    large: bool = False
+    """Whether the whole table is large enough to repay loading the compiled kernels."""
+
+    @property
+    def size(self) -> int:
+        return len(self.rows)
+
+    @property
+    def width(self) -> int:
+        return width_of(self.x)
+
+    @property
+    def row_numbers(self) -> NDArray[np.int64]:
+        rows = self.rows
+        return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+    @property
+    def example(self) -> Array:
+        """One of the block's arrays, to learn its library and device from."""
+        return self.x[0] if self.x else self.y
+
+    def with_target(self) -> tuple[Array, ...]:
+        """The parts of `x`, then `y` if there is one."""
+        return self.x if self.y is None else (*self.x, self.y)
+
+    def split(self, size: int) -> Iterator["Block"]:
+        """Views of at most `size` rows each; none if the block is empty."""
+        if 0 < self.size <= size:
+            yield self
+            return
+        for start in range(0, self.size, size):
+            where = slice(start, min(start + size, self.size))
+            yield self._select(where, self.rows[where])
+
+    def take(self, positions: Indices) -> "Block":
+        """A copy of the rows at these positions within the block."""
+        rows = self.rows
+        return self._select(
+            positions, positions + rows.start if isinstance(rows, range) else rows[positions]
+        )
+
+    def _select(self, where: slice | Indices, rows: range | NDArray[np.int64]) -> "Block":
+        return Block(
+            tuple(_rows_of(part, where) for part in self.x),
+            rows,
+            None if self.y is None else _rows_of(self.y, where),
+            None if self.weights is None else _rows_of(self.weights, where),
+            self.large,
+        )
+
+
+def _rows_of(part: Array, where: slice | Indices) -> Array:
+    if isinstance(where, slice):
+        return part[where] if part.ndim == 1 else part[where, :]
+    if isinstance(part, np.ndarray) and part.flags.c_contiguous:
+        return part.take(where, axis=0)
+    if isinstance(part, np.ndarray) or is_sparse(part):
+        return part[where]
+    return namespace(part).take(part, beside(part, where), axis=0)
+
+
+def width_of(parts: Sequence[Array]) -> int:
+    return sum(1 if part.ndim == 1 else part.shape[1] for part in parts)
+
+
+def select_columns(parts: Sequence[Array], wanted: Sequence[int]) -> tuple[Array, ...]:
+    """The parts that hold these columns, in this order, as views wherever that is possible."""
+    if len(wanted) == width_of(parts) and list(wanted) == list(range(len(wanted))):
+        return tuple(parts)
+    places = [(index, j) for index, part in enumerate(parts) for j in range(width_of([part]))]
+    runs: list[tuple[int, list[int]]] = []
+    for index, j in (places[column] for column in wanted):
+        part = parts[index]
+        joins = runs and runs[-1][0] == index and part.ndim == 2
+        if joins and (is_sparse(part) or runs[-1][1][-1] == j - 1):
+            runs[-1][1].append(j)
+        else:
+            runs.append((index, [j]))
+    return tuple(_columns_of(parts[index], run) for index, run in runs)
+
+
+def _columns_of(part: Array, run: list[int]) -> Array:
+    if part.ndim == 1:
+        return part
+    return part[:, run] if is_sparse(part) else part[:, run[0] : run[-1] + 1]
+
+
+def column_of(parts: Sequence[Array], index: int) -> Array:
+    """One column as a dense 1-D array."""
+    for part in parts:
+        width = width_of([part])
+        if index < width:
+            if is_sparse(part):
+                return part[:, [index]].toarray()[:, 0]
+            return part if part.ndim == 1 else part[:, index]
+        index -= width
+    raise IndexError(index)
+
+
+def is_sparse(array: Array) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(array))
+
+
+def namespace(array: Array) -> Any:
+    """The array API namespace that computes where `array` lives."""
+    if isinstance(array, np.ndarray | np.generic) or is_sparse(array):
+        return np
+    from array_api_compat import array_namespace
+
+    return array_namespace(array)
+
+
+def beside(array: Array, values: NDArray[Any]) -> Array:
+    """Host `values`, moved to the device that holds `array`."""
+    xp = namespace(array)
+    return values if xp is np else xp.asarray(np.array(values), device=array.device)
+
+
+def to_host(array: Array) -> NDArray[Any]:
+    """A dense NumPy version of a small array."""
+    if is_sparse(array):
+        return np.asarray(array.toarray())
+    if namespace(array) is np:
+        return np.asarray(array)
+    return np.from_dlpack(array, device="cpu")
+
+
+def as_float64(array: Array) -> Array:
+    xp = namespace(array)
+    return xp.astype(array, xp.float64, copy=False)
+
+
+def gather(blocks: Sequence[Block]) -> Block:
+    """A few small blocks as one on the host, its `x` a single float64 matrix."""
+
+    def joined(arrays: list[Array]) -> Floats | None:
+        if arrays[0] is None:
+            return None
+        return np.concatenate([to_host(array) for array in arrays], dtype=np.float64)
+
+    matrices = [np.column_stack([np.empty((b.size, 0)), *map(to_host, b.x)]) for b in blocks]
+    return Block(
+        (joined(matrices),),
+        np.concatenate([block.row_numbers for block in blocks]),
+        joined([block.y for block in blocks]),
+        joined([block.weights for block in blocks]),
+    )

@@ -1,0 +1,130 @@
+"""Sources of rows. Everything above them folds a function over blocks and merges the results."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+from typing import TypeVar
+
+import numpy as np
+
+from scaleback.core.block import Block, gather, is_sparse, namespace
+from scaleback.core.threads import in_order
+
+T = TypeVar("T")
+Visit = Callable[[Block], T | None]
+Merge = Callable[[T, T], T]
+
+LARGE_CELLS = 400_000
+"""An in-memory table of this many cells uses the compiled kernels."""
+BLOCK_CELLS = 1 << 22
+
+
+class Source(ABC):
+    """Rows that can be passed over any number of times, always in the same blocks and order."""
+
+    count: int
+    """The number of data rows in the table, including any that a `map` drops."""
+
+    @abstractmethod
+    def try_fold(self, visit: Visit[T], merge: Merge[T]) -> T | None:
+        """Merge what `visit` makes of each block that has rows, skipping None.
+
+        Both functions may run in other threads or processes, and must not change their inputs.
+        """
+
+    def fold(self, visit: Visit[T], merge: Merge[T]) -> T:
+        """`try_fold`, for a source known to hold rows."""
+        result = self.try_fold(visit, merge)
+        assert result is not None
+        return result
+
+    def map(self, change: Callable[[Block], Block], rows: int = 1 << 62) -> "Source":
+        """The same source with `change` applied, on each pass, to at most `rows` rows at a time."""
+        return _Mapped(self, change, rows)
+
+    def sample(self, size: int, seed: int = 0) -> Block | None:
+        """About `size` rows chosen by number, so not by how they are split into blocks."""
+        chosen = None
+        if size < self.count:
+            rng = np.random.default_rng(seed)
+            chosen = np.sort(rng.choice(self.count, size, replace=False, shuffle=False))
+        blocks = self.try_fold(partial(_pick, chosen), add)
+        return gather(blocks) if blocks else None
+
+
+@dataclass(frozen=True)
+class LocalSource(Source):
+    """Blocks in memory, or functions that load them, visited on all cores."""
+
+    blocks: Sequence[Block | Callable[[], Block]]
+    count: int
+    threaded: bool = True
+
+    @classmethod
+    def of(cls, table: Block) -> "LocalSource":
+        """A table held in memory, cut into views by its shape alone."""
+        size, width = table.size, table.width + 1
+        if namespace(table.example) is not np:  # a device runs its own threads
+            return cls(list(table.split(max(1, 16 * BLOCK_CELLS // width))), size, threaded=False)
+        stored = sum(part.nnz for part in table.x if is_sparse(part))
+        cells = stored + size if stored else size * width
+        if cells < LARGE_CELLS:
+            return cls([table], size)
+        # A block's summary has width² numbers, so a wide block needs many rows to be worth one.
+        pieces = min(-(-cells // BLOCK_CELLS), size // (8 * width))
+        pieces = max(pieces, min(2 if cells < 4 * LARGE_CELLS else 8, size // width), 1)
+        pieces += pieces % 2 if pieces > 1 else 0
+        blocks = list(table._replace(large=True).split(-(-size // pieces)))
+        return cls(blocks, size, threaded=width <= 1500)  # wider, BLAS shares one summary out
+
+    def try_fold(self, visit: Visit[T], merge: Merge[T]) -> T | None:
+        def load_and_visit(block: Block | Callable[[], Block]) -> T | None:
+            loaded = block if isinstance(block, Block) else block()
+            return visit(loaded) if loaded.size else None
+
+        if len(self.blocks) == 1:
+            return load_and_visit(self.blocks[0])
+        run = in_order if self.threaded else map
+        return merge_all(merge, run(load_and_visit, self.blocks))
+
+
+class _Mapped(Source):
+    def __init__(self, parent: Source, change: Callable[[Block], Block], rows: int) -> None:
+        self.parent, self.change, self.rows, self.count = parent, change, rows, parent.count
+
+    def try_fold(self, visit: Visit[T], merge: Merge[T]) -> T | None:
+        return self.parent.try_fold(
+            partial(_visit_changed, self.change, self.rows, visit, merge), merge
+        )
+
+
+def _visit_changed(
+    change: Callable[[Block], Block], rows: int, visit: Visit[T], merge: Merge[T], block: Block
+) -> T | None:
+    changed = map(change, block.split(rows))
+    return merge_all(merge, (visit(piece) for piece in changed if piece.size))
+
+
+def merge_all(merge: Merge[T], results: Iterable[T | None]) -> T | None:
+    """Merge from left to right, skipping None."""
+    total = None
+    for result in results:
+        if result is not None:
+            total = result if total is None else merge(total, result)
+    return total
+
+
+def _pick(chosen: np.ndarray | None, block: Block) -> list[Block] | None:
+    if chosen is None:
+        return [gather([block])]
+    rows = block.rows
+    first, last = np.searchsorted(chosen, [rows[0], rows[-1] + 1])
+    wanted = chosen[first:last]
+    if isinstance(rows, range):
+        positions = wanted - rows.start
+    else:
+        positions = np.searchsorted(rows, wanted)
+        positions = positions[rows[positions] == wanted]
+    return [gather([block.take(positions)])] if len(positions) else None

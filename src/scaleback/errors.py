@@ -1,0 +1,13 @@
+"""The errors and warnings that users see."""
+
+
+class ScalebackError(ValueError):
+    """The input gives no usable answer. The message names the cause and what to do."""
+
+
+class UsageError(ScalebackError):
+    """The call itself is wrong: an unknown option, a bad value, a column that isn't there."""
+
+
+class ScalebackWarning(UserWarning):
+    """There is an answer, but rows were dropped or the fit stopped short."""

@@ -1,0 +1,132 @@
+"""Every option of a fit, declared and checked once."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Literal
+
+from scaleback.errors import UsageError
+
+ColumnRef = str | int
+"""A column's name (case and outer spaces don't matter) or its position from 1."""
+
+SCALES = ("zscore", "mean", "minmax", "maxabs", "robust", "units", "none")
+CHOICES = {
+    "missing": ("drop", "mean", "error"),
+    "model": ("auto", "linear", "logistic"),
+    "scale": SCALES,
+    "solver": ("exact", "gd"),
+    "penalize": ("scaled", "raw"),
+    "outliers": ("report", "drop", "off"),
+    "decimal": (".", ","),
+}
+MAX_FEATURES = 10_000
+_WHOLE_NUMBERS = {
+    "ddof": (0, 10**9),
+    "steps": (1, 10**7),
+    "folds": (2, 100),
+    "degree": (1, MAX_FEATURES),
+}
+_LISTS = ("features", "ignore", "categorical", "names", "missing_value", "start")
+_SWITCHES = ("header", "scale_target", "intercept")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `scaleback.fit`; docs/usage.md describes each."""
+
+    # Which columns, and as what.
+    target: ColumnRef | None = None
+    features: Sequence[ColumnRef] | None = None
+    ignore: Sequence[ColumnRef] = ()
+    categorical: Sequence[ColumnRef] = ()
+    weights: Any = None
+    # How to read a file.
+    names: Sequence[str] | None = None
+    sheet: str | int | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    missing: str = "drop"
+    missing_value: Sequence[str | float] = ()
+    # What to fit, and how.
+    model: str = "auto"
+    positive: Any = None
+    scale: str = "zscore"
+    ddof: int = 1
+    scale_target: bool = True
+    intercept: bool = True
+    solver: str | None = None
+    rate: float | Literal["auto"] | None = None
+    steps: int | None = None
+    start: Sequence[float] | None = None
+    ridge: float | Literal["auto"] = 0.0
+    lasso: float | Literal["auto"] = 0.0
+    penalize: str = "scaled"
+    folds: int = 5
+    degree: int = 1
+    outliers: str = "off"
+    cluster: str | None = None
+
+    @classmethod
+    def of(cls, **keywords: Any) -> "Options":
+        """Check users' keywords. A lone value stands for a list of one."""
+        given = {name: _checked(name, value) for name, value in keywords.items()}
+        options = cls(**{name: value for name, value in given.items() if value is not None})
+        if options.solver == "exact" and options._tunes_descent:
+            raise UsageError("rate, steps and start belong to gradient descent: use solver 'gd'.")
+        return options
+
+    @property
+    def descends(self) -> bool:
+        return self.solver == "gd" or self._tunes_descent
+
+    @property
+    def _tunes_descent(self) -> bool:
+        return not (self.rate is None and self.steps is None and self.start is None)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known name closest to a misspelt one, or nothing."""
+    from difflib import get_close_matches
+
+    by_folded = {name.casefold(): name for name in known}
+    close = get_close_matches(word.strip().casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[close[0]]!r}?" if close else ""
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name not in Options.__dataclass_fields__:
+        hint = suggestion(name, Options.__dataclass_fields__)
+        raise UsageError(f"There is no option {name!r}.{hint}")
+    if value is None:
+        return None
+    if name in CHOICES and not (isinstance(value, str) and value in CHOICES[name]):
+        known = ", ".join(map(repr, CHOICES[name]))
+        raise UsageError(f"{name} must be one of {known}, not {value!r}.")
+    if name in _SWITCHES and value not in (True, False):
+        raise UsageError(f"{name} must be True or False, not {value!r}.")
+    if name in _WHOLE_NUMBERS:
+        least, most = _WHOLE_NUMBERS[name]
+        if not (isinstance(value, Integral) and least <= int(value) <= most):
+            raise UsageError(
+                f"{name} must be a whole number from {least} to {most:,}, not {value!r}."
+            )
+        return int(value)
+    if name in ("rate", "ridge", "lasso") and not (isinstance(value, str) and value == "auto"):
+        if not _is_finite(value) or value < 0 or (name == "rate" and value == 0):
+            bound = "above 0" if name == "rate" else "from 0 up"
+            raise UsageError(f"{name} must be 'auto' or a finite number {bound}, not {value!r}.")
+        return float(value)
+    if name in _LISTS:
+        lone = isinstance(value, str) or not isinstance(value, Iterable)
+        value = (value,) if lone else tuple(value)
+        if name == "start" and not all(map(_is_finite, value)):
+            raise UsageError("start must be finite numbers: the intercept, then one per feature.")
+    return value
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)

@@ -1,0 +1,1 @@
+"""Ways to show a fitted model: text, plots, a report and exported equations."""
