@@ -44,7 +44,7 @@ class Block(NamedTuple):
     @property
     def example(self) -> Array:
         """One of the block's arrays, to learn its library and device from."""
-        return self.x[0] if self.x else self.y
+        return self.x[0]
 
     def with_target(self) -> tuple[Array, ...]:
         """The parts of `x`, then `y` if there is one."""
@@ -58,6 +58,16 @@ class Block(NamedTuple):
         for start in range(0, self.size, size):
             where = slice(start, min(start + size, self.size))
             yield self._select(where, self.rows[where])
+
+    def positions_of(self, wanted: Indices) -> Indices:
+        """Where in the block those of these ascending table rows lie that it holds."""
+        rows = self.rows
+        first, last = np.searchsorted(wanted, [rows[0], rows[-1] + 1])
+        wanted = wanted[first:last]
+        if isinstance(rows, range):
+            return wanted - rows.start
+        positions = np.searchsorted(rows, wanted)
+        return positions[rows[positions] == wanted]
 
     def take(self, positions: Indices) -> "Block":
         """A copy of the rows at these positions within the block."""
@@ -78,12 +88,27 @@ class Block(NamedTuple):
 
 def _rows_of(part: Array, where: slice | Indices) -> Array:
     if isinstance(where, slice):
-        return part[where] if part.ndim == 1 else part[where, :]
+        if part.ndim == 1:
+            return part[where]
+        return _sparse_rows(part, where) if is_sparse(part) else part[where, :]
     if isinstance(part, np.ndarray) and part.flags.c_contiguous:
         return part.take(where, axis=0)
     if isinstance(part, np.ndarray) or is_sparse(part):
         return part[where]
     return namespace(part).take(part, beside(part, where), axis=0)
+
+
+def _sparse_rows(part: Array, where: slice) -> Array:
+    """A view of some rows of a CSR matrix. SciPy's own slicing and constructor would copy."""
+    starts = part.indptr[where.start : where.stop + 1]
+    view = type(part)((len(starts) - 1, part.shape[1]), dtype=part.dtype)
+    stored = slice(starts[0], starts[-1])
+    view.data, view.indices, view.indptr = (
+        part.data[stored],
+        part.indices[stored],
+        starts - starts[0],
+    )
+    return view
 
 
 def width_of(parts: Sequence[Array]) -> int:
@@ -166,7 +191,7 @@ def gather(blocks: Sequence[Block]) -> Block:
             return None
         return np.concatenate([to_host(array) for array in arrays], dtype=np.float64)
 
-    matrices = [np.column_stack([np.empty((b.size, 0)), *map(to_host, b.x)]) for b in blocks]
+    matrices = [np.column_stack([to_host(part) for part in block.x]) for block in blocks]
     return Block(
         (joined(matrices),),
         np.concatenate([block.row_numbers for block in blocks]),

@@ -82,6 +82,18 @@ class Features:
             terms += map(Term, combinations_with_replacement(numeric, power))
         return cls(tuple(columns), tuple(terms))
 
+    def with_every_level(self) -> "Features":
+        """With no baselines, which can be chosen only once it is known which levels occur."""
+        terms: list[Term] = []
+        for index, column in enumerate(self.columns):
+            levels = range(len(column.levels)) if column.kind == "category" else [None]
+            terms += [Term((index,), level) for level in levels]
+        return Features(self.columns, (*terms, *(t for t in self.terms if len(t.columns) > 1)))
+
+    @cached_property
+    def categories(self) -> list[int]:
+        return [index for index, column in enumerate(self.columns) if column.kind == "category"]
+
     @cached_property
     def names(self) -> list[str]:
         return [self._name(term) for term in self.terms]
@@ -103,6 +115,12 @@ class Features:
         return len(self.terms) == len(self.columns) and all(
             term == ((index,), None) for index, term in enumerate(self.terms)
         )
+
+    @property
+    def rows_at_a_time(self) -> int:
+        """How many rows to expand at once: few enough for the cache, enough for a wide summary."""
+        width = len(self.terms) + 1
+        return max((1 << 20) // width, min(4 * width, (1 << 24) // width))
 
     def expand(self, block: Block) -> Block:
         """The block with features in place of columns. Plain columns are not copied."""

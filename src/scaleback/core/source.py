@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from operator import add
 from typing import TypeVar
 
 import numpy as np
 
-from scaleback.core.block import Block, gather, is_sparse, namespace
+from scaleback.core.block import Block, Indices, gather, is_sparse, namespace
 from scaleback.core.threads import in_order
 
 T = TypeVar("T")
@@ -44,13 +44,9 @@ class Source(ABC):
         """The same source with `change` applied, on each pass, to at most `rows` rows at a time."""
         return _Mapped(self, change, rows)
 
-    def sample(self, size: int, seed: int = 0) -> Block | None:
-        """About `size` rows chosen by number, so not by how they are split into blocks."""
-        chosen = None
-        if size < self.count:
-            rng = np.random.default_rng(seed)
-            chosen = np.sort(rng.choice(self.count, size, replace=False, shuffle=False))
-        blocks = self.try_fold(partial(_pick, chosen), add)
+    def sample(self, size: int) -> Block | None:
+        """At most `size` rows, on the host; None if a `map` dropped all that were chosen."""
+        blocks = self.try_fold(partial(pick, size, self.count), add)
         return gather(blocks) if blocks else None
 
 
@@ -116,15 +112,19 @@ def merge_all(merge: Merge[T], results: Iterable[T | None]) -> T | None:
     return total
 
 
-def _pick(chosen: np.ndarray | None, block: Block) -> list[Block] | None:
-    if chosen is None:
+def pick(size: int, count: int, block: Block) -> list[Block]:
+    """The block's share of a sample of `size` rows out of `count`.
+
+    Rows are chosen by number, so not by how they are split into blocks.
+    """
+    if size >= count:
         return [gather([block])]
-    rows = block.rows
-    first, last = np.searchsorted(chosen, [rows[0], rows[-1] + 1])
-    wanted = chosen[first:last]
-    if isinstance(rows, range):
-        positions = wanted - rows.start
-    else:
-        positions = np.searchsorted(rows, wanted)
-        positions = positions[rows[positions] == wanted]
-    return [gather([block.take(positions)])] if len(positions) else None
+    positions = block.positions_of(_chosen_rows(size, count))
+    return [gather([block.take(positions)])] if len(positions) else []
+
+
+@lru_cache(maxsize=8)
+def _chosen_rows(size: int, count: int) -> Indices:
+    """One row, at random, from each of `size` equal stretches of the table."""
+    edges = np.arange(size + 1) * count // size
+    return edges[:-1] + (np.random.default_rng(0).random(size) * np.diff(edges)).astype(np.intp)

@@ -1,0 +1,77 @@
+"""Scaling is the map `(x − center) / spread`: how each method chooses it, and how to undo it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from scaleback.core.block import Floats
+from scaleback.core.equation import Equation
+from scaleback.core.summary import Summary
+
+CENTRING = ("zscore", "mean", "minmax", "robust")
+"""The methods that subtract a centre."""
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    center: Floats
+    spread: Floats
+    target_center: float = 0.0
+    target_spread: float = 1.0
+
+    def unscale(self, intercept: float, coefficients: Floats) -> Equation:
+        """Scale θ′ back: θⱼ = θ′ⱼ·s_y/sⱼ, and the value at the centre is θ′₀·s_y + c_y."""
+        level = float(intercept * self.target_spread + self.target_center)
+        slopes = coefficients / self.spread * self.target_spread
+        return Equation.through(level, slopes, self.center)
+
+    def rescale(self, equation: Equation) -> Floats:
+        """The inverse of `unscale`: θ′ with its intercept first."""
+        scaled = np.empty(len(self.center) + 1)
+        scaled[0] = equation._replace(level=equation.level - self.target_center).at(self.center)
+        scaled[1:] = equation.coefficients * self.spread
+        scaled /= self.target_spread
+        return scaled
+
+
+def is_constant(summary: Summary, precision: Floats) -> np.ndarray:
+    """Whether each column varies by no more than a few roundings of its own dtype."""
+    constant: np.ndarray = summary.high - summary.low <= 4 * precision * summary.magnitude
+    return constant
+
+
+def center_and_spread(
+    method: str,
+    summary: Summary,
+    constant: np.ndarray,
+    ddof: int,
+    quartiles: Floats | None = None,
+) -> tuple[Floats, Floats]:
+    """Each column's centre and spread. `robust` needs the three quartiles as rows."""
+    center = np.zeros(len(constant))
+    if method == "zscore":
+        center, spread = summary.mean, summary.deviation(ddof)
+    elif method in ("mean", "minmax"):
+        center = summary.mean if method == "mean" else summary.low.copy()
+        spread = summary.high - summary.low
+    elif method == "robust":
+        assert quartiles is not None
+        center, between = quartiles[1].copy(), quartiles[2] - quartiles[0]
+        # Quartiles that differ only by rounding are equal.
+        has_range = between > 4 * np.spacing(np.abs(center))
+        spread = np.where(has_range, between, summary.deviation(ddof))
+    elif method == "maxabs":
+        spread = summary.magnitude
+    elif method == "units":
+        spread = np.array([_power_of_ten(value) for value in summary.magnitude.tolist()])
+    else:
+        spread = np.ones(len(constant))
+    flat = (spread == 0) | constant if method in CENTRING else spread == 0
+    spread[flat] = 1.0
+    return center, spread
+
+
+def _power_of_ten(value: float) -> float:
+    """The power at or below `value`, from its decimal digits: log10 rounds near the powers."""
+    power = float("1e" + f"{value:e}".partition("e")[2]) if value else 1.0
+    return power if power <= value or not value else _power_of_ten(power / 2)

@@ -1,0 +1,169 @@
+"""Find the features that carry information of their own, and invert their cross-products.
+
+Features are made orthogonal to the earlier ones, in order. Cross-products hold only half the
+digits of a small remainder, so a doubtful remainder is computed again from the rows.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleback.core.block import Block, Floats, Indices, beside, namespace, to_host
+from scaleback.core.kernels.tiles import Shift, matrix, tiles, weighted
+from scaleback.core.standard import Standard
+from scaleback.core.twofold import EPSILON
+
+_PANEL = 96
+_TRUSTED = 1e-8
+"""A remainder this large, relative to what cancelled to leave it, keeps about seven digits."""
+_ROUNDS = 6
+
+
+class Factor(NamedTuple):
+    kept: Indices
+    root: Floats
+    """Features × kept: `root.T @ gram @ root` is the identity, and other features' rows are 0."""
+    inflation: Floats
+    """How many times collinearity multiplies the variance of each slope."""
+
+    def solve(self, gradient: Floats) -> Floats:
+        return self.root @ (gradient @ self.root)
+
+
+def factorize(standard: Standard, candidates: Indices, ridge: Floats | None = None) -> Factor:
+    """Factor `gram + diag(ridge)` over those candidates that are no combination of earlier ones."""
+    width = standard.width
+    gram = standard.gram[:width, :width]
+    most = standard.summary.rows - standard.intercept
+    if ridge is not None:
+        gram, most = gram + np.diag(ridge), width
+    judge = _Judge(standard)
+    original, replaced = gram, np.empty(0, dtype=np.intp)
+    for attempt in range(_ROUNDS):
+        kept, root, doubtful = _orthogonalize(gram, candidates, most, judge)
+        if not doubtful or attempt == _ROUNDS - 1:
+            break
+        remainders = judge.in_features(np.stack(list(doubtful.values()), axis=1))
+        basis = np.eye(width) if judge.basis is None else judge.basis
+        basis[:, list(doubtful)] = remainders
+        judge.basis, replaced = basis, np.union1d(replaced, list(doubtful))
+        gram = _gram_from_rows(standard, original, basis[:, replaced], replaced, ridge)
+    root = judge.in_features(root)
+    return Factor(kept, root, (root * root).sum(axis=1))
+
+
+class _Judge:
+    """Knows how much of a remainder could be mere rounding of the cells that made it."""
+
+    def __init__(self, standard: Standard) -> None:
+        self.basis: Floats | None = None
+        self.reach = np.hypot((standard.anchor + standard.offset) / standard.size, 1.0)[:-1]
+        self.precision = standard.precision[:-1]
+
+    def in_features(self, combinations: Floats) -> Floats:
+        if self.basis is None:
+            return combinations
+        return self.basis[:, : len(combinations)] @ combinations
+
+    def rounding(self, combinations: Floats) -> Floats:
+        """The mean square of that rounding, for each column of `combinations`."""
+        terms = self.in_features(combinations).T
+        terms = np.abs(terms) * self.reach[: terms.shape[1]]
+        stored = (terms * self.precision[: terms.shape[1]]) ** 2
+        computed = EPSILON * terms.sum(axis=1)
+        rounding: Floats = stored.sum(axis=1) + computed * computed
+        return rounding
+
+
+def _orthogonalize(
+    gram: Floats, candidates: Indices, most: int, judge: _Judge
+) -> tuple[Indices, Floats, dict[int, Floats]]:
+    """The kept columns, their root, and each doubtful column's remainder as a combination."""
+    width = len(gram)
+    root = np.zeros((width, min(len(candidates), most)))
+    squares = gram.diagonal()
+    kept: list[int] = []
+    doubtful: dict[int, Floats] = {}
+    for start in range(0, len(candidates), _PANEL):
+        panel = candidates[start : start + _PANEL]
+        end, count = panel[-1] + 1, len(panel)
+        rest = gram[:end, :end] if count == end else gram[panel[:, None], panel]
+        if kept:
+            along = root[:end, : len(kept)].T @ gram[:end, panel]
+            remainders, rest = -root[:end, : len(kept)] @ along, rest - along.T @ along
+        else:
+            remainders = np.zeros((end, count))
+        remainders[panel, np.arange(count)] = 1.0
+
+        together = _whole_panel(remainders, rest) if len(kept) + count <= most else None
+        if together is not None:
+            cancelled = squares[:end] @ (together * together)
+            if cancelled.max() < 1 / _TRUSTED and judge.rounding(together).max() < 1:
+                root[:end, len(kept) : len(kept) + count] = together
+                kept += panel.tolist()
+                continue
+
+        rest = rest.copy()
+        for i, column in enumerate(panel.tolist()):
+            if len(kept) == most:  # as many slopes as rows: the later ones are redundant
+                return np.array(kept, dtype=np.intp), root, doubtful
+            remainder, left = remainders[:, i], rest[i, i]
+            cancelled = squares[:end] @ (remainder * remainder)
+            rounding = judge.rounding(remainder[:, None])[0]
+            if left + 64 * EPSILON * cancelled <= rounding:
+                continue
+            if left <= _TRUSTED * cancelled:
+                doubtful[column] = np.pad(remainder, (0, width - end))
+                continue
+            root[:end, len(kept)] = remainder / np.sqrt(left)
+            kept.append(column)
+            along = rest[i, i + 1 :] / left
+            remainders[:, i + 1 :] -= remainder[:, None] * along
+            rest[i + 1 :, i + 1 :] -= rest[i + 1 :, i, None] * along
+    return np.array(kept, dtype=np.intp), root[:, : len(kept)], doubtful
+
+
+def _whole_panel(remainders: Floats, rest: Floats) -> Floats | None:
+    try:
+        return remainders @ np.linalg.inv(np.linalg.cholesky(rest).T)
+    except np.linalg.LinAlgError:
+        return None
+
+
+def _gram_from_rows(
+    standard: Standard, gram: Floats, combinations: Floats, replaced: Indices, ridge: Floats | None
+) -> Floats:
+    """The gram matrix with the `replaced` columns swapped for these combinations of features."""
+    whole = standard.shift
+    assert whole.factor is not None
+    shift = Shift(whole.origin[:-1], whole.factor[:-1])
+    per = 1 / (standard.size * whole.factor)[:-1]
+    slopes, center = combinations * per[:, None], (standard.offset * whole.factor)[:-1]
+    visit = partial(_project, shift, slopes, center @ slopes)
+    sums = standard.source.fold(visit, np.add) / standard.weight
+    width = len(gram)
+    means = sums[-1] * standard.intercept
+    with_features = (sums[:width] - center[:, None] * means) * per[:, None]
+    with_features[standard.idle[:-1]] = 0.0
+    together = sums[width:-1] - means[:, None] * means
+    if ridge is not None:
+        with_features += ridge[:, None] * combinations
+        together += combinations.T @ (ridge[:, None] * combinations)
+    gram = gram.copy()
+    gram[:, replaced], gram[replaced, :] = with_features, with_features.T
+    gram[replaced[:, None], replaced] = together
+    return gram
+
+
+def _project(shift: Shift, slopes: Floats, levels: Floats, block: Block) -> Floats:
+    """With z = shifted x · slopes − levels: the weighted sums xᵀz, zᵀz and Σz, stacked."""
+    xp = namespace(block.example)
+    moved, lowered = beside(block.example, slopes), beside(block.example, levels)
+    total = np.zeros((len(slopes) + len(levels) + 1, len(levels)))
+    for tile in tiles(block, least=256, most=max(256, (1 << 22) // len(levels))):
+        rows = matrix(tile.x, tile.size, shift)
+        z = rows @ moved - lowered
+        heavy = weighted(z, tile.weights)
+        total += to_host(xp.concat([rows.T @ heavy, z.T @ heavy, xp.sum(heavy, axis=0)[None, :]]))
+    return total

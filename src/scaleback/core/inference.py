@@ -1,0 +1,106 @@
+"""How closely the data pins the coefficients down."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from scaleback.core.block import Array, Block, Floats, beside, namespace
+from scaleback.core.equation import Equation
+from scaleback.core.kernels.tiles import Shift, matrix, tiles
+from scaleback.core.solution import Covariance, Solution
+from scaleback.core.standard import Standard
+from scaleback.core.twofold import EPSILON
+
+WIDEST_COVARIANCE = 1000
+"""Past this many features a model keeps its standard errors, but not the matrix behind them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Inference:
+    """Arrays here have the intercept first. A coefficient that was not estimated has NaN."""
+
+    estimates: Floats
+    standard_errors: Floats
+    freedom: float | None
+    """Residual degrees of freedom; None for a logistic fit, whose tests are normal."""
+    covariance: Covariance | None
+
+    @classmethod
+    def of(cls, equation: Equation, covariance: Covariance, freedom: float | None) -> "Inference":
+        center, root, level, noise = covariance
+        errors = np.empty(len(center) + 1)
+        errors[0] = math.hypot(math.sqrt(level), *(center @ root).tolist())
+        errors[1:] = _row_lengths(root)
+        errors[errors == 0] = np.nan
+        errors *= noise
+        estimates = np.append(equation.intercept, equation.coefficients)
+        small = freedom is not None and len(center) <= WIDEST_COVARIANCE
+        return cls(estimates, errors, freedom, covariance if small else None)
+
+    @cached_property
+    def p_values(self) -> Floats:
+        from scipy.special import ndtr, stdtr
+
+        with np.errstate(divide="ignore", invalid="ignore"):
+            scores = -np.abs(self.estimates / self.standard_errors)
+        values: Floats = 2 * (ndtr(scores) if self.freedom is None else stdtr(self.freedom, scores))
+        return values
+
+    def multiplier(self, level: float = 0.95) -> float:
+        """How many standard errors an interval reaches to each side."""
+        from scipy.special import ndtri, stdtrit
+
+        share = 0.5 + level / 2
+        return float(ndtri(share) if self.freedom is None else stdtrit(self.freedom, share))
+
+    def intervals(self, level: float = 0.95) -> Floats:
+        """The lower ends, then the upper ends."""
+        reach = self.multiplier(level) * self.standard_errors
+        return np.stack([self.estimates - reach, self.estimates + reach])
+
+    def prediction_errors(self, features: Block) -> Array:
+        """The standard error of each row's prediction for a new observation."""
+        assert self.covariance is not None
+        center, root, level, noise = self.covariance
+        xp, example = namespace(features.example), features.example
+        origin = np.where(np.abs(center) * _row_lengths(root) > 1, center, 0.0)
+        moved, lowered = beside(example, root), beside(example, (center - origin) @ root)
+        lengths = [
+            xp.sum((matrix(tile.x, tile.size, Shift(origin)) @ moved - lowered) ** 2, axis=1)
+            for tile in tiles(features, most=max(256, (1 << 22) // len(center)))
+        ]
+        return noise * xp.sqrt(1 + level + xp.concat(lengths))
+
+
+def _row_lengths(rows: Floats) -> Floats:
+    """Safe for entries whose squares would overflow or vanish."""
+    largest = np.abs(rows).max(axis=1, initial=1e-305)
+    rows = rows / largest[:, None]
+    lengths: Floats = largest * np.sqrt((rows * rows).sum(axis=1))
+    return lengths
+
+
+def reliable_digits(standard: Standard, solution: Solution) -> float:
+    """How many digits of the worst slope survive the rounding of the cells to float64.
+
+    This is the first-order effect of half a unit in the last place of each cell. Columns that
+    look like whole numbers are taken to be exact.
+    """
+    summary, inflation = standard.summary, solution.inflation
+    reach = np.abs(standard.anchor + standard.offset) / standard.size + 1
+    reach[standard.idle] = 0.0
+    if inflation.max(initial=0) * reach.max() < 1e5:
+        return 11.0
+    seen = np.stack([summary.low, summary.high, summary.origin])
+    reach[(seen % 1 == 0).all(axis=0) & (summary.magnitude < 2.0**53)] = 0.0
+    slopes = np.abs(solution.equation.coefficients) * standard.size[:-1] / standard.size[-1]
+    rounding = EPSILON / 4 * reach
+    unexplained = math.sqrt(max(1 - solution.metrics.get("r2", 0.0), 0.0))
+    moved = math.hypot(rounding[-1], *(rounding[:-1] * slopes))
+    tilted = unexplained * math.hypot(*(rounding[:-1] * np.sqrt(inflation)))
+    errors = np.sqrt(inflation / summary.rows) * (moved + tilted)
+    # A slope that is all but 0 is judged by its effect on the target, not by its own size.
+    worst = float((errors / np.maximum(slopes, 1e-3)).max(initial=0))
+    return min(11.0, -math.log10(worst)) if worst else 11.0

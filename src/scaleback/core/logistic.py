@@ -1,0 +1,268 @@
+"""Logistic regression: Newton's method, with cheap quasi-Newton steps between Hessians."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from scaleback.core.affine import Affine
+from scaleback.core.block import Block, Floats, Indices, beside
+from scaleback.core.equation import Equation
+from scaleback.core.factor import Factor, factorize
+from scaleback.core.kernels.tiles import Shift, matrix
+from scaleback.core.logloss import Curvature, LogLoss, Loss, bordered
+from scaleback.core.quadratic import minimize_quadratic
+from scaleback.core.separation import (
+    SeparationError,
+    main_features,
+    separates,
+    separating_features,
+)
+from scaleback.core.solution import Covariance, Solution
+from scaleback.core.source import LocalSource
+from scaleback.core.standard import Penalty, Standard
+from scaleback.core.summary import Summary, summarize
+from scaleback.core.twofold import EPSILON
+
+TOLERANCE = 1e-8
+_ROUNDS = 100
+_STEPS_PER_ROUND = 40
+_ILL_CONDITIONED = 1e9
+
+
+def solve_logistic(standard: Standard, penalty: Penalty | None = None) -> Solution:
+    kept, inflation = np.flatnonzero(~standard.idle[:-1]), np.ones(standard.width)
+    if penalty is None:
+        factor = factorize(standard, kept)
+        kept, inflation = factor.kept, factor.inflation
+        if inflation.max(initial=0) > _ILL_CONDITIONED:
+            return _solve_whitened(standard, factor)
+    search = Search.start(standard, kept)
+    converged = search.converge(penalty)
+    aliased, covariance = [], None
+    if penalty is None:
+        aliased = sorted(set(range(standard.width)).difference(kept.tolist()))
+        covariance = search.covariance() if converged else None
+    unconverged = (
+        None
+        if converged
+        else (
+            "Newton's method stalled: the classes are almost separable or the features almost "
+            "collinear. A --ridge, or a larger one, steadies the fit."
+        )
+    )
+    return Solution(
+        search.equation, aliased, logistic_metrics(search.loss), inflation, covariance, unconverged
+    )
+
+
+def logistic_metrics(loss: Loss) -> dict[str, float]:
+    return {"log_loss": loss.value, "accuracy": 1 - loss.wrong}
+
+
+@dataclass
+class Search:
+    """A point on the way to the optimum, and what is known of the loss around it."""
+
+    standard: Standard
+    kept: Indices
+    affine: Affine
+    hessian: Floats
+    theta: Floats
+    loss: Loss
+    rough: bool = False
+    """Whether the Hessian has only the right shape, and its scale is still to be learnt."""
+
+    @classmethod
+    def start(cls, standard: Standard, kept: Indices) -> "Search":
+        """From the fit of a sample where one is fair to the data, else from the base rate."""
+        affine = standard.affine
+        share = float(standard.summary.mean[-1]) if standard.intercept else 0.5
+        theta = np.zeros(standard.width + 1)
+        theta[0] = math.log(share / (1 - share))
+        hessian = bordered(standard.gram[:-1, :-1]) * (share * (1 - share))
+        trial = _fit_sample(standard, kept)
+        if trial is not None:
+            affine, hessian, theta = trial.affine, trial.hessian, trial.theta
+        loss = LogLoss(standard)(affine, theta)
+        return cls(standard, kept, affine, hessian, theta, loss, rough=trial is None)
+
+    @property
+    def equation(self) -> Equation:
+        line = self.affine.unscale(self.theta[0], self.theta[1:])
+        return line.anchored(self.standard.anchor[:-1])
+
+    @property
+    def _free(self) -> Indices:
+        return np.append(np.zeros(int(self.standard.intercept), dtype=np.intp), self.kept + 1)
+
+    def converge(
+        self, penalty: Penalty | None, tolerance: float = TOLERANCE, certify: bool = True
+    ) -> bool:
+        """Move to the optimum of the loss plus `penalty`, which is in standard coordinates.
+
+        With `certify`, only a true Hessian at the last point may declare it reached.
+        """
+        suspect = None
+        with suppress(np.linalg.LinAlgError):
+            for attempt in range(_ROUNDS):
+                if self._quasi_newton(penalty, tolerance) and not certify:
+                    return True
+                if penalty is None and self.loss.wrong == 0:
+                    suspect = self.equation
+                    break
+                self._adopt(LogLoss(self.standard).curvature(self.equation))
+                step = self._step(penalty)
+                decrement = abs(float(step @ self.hessian @ step))
+                if self._length(step) <= tolerance or (penalty is not None and decrement < 1e-26):
+                    self.theta = self.theta + step
+                    return True
+                if penalty is None and attempt >= 3:
+                    direction = self.affine.unscale(step[0], step[1:])
+                    if attempt == 3 and (alone := separating_features(self.standard, self.kept)):
+                        raise SeparationError(alone)
+                    suspect = direction if separates(self.standard, direction) else suspect
+                    # An outlier on its own side looks the same until its pull has died away.
+                    if suspect is direction and decrement < 1e-15:
+                        break
+        if suspect is not None:
+            alone = separating_features(self.standard, self.kept)
+            raise SeparationError(alone or main_features(self.standard, suspect))
+        return False
+
+    def covariance(self) -> Covariance:
+        kept, weight = self.kept, self.standard.weight
+        root = np.zeros((self.standard.width, len(kept)))
+        lower = np.linalg.cholesky(self.hessian[kept[:, None] + 1, kept + 1] * weight)
+        root[kept] = np.linalg.inv(lower.T) / self.affine.spread[kept, None]
+        level = self.standard.intercept / float(self.hessian[0, 0] * weight)
+        return Covariance(self.affine.center, root, level, 1.0)
+
+    def _adopt(self, curvature: Curvature) -> None:
+        assert curvature.loss is not None
+        self.theta = curvature.affine.rescale(self.equation)
+        self.affine, self.hessian, self.loss = curvature.affine, curvature.hessian, curvature.loss
+        self.rough = False
+
+    def _quasi_newton(self, penalty: Penalty | None, tolerance: float) -> bool:
+        """BFGS steps, for as long as they shrink fast. Whether they became negligible."""
+        log_loss, local = LogLoss(self.standard), self._local(penalty)
+        # A Hessian costs about as much as this many gradients.
+        patience = 2 + self.standard.width // 40
+        lengths: list[float] = []
+        for _ in range(_STEPS_PER_ROUND):
+            step = self._step(penalty)
+            lengths.append(self._length(step))
+            if lengths[-1] <= tolerance / 2:
+                return True
+            if len(lengths) > patience and lengths[-1] > lengths[-1 - patience] / 4:
+                return False
+            cost = self.loss.value + local.value(self.theta[1:])
+            for _ in range(60):
+                theta = self.theta + step
+                loss = log_loss(self.affine, theta)
+                rise = loss.value + local.value(theta[1:]) - cost
+                if rise <= 256 * EPSILON * cost:
+                    break
+                step *= 0.5 if rise < cost else 0.1
+            else:
+                return False
+            self._learn(step, loss.gradient - self.loss.gradient)
+            self.theta, self.loss = theta, loss
+            if penalty is None and loss.wrong == 0:
+                return False
+        return False
+
+    def _learn(self, step: Floats, change: Floats) -> None:
+        expected = self.hessian @ step
+        bend, expected_bend = float(change @ step), float(expected @ step)
+        if expected_bend > 0 and bend > 1e-6 * expected_bend:
+            self.hessian = self.hessian - expected[:, None] * (expected / expected_bend)
+            if self.rough:
+                self.hessian *= bend / expected_bend
+            self.hessian += change[:, None] * (change / bend)
+
+    def _local(self, penalty: Penalty | None) -> Penalty:
+        per = self.standard.size[:-1] / self.affine.spread
+        if penalty is None:
+            return Penalty(0 * per, 0 * per)
+        return Penalty(penalty.ridge * per * per, penalty.lasso * per)
+
+    def _step(self, penalty: Penalty | None) -> Floats:
+        """To the minimum of the penalised quadratic model."""
+        free, step = self._free, np.zeros(len(self.theta))
+        hessian, gradient = self.hessian[free[:, None], free], self.loss.gradient[free]
+        theta = self.theta[free]
+        if penalty is not None:
+            ridge, lasso = (np.append(0.0, each)[free] for each in self._local(penalty))
+            hessian.flat[:: len(free) + 1] += ridge
+            gradient = gradient + ridge * theta
+            if lasso.any():
+                best, _ = minimize_quadratic(hessian, hessian @ theta - gradient, lasso, theta)
+                step[free] = best - theta
+                return step
+        step[free] = -np.linalg.solve(hessian, gradient)
+        if not np.isfinite(step).all():
+            raise np.linalg.LinAlgError
+        return step
+
+    def _length(self, step: Floats) -> float:
+        """The largest change of a standard coefficient; relative, for those above 1."""
+        per = np.append(1.0, self.standard.size[:-1] / self.affine.spread)
+        return float((np.abs(step) / np.maximum(np.abs(self.theta), np.minimum(1 / per, 1))).max())
+
+
+def _fit_sample(standard: Standard, kept: Indices) -> Search | None:
+    size = max(20_000, 200 * standard.width)
+    if standard.source.count < 8 * size or not len(kept) or size * standard.width > 1 << 23:
+        return None
+    sample = standard.source.sample(size)
+    if sample is None:
+        return None
+    source = LocalSource.of(sample)
+    summary = source.fold(summarize, Summary.merge)
+    small = Standard.of(source, summary, standard.precision, standard.intercept)
+    # Rare classes, rare indicators and outliers are not fairly sampled.
+    rarer = summary.rows * min(summary.mean[-1], 1 - summary.mean[-1])
+    unfair = np.abs(small.size / standard.size - 1).max() > 0.25
+    if rarer < 20 * len(kept) or unfair or (small.idle != standard.idle).any():
+        return None
+    search = Search.start(small, kept)
+    slight = Penalty(np.full(small.width, 0.01 / summary.rows), np.zeros(small.width))
+    return search if search.converge(slight, tolerance=1e-2) else None
+
+
+def _solve_whitened(standard: Standard, factor: Factor) -> Solution:
+    """Fit uncorrelated combinations of features whose own Hessian would be all but singular."""
+    affine, anchor = standard.affine, standard.anchor[:-1]
+    lift = factor.root / affine.spread[:, None]
+    levels = (affine.center - anchor) @ lift
+    whiten = partial(_whiten, Shift(anchor), lift, levels)
+    source = standard.source.map(whiten, rows=max(256, (1 << 20) // standard.width))
+    summary = source.fold(summarize, Summary.merge)
+    precision = np.full(len(levels) + 1, EPSILON)
+    try:
+        inner = solve_logistic(Standard.of(source, summary, precision, standard.intercept))
+    except SeparationError as error:
+        alone = separating_features(standard, factor.kept)
+        raise SeparationError(alone or factor.kept[error.features].tolist()) from None
+    slopes = inner.equation.coefficients
+    line = Equation.through(inner.equation.intercept, lift @ slopes, affine.center)
+    covariance = inner.covariance
+    if covariance is not None:
+        moved = np.zeros(standard.width)
+        moved[factor.kept] = np.linalg.solve(lift[factor.kept].T, covariance.center)
+        covariance = covariance._replace(center=affine.center + moved, root=lift @ covariance.root)
+    return inner._replace(
+        equation=line.anchored(anchor),
+        aliased=sorted(set(range(standard.width)).difference(factor.kept.tolist())),
+        inflation=factor.inflation,
+        covariance=covariance,
+    )
+
+
+def _whiten(shift: Shift, lift: Floats, levels: Floats, block: Block) -> Block:
+    rows = matrix(block.x, block.size, shift)
+    return block._replace(x=(rows @ beside(block.y, lift) - beside(block.y, levels),))

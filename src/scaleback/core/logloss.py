@@ -1,0 +1,81 @@
+"""The mean log loss over a source, as a function of scaled coefficients (intercept first)."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleback.core.affine import Affine
+from scaleback.core.block import Block, Floats
+from scaleback.core.equation import Equation
+from scaleback.core.kernels import kernels_for
+from scaleback.core.kernels.tiles import Shift
+from scaleback.core.standard import Standard
+from scaleback.core.summary import Summary, summarize
+
+
+class Loss(NamedTuple):
+    value: float
+    gradient: Floats
+    wrong: float
+    """The share of rows that are not strictly on their own side."""
+
+
+class Curvature(NamedTuple):
+    """The loss near a point, in coordinates that give the Hessian an even diagonal."""
+
+    affine: Affine
+    hessian: Floats
+    loss: Loss | None = None
+    """None where the Hessian is only a guess."""
+
+
+class LogLoss:
+    def __init__(self, standard: Standard) -> None:
+        self.standard = standard
+        self.anchor = standard.anchor[:-1]
+
+    def __call__(self, affine: Affine, theta: Floats) -> Loss:
+        line = affine.unscale(theta[0], theta[1:]).anchored(self.anchor)
+        return self._loss(affine, self.standard.source.fold(partial(_sums, line), np.add))
+
+    def curvature(self, equation: Equation) -> Curvature:
+        standard = self.standard
+        visit = partial(_sums_and_summary, equation.anchored(self.anchor))
+        sums, summary = standard.source.fold(visit, _merge)
+        # The loss bends only where rows are in doubt, so centre on those: an outlier far out
+        # on its own side then costs no digits.
+        local = Standard.of(standard.source, summary, standard.precision[:-1], standard.intercept)
+        affine = Affine(local.anchor + local.offset, local.size)
+        hessian = bordered(local.gram * (summary.weight / standard.weight))
+        hessian[0, 0] = summary.weight / standard.weight
+        return Curvature(affine, hessian, self._loss(affine, sums))
+
+    def _loss(self, affine: Affine, sums: Floats) -> Loss:
+        means = sums / self.standard.weight
+        gradient = means[2:]
+        gradient[1:] = (gradient[1:] - (affine.center - self.anchor) * gradient[0]) / affine.spread
+        return Loss(float(means[0]), gradient, float(means[1]))
+
+
+def bordered(matrix: Floats) -> Floats:
+    """The matrix with a first row and column for the intercept: a 1, then zeros."""
+    result = np.zeros((len(matrix) + 1, len(matrix) + 1))
+    result[0, 0], result[1:, 1:] = 1.0, matrix
+    return result
+
+
+def _sums(line: Equation, block: Block) -> Floats:
+    log_loss = kernels_for(block).log_loss
+    sums: Floats = log_loss(block, Shift(line.anchor), line.coefficients, line.level, False)[0]
+    return sums
+
+
+def _sums_and_summary(line: Equation, block: Block) -> tuple[Floats, Summary]:
+    log_loss = kernels_for(block).log_loss
+    sums, bends = log_loss(block, Shift(line.anchor), line.coefficients, line.level, True)
+    return sums, summarize(block._replace(y=None, weights=bends + 1e-300))
+
+
+def _merge(a: tuple[Floats, Summary], b: tuple[Floats, Summary]) -> tuple[Floats, Summary]:
+    return a[0] + b[0], a[1].merge(b[1])

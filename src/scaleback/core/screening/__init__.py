@@ -1,0 +1,1 @@
+"""Find the rows that are plainly wrong. docs/screening.md explains the rules."""

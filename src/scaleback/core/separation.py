@@ -1,0 +1,58 @@
+"""Evidence that a line splits the classes, so that the log loss has no finite minimum."""
+
+from functools import partial
+
+import numpy as np
+
+from scaleback.core.block import Block, Floats, as_float64, namespace, to_host
+from scaleback.core.equation import Equation
+from scaleback.core.standard import Standard
+from scaleback.core.summary import Summary, summarize
+from scaleback.errors import ScalebackError
+
+
+class SeparationError(ScalebackError):
+    def __init__(self, features: list[int]) -> None:
+        super().__init__(features)
+        self.features = features
+
+
+def separating_features(standard: Standard, kept: np.ndarray) -> list[int]:
+    """Those that split the classes on their own, ties on the boundary allowed."""
+    negative, positive = (
+        standard.source.map(partial(_one_class, label)).fold(
+            partial(summarize, diagonal=True), Summary.merge
+        )
+        for label in (False, True)
+    )
+    splits = np.zeros(standard.width, dtype=bool)
+    for lower, upper in ((negative, positive), (positive, negative)):
+        if standard.intercept:
+            splits |= lower.high <= upper.low
+        else:
+            splits |= (lower.high <= 0) & (upper.low >= 0)
+    return [int(j) for j in kept if splits[j]]
+
+
+def separates(standard: Standard, direction: Equation) -> bool:
+    """Whether moving this way helps some row a good deal, and harms none."""
+    harm, gain = standard.source.fold(partial(_extreme_changes, direction), np.maximum)
+    return bool(gain > 0.1 and harm < 1e-6 * gain)
+
+
+def main_features(standard: Standard, direction: Equation) -> list[int]:
+    shares = np.abs(direction.coefficients * standard.size[:-1])
+    order = np.argsort(-shares, kind="stable")
+    return [int(j) for j in order if shares[j] > 0.02 * shares.max()]
+
+
+def _one_class(label: bool, block: Block) -> Block:
+    xp = namespace(block.y)
+    (positions,) = xp.nonzero(as_float64(block.y) == float(label))
+    return block._replace(y=None).take(to_host(positions))
+
+
+def _extreme_changes(direction: Equation, block: Block) -> Floats:
+    xp = namespace(block.y)
+    gains = (2 * as_float64(block.y) - 1) * direction.evaluate(block)
+    return np.array([-float(xp.min(gains)), float(xp.max(gains))])

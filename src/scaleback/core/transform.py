@@ -1,0 +1,86 @@
+"""Scale or unscale cells at the speed of a copy."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleback.core.block import Array, Floats, as_float64, beside, is_sparse, namespace
+from scaleback.core.kernels.tiles import with_values
+from scaleback.core.threads import in_order
+from scaleback.errors import ScalebackError
+
+_TILE_CELLS = 1 << 15
+_TASK_CELLS = 1 << 20
+
+
+class Transform(NamedTuple):
+    center: Floats
+    spread: Floats
+    jitter: Floats | None
+    """How far a constant column's cells lay from its centre. That close scales to exactly 0."""
+    inverse: bool
+
+    def __call__(self, x: Array) -> Array:
+        """A new matrix like `x`. float32 stays float32, but the arithmetic is in float64."""
+        if is_sparse(x):
+            return self._sparse(x)
+        xp = namespace(x)
+        dtype = xp.float32 if x.dtype == xp.float32 else xp.float64
+        if xp is not np:
+            moved = Transform(*(v if v is None else beside(x, v) for v in self[:3]), self.inverse)
+            return xp.astype(moved._cells(as_float64(x)), dtype, copy=False)
+        by_columns = abs(x.strides[0]) < abs(x.strides[1])
+        out = np.empty(x.shape, dtype, order="F" if by_columns else "C")
+        if x.size <= _TILE_CELLS:
+            return self._cells(x, out)
+        work = partial(self._by_columns if by_columns else self._by_rows, x, out)
+        rows = max(min(_TASK_CELLS, x.size // 2 + 1) // x.shape[1], 4096 if by_columns else 1)
+        tasks = [slice(start, start + rows) for start in range(0, len(x), rows)]
+        list((in_order if x.size > _TASK_CELLS // 4 else map)(work, tasks))
+        return out
+
+    def _by_rows(self, x: Array, out: Array, where: slice) -> None:
+        """Repeating the centres for a whole tile gives NumPy one long loop in place of many."""
+        x, out, rows = x[where], out[where], max(1, _TILE_CELLS // x.shape[1])
+        tiled = [v if v is None else np.tile(v, (rows, 1)) for v in self[:3]]
+        for start in range(0, len(x), rows):
+            size = min(rows, len(x) - start)
+            tile = Transform(*(v if v is None else v[:size] for v in tiled), self.inverse)
+            tile._cells(x[start : start + rows], out[start : start + rows])
+
+    def _by_columns(self, x: Array, out: Array, where: slice) -> None:
+        x, out = x[where], out[where]
+        step = max(1, 2 * _TILE_CELLS // len(x))
+        for first in range(0, x.shape[1], step):
+            some = slice(first, first + step)
+            self.select(some)._cells(x[:, some], out[:, some])
+
+    def select(self, columns: Array) -> "Transform":
+        jitter = None if self.jitter is None else self.jitter[columns]
+        return Transform(self.center[columns], self.spread[columns], jitter, self.inverse)
+
+    def _cells(self, x: Array, out: Array | None = None) -> Array:
+        direct = {"out": out} if out is not None and out.dtype == np.float64 else {}
+        xp = namespace(x)
+        if self.inverse:
+            cells = xp.multiply(x, self.spread, **direct)
+            cells += self.center
+        else:
+            cells = xp.subtract(x, self.center, **direct)
+            if self.jitter is not None:
+                cells[xp.abs(cells) <= self.jitter] = 0.0
+            cells /= self.spread
+        if out is None or direct:
+            return cells
+        out[...] = cells
+        return out
+
+    def _sparse(self, x: Array) -> Array:
+        if self.center.any():
+            raise ScalebackError(
+                "Subtracting a centre would fill this sparse matrix in. Use scale='maxabs', or "
+                "Scaler(with_mean=False)."
+            )
+        values = self.select(x.indices)._cells(x.data)
+        return with_values(x, values.astype(np.float32) if x.dtype == np.float32 else values).copy()
