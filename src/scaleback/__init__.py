@@ -1,1 +1,48 @@
+"""Scale features, fit linear and logistic regression, and get the equation in original units."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from scaleback.errors import ScalebackError, ScalebackWarning
+    from scaleback.fitting.fit import fit
+    from scaleback.fitting.scale import fit_scaling
+    from scaleback.model import Model
+    from scaleback.pipelines import unscale
+    from scaleback.scaling import Scaling
+    from scaleback.storage import load
+
 __version__ = "0.1.0"
+__all__ = [
+    "Model",
+    "ScalebackError",
+    "ScalebackWarning",
+    "Scaling",
+    "fit",
+    "fit_scaling",
+    "load",
+    "unscale",
+]
+
+# Each name is imported on first use, so that the command can start before NumPy does.
+_HOMES = {
+    "Model": "model",
+    "ScalebackError": "errors",
+    "ScalebackWarning": "errors",
+    "Scaling": "scaling",
+    "fit": "fitting.fit",
+    "fit_scaling": "fitting.scale",
+    "load": "storage",
+    "unscale": "pipelines",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'scaleback' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"scaleback.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from scaleback.cli.main import run
+
+run()

@@ -1,0 +1,169 @@
+"""The commands and their options."""
+
+import argparse
+from typing import Any, NoReturn
+
+from scaleback import __version__
+from scaleback.errors import UsageError
+from scaleback.options import CHOICES
+
+_EXAMPLES = {
+    "fit": """\
+  scaleback fit houses.csv --target price
+  scaleback fit houses.csv --rate 0.01 --steps 1000 --plot cost.png
+  scaleback fit houses.csv --lasso auto --save model.json""",
+    "predict": """\
+  scaleback predict model.json houses.csv
+  scaleback predict model.json houses.csv -o predicted.xlsx""",
+    "scale": """\
+  scaleback scale houses.csv --scale minmax --save scaling.json -o scaled.csv
+  scaleback scale scaled.csv --using scaling.json --inverse""",
+    "compare": "  scaleback compare houses.csv --plot compare.png",
+    "export": "  scaleback export model.json --to sql",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    firsts = "\n".join(examples.splitlines()[0] for examples in _EXAMPLES.values())
+    parser = _Parser(
+        prog="scaleback",
+        description="Scale features, fit, and get the equation back in original units.",
+        epilog=f"examples:\n{firsts}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"scaleback {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            epilog=f"examples:\n{_EXAMPLES[name]}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+
+    fit = command("fit", "the equation in original units, and how far to trust it")
+    predict = command("predict", "a file's rows with a saved model's predictions")
+    scale = command("scale", "a file with its numeric columns scaled")
+    compare = command("compare", "gradient descent under each scaling, side by side")
+    export = command("export", "a saved model as SQL, an Excel formula, Python or LaTeX")
+
+    for each in (predict, export):
+        each.add_argument("saved", metavar="MODEL", help="a model saved by fit --save")
+    for each in (fit, predict, scale, compare):
+        each.add_argument("files", metavar="FILE", nargs="+", help="a table; - is standard input")
+        _reading(each.add_argument_group("reading the file").add_argument)
+    for each in (fit, scale, compare):
+        _columns(each.add_argument_group("columns and rows").add_argument, each is not scale)
+        _scaling(each.add_argument_group("scaling").add_argument, each is not scale)
+    for each in (fit, compare):
+        _fitting(each.add_argument_group("fitting").add_argument)
+        each.add_argument("--json", action="store_true", help="print everything, as JSON")
+        each.add_argument("--plot", metavar="F.png", help="write plots (.png, .svg or .pdf)")
+    for each in (predict, scale):
+        each.add_argument("-o", "--output", metavar="PATH", help="write .csv, .parquet or .xlsx")
+    fit.add_argument("--save", metavar="M.json", help="save the model")
+    fit.add_argument("--report", metavar="F.html", help="write a self-contained page")
+    predict.add_argument(
+        "--interval",
+        action="store_true",
+        help="add `lower` and `upper`: a 95%% prediction interval",
+    )
+    scale.add_argument("--save", metavar="S.json", help="save the scaling")
+    scale.add_argument("--using", metavar="S.json", help="apply a saved scaling")
+    scale.add_argument("--inverse", action="store_true", help="undo the scaling given by --using")
+    export.add_argument("--to", required=True, choices=("sql", "excel", "python", "latex"))
+    export.add_argument("-o", "--output", metavar="PATH", help="write to a file")
+    return parser
+
+
+def _reading(add: Any) -> None:
+    add("--names", metavar="A,B,C", type=_names, help="the columns' names")
+    add("--sheet", metavar="S", help="the workbook's sheet")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row is names")
+    add("--delimiter", metavar="C", help="what separates the cells")
+    add("--decimal", metavar="C", choices=CHOICES["decimal"], help="the decimal mark: . or ,")
+    add("--encoding", metavar="NAME", help="such as utf-8, gbk or cp1252")
+    add("--missing-value", metavar="V", action="append", help='one more spelling of "empty"')
+
+
+def _columns(add: Any, fits: bool) -> None:
+    if fits:
+        add("--target", metavar="COL", help="a name, or a position from 1 (default: the last)")
+        add("--missing", choices=CHOICES["missing"], help="rows with an empty cell (default: drop)")
+    for option, text in (
+        ("--features", "use only these columns"),
+        ("--ignore", "leave these columns out"),
+        ("--categorical", "treat these columns as categories"),
+    ):
+        add(option, metavar="A,B", type=_names, action="extend", help=text)
+    add("--weights", metavar="COL", help="a column of row weights")
+    add("--outliers", choices=CHOICES["outliers"], help="plainly wrong rows (default: report)")
+
+
+def _scaling(add: Any, fits: bool) -> None:
+    add("--scale", choices=CHOICES["scale"], help="the method (default: zscore)")
+    add("--ddof", metavar="N", type=int, help="the deviation divides by rows - N (default: 1)")
+    off = {"action": "store_false", "default": None}
+    add("--no-intercept", dest="intercept", help="no constant term, and no centring", **off)
+    if fits:
+        add("--no-scale-target", dest="scale_target", help="leave the target unscaled", **off)
+
+
+def _fitting(add: Any) -> None:
+    add("--model", choices=CHOICES["model"], help="default: logistic for two classes, else linear")
+    add("--positive", metavar="LABEL", help="the class whose probability is modelled")
+    add("--solver", choices=CHOICES["solver"], help="exact (default), or gradient descent")
+    add("--rate", metavar="R|auto", type=_number_or_auto, help="the learning rate; implies gd")
+    add("--steps", metavar="N", type=int, help="take exactly this many steps; implies gd")
+    add("--start", metavar="A,B,C", type=_numbers, help="scaled coefficients, intercept first")
+    add("--ridge", metavar="L|auto", type=_number_or_auto, help="the course's lambda")
+    add("--lasso", metavar="A|auto", type=_number_or_auto, help="auto is by cross-validation")
+    add("--penalize", choices=CHOICES["penalize"], help="which slopes (default: scaled)")
+    add("--folds", metavar="K", type=int, help="for auto (default: 5)")
+    add("--degree", metavar="D", type=int, help="add products of the numeric features")
+    add("--cluster", metavar="ADDRESS|local", help="run the passes on Dask")
+
+
+def _names(text: str) -> list[str]:
+    """Commas separate names; a name that holds one goes in double quotes."""
+    import csv
+
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True), [])]
+
+
+def _number_or_auto(text: str) -> float | str:
+    return text if text == "auto" else _number(text)
+
+
+def _numbers(text: str) -> list[float]:
+    return [_number(part) for part in text.split(",")]
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number") from None
+
+
+def join_negative_values(arguments: list[str]) -> list[str]:
+    """argparse takes `-1,2` and `-1e3` for options, so tie them to the option before."""
+    joined: list[str] = []
+    for argument in arguments:
+        if (
+            joined
+            and joined[-1] in ("--start", "--missing-value", "--positive")
+            and argument[:2] != "--"
+        ):
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
+    return joined

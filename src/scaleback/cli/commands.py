@@ -1,0 +1,205 @@
+"""What each command does."""
+
+import json
+import sys
+from argparse import Namespace
+from collections import Counter
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from scaleback.cli.progress import progress_bar
+from scaleback.core.block import Array, Block
+from scaleback.core.descent import DivergedError
+from scaleback.core.prediction import sigmoid
+from scaleback.errors import ScalebackError, UsageError
+from scaleback.files import replacing
+from scaleback.fitting.fit import fit_with
+from scaleback.fitting.messages import counted
+from scaleback.model import Model
+from scaleback.options import Options
+from scaleback.scaling import Scaling
+
+Saved = TypeVar("Saved", Model, Scaling)
+_PLOT_FORMATS = (".png", ".svg", ".pdf")
+
+
+def fit(given: Namespace) -> None:
+    _check_outputs(given)
+    try:
+        with progress_bar("Reading") as progress:
+            model = fit_with(_data(given), None, _options(given, outliers="report"), progress)
+    except DivergedError as error:
+        if given.plot and error.cost is not None:
+            from scaleback.show.plots import plot_divergence
+
+            plot_divergence(error.cost, given.plot)
+        raise
+    # Files first: a reader that closes the pipe early must not cost them.
+    if given.save:
+        model.save(given.save)
+    if given.plot:
+        model.plot(given.plot)
+    if given.report:
+        model.report(given.report)
+    print(_as_json(model.to_dict()) if given.json else model)
+
+
+def compare(given: Namespace) -> None:
+    from scaleback.fitting.compare import compare_methods
+    from scaleback.show.comparison import comparison_record, comparison_text
+
+    _check_outputs(given)
+    with progress_bar("Reading") as progress:
+        comparison = compare_methods(_data(given), _options(given), bool(given.plot), progress)
+    if given.plot:
+        from scaleback.show.plots import plot_comparison
+
+        plot_comparison(comparison, given.plot)
+    print(_as_json(comparison_record(comparison)) if given.json else comparison_text(comparison))
+
+
+def export(given: Namespace) -> None:
+    text = _load(given.saved, Model).export(given.to)
+    if given.output is None:
+        print(text)
+        return
+    _check_outputs(given)
+    with replacing(given.output) as draft:
+        draft.write_text(text + "\n", encoding="utf-8")
+
+
+def predict(given: Namespace) -> None:
+    from scaleback.data.tables import rewrite
+
+    model = _load(given.saved, Model)
+    bounds = model.interval_function(0.95) if given.interval else None
+    tally: Counter[str] = Counter()
+
+    def compute(block: Block) -> dict[str, Array]:
+        values = model.predictor.values(block)
+        gaps = np.isnan(values)
+        tally["empty"] += int(gaps.sum())
+        if model.low is not None and model.high is not None:
+            far = model.predictor.far_outside(block, model.low, model.high)
+            tally["far"] += int((far & ~gaps).sum())
+        if model.classes is not None:
+            labels = np.array([*map(str, model.classes), None], dtype=object)
+            chosen = labels[np.where(gaps, 2, values >= 0)]
+            return {"prediction": chosen, "probability": sigmoid(values)}
+        if bounds is None:
+            return {"prediction": values}
+        lower, upper = bounds(block).T
+        return {"prediction": values, "lower": lower, "upper": upper}
+
+    with progress_bar("Predicting", to_screen=given.output is None) as progress:
+        options = _options(given)
+        rewrite(
+            _data(given),
+            model.schema,
+            options,
+            compute,
+            given.output,
+            replace=False,
+            progress=progress,
+        )
+    if tally["empty"]:
+        _tell(
+            f"No prediction for {counted(tally['empty'], 'row')} with a missing cell or an unseen level."
+        )
+    if tally["far"]:
+        _tell(
+            f"Extrapolated for {counted(tally['far'], 'row')} far outside the range that was fitted."
+        )
+
+
+def scale(given: Namespace) -> None:
+    from scaleback.data.tables import read_numeric, rereadable, rewrite
+    from scaleback.fitting.scale import scale_dataset
+    from scaleback.show.facts import suspect_line
+
+    if given.inverse and not given.using:
+        raise UsageError("--inverse undoes a saved scaling: name it with --using.")
+    if given.using and (given.scale, given.ddof, given.intercept, given.weights) != (None,) * 4:
+        raise UsageError("--using applies a saved scaling as it is: drop the scaling options.")
+    _check_outputs(given)
+    options, data = _options(given, outliers="report"), _data(given)
+    with ExitStack() as stack:
+        if given.using:
+            scaling = _load(given.using, Scaling)
+        else:
+            data = stack.enter_context(rereadable(data))
+            with (
+                progress_bar("Reading") as progress,
+                read_numeric(data, options, progress=progress) as dataset,
+            ):
+                scaling, suspects = scale_dataset(dataset, options, skip_binary=True)
+            for note in dataset.notes:
+                _tell(note)
+            if suspects:
+                fate = (
+                    "left out of" if options.outliers == "drop" else "kept (see --outliers drop) in"
+                )
+                _tell(f"{counted(len(suspects), 'suspect row')} {fate} the centres and spreads:")
+                for suspect in suspects[:5]:
+                    _tell(f"  {suspect_line(suspect)}")
+        if given.save:
+            scaling.save(given.save)
+        compute = partial(scaling.scale_block, given.inverse)
+        progress = stack.enter_context(progress_bar("Scaling", to_screen=given.output is None))
+        rewrite(
+            data, scaling.schema, options, compute, given.output, replace=True, progress=progress
+        )
+
+
+def _data(given: Namespace) -> Any:
+    return given.files[0] if len(given.files) == 1 else given.files
+
+
+def _options(given: Namespace, **defaults: Any) -> Options:
+    known = Options.__dataclass_fields__
+    chosen = {name: v for name, v in vars(given).items() if name in known and v is not None}
+    return Options.of(**defaults | chosen)
+
+
+def _check_outputs(given: Namespace) -> None:
+    """Refuse before the work what could not be written after it, or would destroy an input."""
+    plot = getattr(given, "plot", None)
+    if plot is not None and Path(plot).suffix.lower() not in _PLOT_FORMATS:
+        raise UsageError(f"--plot writes {', '.join(_PLOT_FORMATS)}, and {plot} is none of them.")
+    names = [*getattr(given, "files", ()), getattr(given, "saved", "-")]
+    taken = {Path(name).resolve() for name in names if name != "-"}
+    for option in ("save", "plot", "report", *["output"] * (given.command == "export")):
+        if (name := getattr(given, option, None)) is not None:
+            path = Path(name).resolve()
+            if path in taken:
+                raise UsageError(f"--{option} {name} would overwrite another file of this call.")
+            if not path.parent.is_dir():
+                raise ScalebackError(f"Cannot write {name}: its folder does not exist.")
+            taken.add(path)
+
+
+def _load(path: str, kind: type[Saved]) -> Saved:
+    from scaleback.storage import load
+
+    saved = load(path)
+    if not isinstance(saved, kind):
+        maker = "fit" if kind is Model else "scale"
+        raise ScalebackError(
+            f"{path} holds a {type(saved).__name__.lower()}, and this needs a "
+            f"{kind.__name__.lower()}. Make one with `scaleback {maker} FILE --save`."
+        )
+    return saved
+
+
+def _as_json(record: dict[str, Any]) -> str:
+    return json.dumps(record, indent=2, allow_nan=False, ensure_ascii=False)
+
+
+def _tell(message: str) -> None:
+    from scaleback.show.text import printable
+
+    print(printable(message), file=sys.stderr)

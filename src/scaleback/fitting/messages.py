@@ -1,0 +1,58 @@
+"""Errors about cells and rows, in the table's own names."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from scaleback.core.gaps import WEIGHTS, CellError
+from scaleback.data.dataset import Dataset
+from scaleback.errors import ScalebackError
+
+
+def column_names(dataset: Dataset) -> list[str]:
+    """In the order of a block's columns, `y` last."""
+    target = () if dataset.target is None else (dataset.target,)
+    return [column.name for column in (*dataset.columns, *target)]
+
+
+def listed(names: Sequence[str], most: int = 6) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@contextmanager
+def naming_cells(dataset: Dataset) -> Iterator[None]:
+    try:
+        yield
+    except CellError as error:
+        name = dataset.weights if error.column == WEIGHTS else column_names(dataset)[error.column]
+        where = f"row {error.row + 1:,} ({dataset.locate(error.row, name)})"
+        if error.column == WEIGHTS:
+            value = "missing" if np.isnan(error.value) else f"{error.value:g}"
+            message = f"The weight in {where} is {value}. Weights must be finite and not negative."
+        elif np.isnan(error.value):
+            message = (
+                f"Column {name!r} is missing or unreadable in {where}. Fill it in, or use "
+                "--missing drop or --missing mean."
+            )
+        else:
+            message = (
+                f"Column {name!r} is infinite (inf) in {where}. Correct the cell, or empty it to "
+                "leave the row out."
+            )
+        raise ScalebackError(message) from None
+
+
+def too_many_gaps(dataset: Dataset, lost: int, gaps: np.ndarray) -> ScalebackError:
+    names, order = column_names(dataset), np.argsort(-gaps, kind="stable")
+    blamed = [f"{names[j]!r} ({gaps[j]:,} missing)" for j in order if gaps[j] > gaps.max() / 4]
+    return ScalebackError(
+        f"Missing cells would cost {lost:,} of {dataset.source.count:,} rows. To blame: "
+        f"{listed(blamed)}. Leave those columns out with --ignore, or fill them with "
+        "--missing mean."
+    )

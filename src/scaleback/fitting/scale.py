@@ -1,0 +1,130 @@
+"""`scaleback.fit_scaling`: centres and spreads, with no model."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scaleback.core.affine import CENTRING, center_and_spread, is_constant
+from scaleback.core.block import Block, Floats, as_float64, column_of, namespace
+from scaleback.core.features import Features
+from scaleback.core.gaps import check_weights, find_gaps, without, without_numbered
+from scaleback.core.quantiles import quartiles
+from scaleback.core.screening.rows import screen
+from scaleback.core.source import Source
+from scaleback.core.summary import Summary, precision_of, summarize_around_gaps
+from scaleback.data.dataset import Dataset, Schema
+from scaleback.data.inputs import open_dataset
+from scaleback.errors import ScalebackError
+from scaleback.fitting.messages import column_names, naming_cells
+from scaleback.fitting.suspects import name_findings
+from scaleback.model import Suspect
+from scaleback.options import Options
+from scaleback.scaling import Scaling
+
+
+class Moments(NamedTuple):
+    """All that a scaling needs of some rows, but for quartiles."""
+
+    summary: Summary
+    precision: Floats
+    counts: bool
+
+    def merge(self, other: "Moments") -> "Moments":
+        precision = np.maximum(self.precision, other.precision)
+        return Moments(self.summary.merge(other.summary), precision, self.counts and other.counts)
+
+
+def fit_scaling(data: Any, /, **keywords: Any) -> Scaling:
+    """The centre and spread of each numeric column. Each leaves out its own gaps.
+
+    >>> fit_scaling([[1.0], [2.0], [6.0]], scale="mean").transform([[8.0]]).tolist()
+    [[1.0]]
+    """
+    options = Options.of(**keywords)
+    with open_dataset(data, None, options, target=False) as dataset:
+        return scale_dataset(dataset, options)[0]
+
+
+def scale_dataset(
+    dataset: Dataset, options: Options, skip_binary: bool = False
+) -> tuple[Scaling, list[Suspect]]:
+    """The scaling, and any suspects. With `skip_binary` it leaves 0/1 columns out."""
+    rows, moments = dataset.source.map(_weighing), moments_of(dataset)
+    suspects: list[Suspect] = []
+    if options.outliers != "off":
+        names, features = column_names(dataset), Features.of(dataset.columns)
+        findings, _ = screen(rows, features, moments.summary, moments.precision, names, False)
+        suspects = name_findings(dataset, findings)
+        if suspects and options.outliers == "drop":
+            rows = rows.map(partial(without_numbered, np.array([found.row for found in findings])))
+            moments = moments_of(replace(dataset, source=rows))
+    schema = Schema(
+        dataset.columns, dataset.named, dataset.layout, None, tuple(options.missing_value)
+    )
+    scaling = scaling_from(moments, schema, options, rows)
+    if skip_binary:
+        scaling = _without_binary(scaling, rows, moments.summary)
+    return scaling, suspects
+
+
+def moments_of(dataset: Dataset) -> Moments:
+    with naming_cells(dataset):
+        moments = dataset.source.try_fold(_moments, Moments.merge)
+    if moments is None:
+        raise ScalebackError("There are no rows to scale by: none was read, or every weight is 0.")
+    return moments
+
+
+def _weighing(block: Block) -> Block:
+    return without(block, check_weights(block)[0])
+
+
+def _moments(block: Block) -> Moments | None:
+    weightless, counts = check_weights(block)
+    block = without(block, weightless)
+    if not block.size:
+        return None
+    summary = summarize_around_gaps(block)
+    if not summary.is_finite():
+        find_gaps(block)
+        raise ScalebackError("Sums over a column pass float64's limit. Use larger units.")
+    return Moments(summary, precision_of(block), counts)
+
+
+def scaling_from(
+    moments: Moments, schema: Schema, options: Options, rows: Source | None
+) -> Scaling:
+    """Only `robust` needs the `rows`."""
+    summary, method, middle = moments.summary, options.scale, None
+    empty = summary.low > summary.high
+    summary = summary._replace(
+        low=np.where(empty, 0.0, summary.low), high=np.where(empty, 0.0, summary.high)
+    )
+    if method == "robust":
+        assert rows is not None
+        middle = quartiles(rows, len(empty), moments.counts)
+    constant = is_constant(summary, moments.precision)
+    ddof = options.ddof if moments.counts else 0
+    center, spread = center_and_spread(method, summary, constant, ddof, middle)
+    if not options.intercept or method not in CENTRING:
+        return Scaling(method, schema, np.zeros(len(center)), spread)
+    jitter = np.maximum(summary.high - center, center - summary.low) * constant
+    return Scaling(method, schema, center, spread, jitter if jitter.any() else None)
+
+
+def _without_binary(scaling: Scaling, rows: Source, summary: Summary) -> Scaling:
+    maybe = np.flatnonzero((summary.low == 0) & (summary.high == 1))
+    if not len(maybe):
+        return scaling
+    binary = maybe[rows.fold(partial(_are_binary, maybe.tolist()), np.logical_and)]
+    kept = np.setdiff1d(np.arange(len(summary.low)), binary)
+    schema = replace(scaling.schema, columns=tuple(scaling.schema.columns[j] for j in kept))
+    jitter = None if scaling.jitter is None else scaling.jitter[kept]
+    return Scaling(scaling.method, schema, scaling.center[kept], scaling.spread[kept], jitter)
+
+
+def _are_binary(columns: list[int], block: Block) -> np.ndarray:
+    xp, cells = namespace(block.example), (as_float64(column_of(block.x, j)) for j in columns)
+    return np.array([not xp.any((values > 0) & (values < 1)) for values in cells])

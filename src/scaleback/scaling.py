@@ -1,0 +1,104 @@
+"""A fitted scaling: apply it, undo it, save it, and scale your own coefficients back."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from scaleback.core.affine import Affine
+from scaleback.core.block import Array, Block, Floats
+from scaleback.core.transform import Transform
+from scaleback.data.arrays import as_array, as_matrix, is_lazy, is_table, of_the_kind
+from scaleback.data.dataset import Schema
+from scaleback.errors import ScalebackError
+from scaleback.files import PathLike
+from scaleback.options import Options
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """`(x − center) / spread` for each of some columns."""
+
+    method: str
+    schema: Schema
+    center: Floats
+    spread: Floats
+    jitter: Floats | None = None
+    """For constant columns, how far rounding moved their cells from the centre."""
+
+    @property
+    def features(self) -> list[str]:
+        return [column.name for column in self.schema.columns]
+
+    def transform(self, data: Any, **reading: Any) -> Any:
+        """A scaled copy, of the same kind as `data`. Gaps and other columns pass through."""
+        return self._apply(data, False, reading)
+
+    def inverse_transform(self, data: Any, **reading: Any) -> Any:
+        return self._apply(data, True, reading)
+
+    def _apply(self, data: Any, inverse: bool, reading: dict[str, Any]) -> Any:
+        if is_table(data):
+            from scaleback.data.tables import replace_columns
+
+            compute = partial(self.scale_block, inverse)
+            return replace_columns(data, self.schema, Options.of(**reading), compute)
+        transform = Transform(self.center, self.spread, self.jitter, inverse)
+        given = as_array(data, "X")
+        x = as_matrix(given, len(self.center))
+        if is_lazy(x):
+            from scaleback.data.lazy import lazy_transform
+
+            result = lazy_transform(x, transform)
+        else:
+            result = transform(x)
+        if given.ndim < 2:
+            result = result[:, 0] if len(self.center) == 1 else result[0, :]
+        return of_the_kind(data, result)
+
+    def scale_block(self, inverse: bool, block: Block) -> dict[str, Array]:
+        """The block's columns scaled or unscaled, by name."""
+        transform = Transform(self.center, self.spread, self.jitter, inverse)
+        scaled, first = [], 0
+        for part in block.x:
+            part = part[:, None] if part.ndim == 1 else part
+            scaled.append(transform.select(slice(first, first + part.shape[1]))(part))
+            first += part.shape[1]
+        return dict(
+            zip(self.features, (column for part in scaled for column in part.T), strict=True)
+        )
+
+    def unscale(
+        self, intercept: float, coefficients: ArrayLike, target: "Scaling | None" = None
+    ) -> tuple[float, Floats]:
+        """Turn θ′, fitted on the scaled features, into (θ₀, θ) in original units.
+
+        Give `target` if the target was scaled too.
+        """
+        slopes = np.asarray(coefficients, dtype=np.float64).ravel()
+        if len(slopes) != len(self.center):
+            raise ScalebackError(
+                f"There are {len(self.center)} scaled features but {len(slopes)} coefficients. "
+                "Give the intercept separately."
+            )
+        if target is not None and len(target.center) != 1:
+            raise ScalebackError("target must be the scaling of one column: fit_scaling(y).")
+        of_target = () if target is None else (float(target.center[0]), float(target.spread[0]))
+        level = float(np.asarray(intercept).item())
+        line = Affine(self.center, self.spread, *of_target).unscale(level, slopes)
+        return line.intercept, line.coefficients
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "method": self.method,
+            "features": self.features,
+            "center": self.center.tolist(),
+            "spread": self.spread.tolist(),
+        }
+
+    def save(self, path: PathLike) -> None:
+        from scaleback.storage import save
+
+        save(self, path)

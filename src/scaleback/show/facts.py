@@ -1,0 +1,134 @@
+"""What there is to say about a model, in words and rows that any display can lay out."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleback.core.descent import short_number
+from scaleback.fitting.messages import counted, listed
+from scaleback.model import Model, Suspect
+from scaleback.show.formula import equation_words
+from scaleback.show.penalty import spellings
+
+
+class Table(NamedTuple):
+    headings: list[str]
+    rows: list[list[str]]
+
+
+def number(value: float, digits: int = 6) -> str:
+    if not math.isfinite(value):
+        return "" if math.isnan(value) else "inf"
+    if 10**digits <= abs(value) < 1e9:
+        return f"{value:.0f}"
+    return f"{value + 0.0:.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+
+
+def coefficient_table(model: Model, intervals: bool = True) -> Table:
+    """A row for the intercept, then one per feature."""
+    nothing, scaled = [math.nan], model.scaled.copy()
+    if abs(scaled[0]) < 1e-13 * np.abs(scaled).max():
+        scaled[0] = 0.0  # rounding, where centring makes it 0
+    original = np.append(model.intercept, model.equation.coefficients)
+    columns = {
+        "centre": [number(v) for v in nothing + model.affine.center.tolist()],
+        "spread": [number(v) for v in nothing + model.affine.spread.tolist()],
+        "scaled": [number(v) for v in scaled],
+        "original": [number(v) for v in original],
+    }
+    if model.descent is not None and (best := model.descent.optimum) is not None:
+        columns["optimum"] = [number(v) for v in (best.intercept, *best.coefficients)]
+    if model.classes is not None:
+        with np.errstate(over="ignore"):
+            columns["odds ratio"] = [number(v, 4) for v in (math.nan, *np.exp(original[1:]))]
+    if (inference := model.inference) is not None:
+        columns["std. error"] = [number(v, 4) for v in inference.standard_errors]
+        columns["p"] = ["<1e-99" if p < 1e-99 else number(p, 2) for p in inference.p_values]
+        if intervals:
+            ends = [[number(v, 4) for v in side] for side in inference.intervals()]
+            columns["95% interval"] = [a and f"{a} to {b}" for a, b in zip(*ends, strict=True)]
+    rows = [
+        list(row) for row in zip(["(intercept)", *model.features], *columns.values(), strict=True)
+    ]
+    return Table(["feature", *columns], rows[not model.has_intercept :])
+
+
+def verdict(model: Model) -> str:
+    if model.unconverged is not None:
+        return f"unconverged. {model.unconverged}"
+    if model.descent is not None:
+        return f"converged, within {counted(len(model.descent.cost), 'step')}."
+    return "converged: this is the exact optimum." if model.rows else "as fitted elsewhere."
+
+
+def facts(model: Model) -> list[tuple[str, str]]:
+    """Labelled sentences: the scaling, the fit's quality, and the account of rows and columns."""
+    found = [("Scaling", _scaling(model))]
+    if metrics := model.metrics:
+        if model.classes is None:
+            found.append(("Fit", f"R² {metrics['r2']:.6g}, RMSE {number(metrics['rmse'])}"))
+        else:
+            quality = (
+                f"log loss {metrics['log_loss']:.6g}, accuracy {100 * metrics['accuracy']:.4g}%"
+            )
+            found.append(("Fit", quality))
+    if (penalty := model.penalty) is not None:
+        strengths = {"ridge": penalty.ridge, "lasso": penalty.lasso}
+        text = " and ".join(f"{name} {value:.6g}" for name, value in strengths.items() if value)
+        chosen = ", chosen by cross-validation" if penalty.tuned else ""
+        found.append(("Penalty", f"{text} on the {penalty.penalize} slopes{chosen}"))
+        found += [("", f"{library}: {call}") for library, call in spellings(model).items()]
+    if (descent := model.descent) is not None:
+        found.append((
+            "Descent",
+            f"{counted(len(descent.cost), 'step')} at rate {descent.rate:.3g}, cost "
+            f"{descent.cost[0]:.8g} to {descent.cost[-1]:.8g}; largest stable rate "
+            f"{short_number(descent.max_rate)}, condition number {short_number(descent.condition)}",
+        ))  # fmt: skip
+    if (rows := model.rows) is not None:
+        dropped = ", ".join(f"{count:,} ({reason})" for reason, count in rows.dropped.items())
+        used = f"{rows.used:,} used of {rows.read:,} read"
+        found.append(("Rows", f"{used}; dropped {dropped}" if dropped else used))
+    if model.ignored:
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in model.ignored.items():
+            by_reason.setdefault(reason, []).append(name)
+        parts = [f"{listed(names, 12)} ({reason})" for reason, names in by_reason.items()]
+        found.append(("Left out", "; ".join(parts)))
+    if model.aliased:
+        why = "constant, or a combination of earlier features: coefficient 0"
+        found.append(("Aliased", f"{listed(model.aliased, 12)} ({why})"))
+    if model.collinear:
+        why = "nearly combinations of the others, so their separate slopes are unsteady"
+        found.append(("Collinear", f"{listed(model.collinear, 12)} ({why})"))
+    return found + [("Note", note) for note in model.notes]
+
+
+def _scaling(model: Model) -> str:
+    affine = model.affine
+    if (affine.target_center, affine.target_spread) == (0, 1):
+        return model.method
+    center, spread = number(affine.target_center), number(affine.target_spread)
+    return f"{model.method}; {model.target} has centre {center} and spread {spread}"
+
+
+def suspect_line(suspect: Suspect) -> str:
+    cell = "" if suspect.value is None else f"{suspect.column} = {suspect.value:.10g}: "
+    return f"row {suspect.row} ({suspect.where}): {cell}{suspect.reason}"
+
+
+def suspects_heading(model: Model) -> str:
+    assert model.screening is not None
+    count = len(model.screening.suspects)
+    rows = f"{counted(count, 'row')} {'looks' if count == 1 else 'look'} plainly wrong"
+    return f"{rows}, {'dropped' if model.screening.dropped else 'kept (see --outliers drop)'}"
+
+
+def other_equation(model: Model) -> tuple[str, list[str]] | None:
+    """The equation on the other side of the suspects, with its label."""
+    screening = model.screening
+    if screening is None or screening.other is None or screening.other_features is None:
+        return None
+    label = "With them" if screening.dropped else "Without them"
+    return label, equation_words(model, screening.other, screening.other_features.names)

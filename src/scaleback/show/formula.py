@@ -1,0 +1,69 @@
+"""The equation as text, with just the digits that it needs."""
+
+import math
+
+import numpy as np
+
+from scaleback.core.equation import Equation
+from scaleback.model import Model
+
+_SHARE = 1e-7
+"""Of the target's spread: how far the printed equation may stray over the fitted range."""
+
+
+def left_side(model: Model) -> str:
+    return model.target if model.classes is None else f"P({model.target} = {model.classes[1]})"
+
+
+def right_side(
+    model: Model, equation: Equation | None = None, names: list[str] | None = None
+) -> list[str]:
+    """The terms of `equation` (the model's own by default), each but the first with its sign.
+
+    Slopes of 0 are left out. Only ASCII operators are used, so the text can be typed in.
+    """
+    equation = equation or model.equation
+    names = names or model.features
+    slopes, anchor, reach = equation.coefficients, equation.anchor, np.ones(len(names))
+    if model.low is not None and model.high is not None:
+        ranges = dict(zip(model.features, np.maximum(-model.low, model.high).tolist(), strict=True))
+        reach = np.array([ranges.get(name, 1.0) for name in names])
+    allowed = _SHARE * (model.target_deviation if model.classes is None else 1.0)
+    constant = equation.intercept
+    if 1e-15 * float(np.abs(slopes) @ reach) > allowed and anchor.any():
+        constant, reach = equation.level, np.abs(reach - np.abs(anchor)) + np.abs(anchor) / 128
+    else:
+        anchor = 0 * anchor
+    allowed /= np.count_nonzero(slopes) + 1
+    terms = [_digits(constant, allowed)] if constant or not slopes.any() else []
+    for name, slope, base, size in zip(names, slopes.tolist(), anchor.tolist(), reach, strict=True):
+        if slope:
+            number = _digits(abs(slope), allowed / size if size else math.inf)
+            factor = f"({name} {'-' if base > 0 else '+'} {exact(abs(base))})" if base else name
+            sign = ("- " if slope < 0 else "+ ") if terms else "-" * (slope < 0)
+            terms.append(f"{sign}{number} * {factor}")
+    return terms
+
+
+def equation_words(
+    model: Model, equation: Equation | None = None, names: list[str] | None = None
+) -> list[str]:
+    """The whole equation, in pieces between which a line may break."""
+    terms = right_side(model, equation, names)
+    if model.classes is not None:
+        terms[0] = f"1 / (1 + exp(-({terms[0]}"
+        terms[-1] += ")))"
+    return [f"{left_side(model)} =", *terms]
+
+
+def exact(value: float) -> str:
+    return repr(value).removesuffix(".0")
+
+
+def _digits(value: float, allowed: float) -> str:
+    """The shortest spelling, of six digits or more, that is within `allowed` of the value."""
+    for digits in range(6, 17):
+        rounded = float(f"{value:.{digits}g}")
+        if abs(rounded - value) <= allowed:
+            return exact(rounded)
+    return exact(value)

@@ -1,0 +1,96 @@
+"""A model as strict JSON: `--json` and `Model.to_dict()`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from scaleback.core.block import Floats
+from scaleback.core.equation import Equation
+from scaleback.model import Model, Screening
+from scaleback.show.penalty import spellings
+
+
+def to_record(model: Model) -> dict[str, Any]:
+    affine = model.affine
+    record: dict[str, Any] = {
+        "model": model.kind,
+        "target": model.target,
+        "classes": model.classes and list(model.classes),
+        "features": model.features,
+        **_line(model.equation),
+        "scaled": _split(model.scaled),
+        "scaling": {
+            "method": model.method,
+            "center": affine.center.tolist(),
+            "spread": affine.spread.tolist(),
+            "target_center": affine.target_center,
+            "target_spread": affine.target_spread,
+        },
+        "status": model.status,
+        "reason": model.unconverged,
+        "ignored": dict(model.ignored),
+        "aliased": list(model.aliased),
+        "collinear": list(model.collinear) or None,
+        "metrics": dict(model.metrics) or None,
+        "notes": list(model.notes) or None,
+    }
+    if model.equation.anchor.any():
+        record["anchored"] = {
+            "level": model.equation.level,
+            "anchor": model.equation.anchor.tolist(),
+        }
+    if (rows := model.rows) is not None:
+        record["rows"] = {"read": rows.read, "used": rows.used, "dropped": dict(rows.dropped)}
+    if (descent := model.descent) is not None:
+        record |= {
+            "cost": descent.cost.tolist(),
+            "optimum": descent.optimum and _line(descent.optimum),
+            "rate": descent.rate,
+            "max_rate": descent.max_rate,
+            "condition": descent.condition,
+            "steps_needed": descent.steps_needed,
+        }
+    if (inference := model.inference) is not None:
+        lower, upper = inference.intervals()
+        record["standard_errors"] = _split(inference.standard_errors)
+        record["p_values"] = _split(inference.p_values)
+        record["intervals"] = {"level": 0.95, "lower": _split(lower), "upper": _split(upper)}
+    if model.classes is not None:
+        with np.errstate(over="ignore"):
+            record["odds_ratios"] = _numbers(np.exp(model.equation.coefficients))
+    if (penalty := model.penalty) is not None:
+        record["penalty"] = {"ridge": penalty.ridge, "lasso": penalty.lasso}
+        if penalty.values is not None and penalty.losses is not None:
+            path = {"values": penalty.values.tolist(), "losses": penalty.losses.tolist()}
+            record["penalty"]["path"] = path
+        record["equivalents"] = spellings(model)
+    if model.screening is not None:
+        record |= _screening(model, model.screening)
+    return {key: value for key, value in record.items() if value is not None}
+
+
+def _screening(model: Model, screening: Screening) -> dict[str, Any]:
+    record: dict[str, Any] = {"suspects": [suspect._asdict() for suspect in screening.suspects]}
+    if screening.suspects and screening.dropped:
+        record["without_suspects"] = _line(model.equation)
+    if screening.other is not None and screening.other_features is not None:
+        other = _line(screening.other)
+        if screening.other_features.names != model.features:  # the suspects held a whole level
+            other["features"] = screening.other_features.names
+        record["with_suspects" if screening.dropped else "without_suspects"] = other
+    return record
+
+
+def _line(equation: Equation) -> dict[str, Any]:
+    return {"intercept": float(equation.intercept), "coefficients": equation.coefficients.tolist()}
+
+
+def _split(values: Floats) -> dict[str, Any]:
+    first, *rest = _numbers(values)
+    return {"intercept": first, "coefficients": rest}
+
+
+def _numbers(values: Floats) -> list[float | None]:
+    """What was not estimated is null."""
+    return [value if math.isfinite(value) else None for value in values.tolist()]

@@ -1,0 +1,84 @@
+"""A model on one screen of plain text."""
+
+import unicodedata
+from collections.abc import Iterable
+
+from scaleback.model import Model
+from scaleback.show.facts import (
+    Table,
+    coefficient_table,
+    facts,
+    other_equation,
+    suspect_line,
+    suspects_heading,
+    verdict,
+)
+from scaleback.show.formula import equation_words
+
+WIDTH = 100
+_FEATURES_SHOWN = 30
+_SUSPECTS_SHOWN = 5
+_MARGIN = 11
+
+
+def describe(model: Model) -> str:
+    table = coefficient_table(model)
+    hidden = len(table.rows) - _FEATURES_SHOWN
+    if hidden > 1:
+        table = Table(table.headings, table.rows[:_FEATURES_SHOWN])
+    lines = [*_wrapped(equation_words(model), "", "    "), "", *aligned(table)]
+    if hidden > 1:
+        lines.append(f"... and {hidden:,} more features, all in --json")
+    lines.append("")
+    for label, text in facts(model):
+        lines += _labelled(label, text.split(" "))
+    if suspects := model.suspects:
+        lines += _labelled("Suspects", f"{suspects_heading(model)}:".split(" "))
+        for suspect in suspects[:_SUSPECTS_SHOWN]:
+            lines += _labelled("", suspect_line(suspect).split(" "), hanging=2)
+        if len(suspects) > _SUSPECTS_SHOWN:
+            lines += _labelled(
+                "", [f"... and {len(suspects) - _SUSPECTS_SHOWN:,} more, all in --json"]
+            )
+        if (other := other_equation(model)) is not None:
+            lines += _labelled("", [f"{other[0]}:", *other[1]], hanging=2)
+    return "\n".join(lines + _labelled("Verdict", verdict(model).split(" ")))
+
+
+def aligned(table: Table) -> list[str]:
+    """Names to the left and numbers to the right."""
+    rows = [[printable(cell) for cell in row] for row in (table.headings, *table.rows)]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        pads = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        cells = [row[0] + pads[0], *map(str.__add__, pads[1:], row[1:])]
+        lines.append("  ".join(cells).rstrip())
+    return lines
+
+
+def printable(text: str) -> str:
+    """A name from a file must not steer the terminal."""
+    return "".join(" " if unicodedata.category(c) == "Cc" else c for c in text)
+
+
+def _labelled(label: str, words: Iterable[str], hanging: int = 0) -> list[str]:
+    return _wrapped(words, label.ljust(_MARGIN), " " * (_MARGIN + hanging))
+
+
+def _wrapped(words: Iterable[str], first: str, later: str) -> list[str]:
+    lines: list[str] = []
+    for word in map(printable, words):
+        if lines and _width(lines[-1]) + 1 + _width(word) <= WIDTH:
+            lines[-1] += f" {word}"
+        else:
+            lines.append((later if lines else first) + word)
+    return lines
+
+
+def _width(text: str) -> int:
+    """Chinese characters take two places, and combining accents none."""
+    if text.isascii():
+        return len(text)
+    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
+    return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)
