@@ -1,0 +1,263 @@
+"""One column of one chunk: survey it, then read it as the whole column turns out to need."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scaleback.core.block import Floats
+from scaleback.core.features import Column
+from scaleback.data import dates
+from scaleback.data import spelling as sp
+from scaleback.data import survey as sv
+from scaleback.data.survey import Example, Kind, Survey
+from scaleback.data.texts import Codes, Parsed, parse, series
+
+if TYPE_CHECKING:
+    import polars as pl
+
+TRUE_OR_FALSE = "true/false"
+"""The style of a number column whose cells are truth values."""
+EITHER_ORDER = "day or month first"
+_MOST_UNITS = 64
+
+Mask = NDArray[np.bool_]
+
+
+class Gaps(NamedTuple):
+    """The user's own spellings of "missing"."""
+
+    texts: tuple[str, ...] = ()
+    numbers: tuple[float, ...] = ()
+
+    @classmethod
+    def of(cls, spellings: Sequence[str | float]) -> "Gaps":
+        if not spellings:
+            return NO_GAPS
+        texts = [sp.tidy(str(spelling)) for spelling in spellings]
+        numbers = []
+        for text in texts:
+            spelling = sp.spelling_of(text)
+            if spelling.form in sp.NUMBER_FORMS and not spelling.unit:
+                mark = sp.COMMA if spelling.form == sp.COMMA else sp.POINT
+                numbers.append(sp.value_of(text, spelling, mark))
+        return cls(tuple(texts), tuple(numbers))
+
+    def without(self, values: NDArray[Any]) -> NDArray[Any]:
+        """`values` with NaN for these numbers, copied only if there are any."""
+        for number in self.numbers:
+            with np.errstate(over="ignore"):
+                found = values == number
+            if found.any():
+                values = np.where(found, np.nan, values)
+        return values
+
+
+NO_GAPS = Gaps()
+
+
+class Questions(NamedTuple):
+    """What a survey must find out about a column, beyond counting its kinds of cell."""
+
+    most_levels: int
+    numbers_as_levels: bool = False
+    date_order: bool = False
+    fractions: bool = False
+
+
+class Cells:
+    """Each row is a value in `numbers`, or else the entry of `texts` that `codes` points to."""
+
+    def __init__(
+        self,
+        size: int,
+        numbers: NDArray[Any] | None = None,
+        form: str = sv.PARSED,
+        traits: frozenset[str] = frozenset({sv.TYPED}),
+        texts: "list[str] | pl.Series | None" = None,
+        codes: Codes | None = None,
+        gaps: Gaps = NO_GAPS,
+    ) -> None:
+        self.size, self.form, self.traits, self.gaps = size, form, traits, gaps
+        self.numbers = gaps.without(numbers) if numbers is not None else None
+        self.texts = texts if texts is not None and len(texts) else []
+        self.codes = codes if codes is not None else np.empty(0, dtype=np.int32)
+        if gaps.texts and self.has_text:
+            is_gap = series(self.texts).str.strip_chars(sp.PADDING).is_in(gaps.texts).to_numpy()
+            self.codes = np.where(self._by_row(is_gap, False), -1, self.codes)
+
+    @property
+    def has_text(self) -> bool:
+        return len(self.texts) > 0
+
+    @property
+    def is_numbers(self) -> bool:
+        """Whether the values are final, unless the column is taken for a category."""
+        return self.form == sv.PARSED and not self.has_text
+
+    @cached_property
+    def parsed(self) -> Parsed:
+        return parse(self.texts)
+
+    def text_at(self, row: int) -> str:
+        return str(self.texts[int(self.codes[row])]).strip(sp.PADDING)
+
+    def _by_row(self, by_text: NDArray[Any], otherwise: float) -> NDArray[Any]:
+        return np.append(by_text, np.array(otherwise, by_text.dtype)).take(self.codes)
+
+    def _where(self, by_spelling: list[bool]) -> Mask:
+        """The texts whose spelling passes a test."""
+        return np.array(by_spelling)[self.parsed.which]
+
+    def survey(self, questions: Questions) -> Survey:
+        counts: dict[Kind, int] = {}
+        levels: Counter[str] | None = None
+        if filled := self._count_numbers():
+            counts[self.form, ""] = filled
+        if self.numbers is None or not (filled or sv.FROM_TEXT in self.traits):
+            levels = Counter()
+        elif questions.numbers_as_levels or self.form == sp.TRUTH:
+            levels = Counter(dict(zip(*self._distinct_numbers(questions.most_levels), strict=True)))
+        traits = self.traits
+        if questions.fractions:
+            values = self.read(Column(""))[0].astype(np.float64)
+            traits |= sv.traits_of([(sv.FRACTIONS, (values > np.floor(values)).any())])
+        if self.numbers is not None and filled and sv.FROM_TEXT in traits:
+            traits |= sv.traits_of([(sv.NONZERO, self._has_nonzero(self.numbers))])
+        found = Survey(self.size, counts, {}, levels, traits)
+        return self._survey_texts(found, questions) if self.has_text else found
+
+    @staticmethod
+    def _has_nonzero(values: NDArray[Any]) -> bool:
+        return len(values) > 0 and bool(abs(values[0]) > 0 or (np.abs(values) > 0).any())
+
+    def _count_numbers(self) -> int:
+        numbers = self.numbers
+        if numbers is None:
+            return self.size if self.form == sv.OPAQUE else 0
+        if numbers.dtype.kind != "f" or not self.size:
+            return self.size
+        if sv.FROM_TEXT not in self.traits and not math.isnan(numbers[0]):
+            return self.size  # a typed column is only asked whether it is empty, so spare the scan
+        return self.size - int(np.count_nonzero(np.isnan(numbers)))
+
+    def _distinct_numbers(self, most: int) -> tuple[list[str], list[int]]:
+        distinct, codes = self._coded_numbers
+        counts = np.bincount(codes + 1, minlength=len(distinct) + 1)[1:]
+        return self._number_names(distinct[: most + 1]), counts[: most + 1].tolist()
+
+    @cached_property
+    def _coded_numbers(self) -> tuple[NDArray[Any], Codes]:
+        assert self.numbers is not None
+        numbers = self.numbers.view(np.uint8) if self.numbers.dtype == bool else self.numbers
+        distinct = np.unique(numbers)
+        distinct = distinct[distinct == distinct]
+        codes = np.searchsorted(distinct, numbers).astype(np.int32)
+        return distinct, np.where(codes < len(distinct), codes, np.int32(-1))
+
+    def _number_names(self, numbers: NDArray[Any]) -> list[str]:
+        if self.form == sp.TRUTH:
+            return [str(bool(number)) for number in numbers]
+        if self.form == sp.DATE:
+            moments = np.round(numbers * 86_400).astype(np.int64).astype("M8[s]")
+            return [str(moment).removesuffix("T00:00:00") for moment in moments]
+        return [sp.number_name(number) for number in numbers]
+
+    def _survey_texts(self, found: Survey, questions: Questions) -> Survey:
+        repeats = np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
+        kinds, kind_of_text = self._kinds()
+        masks = {kind: kind_of_text == index for index, kind in enumerate(kinds)}
+        if questions.date_order:
+            day_first, month_first = self._days(dates.DAY_FIRST), self._days(dates.MONTH_FIRST)
+            masks[dates.DAY_FIRST, ""] = ~np.isnan(day_first) & np.isnan(month_first)
+            masks[dates.MONTH_FIRST, ""] = np.isnan(day_first) & ~np.isnan(month_first)
+            masks[EITHER_ORDER, ""] = np.abs(day_first - month_first) > 0
+            masks["calendar", ""] = ~(np.isnan(day_first) & np.isnan(month_first))
+        counts, examples = dict(found.counts), {}
+        for kind, mask in masks.items():
+            if count := int(repeats[mask].sum()):
+                counts[kind] = counts.get(kind, 0) + count
+                early = np.append(mask, False).take(self.codes[:1024])
+                row = int((early if early.any() else self._by_row(mask, False)).argmax())
+                examples[kind] = Example(row, self.text_at(row)[:60])
+        levels = None
+        if found.levels is not None and len(self.texts) <= questions.most_levels:
+            levels = found.levels.copy()
+            for text, count in zip(self.texts, repeats.tolist(), strict=True):
+                if count and (name := sp.level_name(text)):
+                    levels[name] += count
+        bare = self._where([not spelling.unit for spelling in self.parsed.spellings])
+        nonzero = any(self._has_nonzero(values[bare]) for values in self.parsed.values.values())
+        traits = found.traits | sv.traits_of([(sv.NONZERO, nonzero)])
+        return Survey(self.size, counts, examples, levels, traits)
+
+    def _kinds(self) -> tuple[list[Kind], Codes]:
+        """The kinds of text present, and each text's kind. Endless "units" are just words."""
+        kinds: dict[Kind, int] = {(sp.WORD, ""): 0}
+        indices = [
+            kinds.get(kind, 0)
+            if len(kinds) > _MOST_UNITS and kind[1]
+            else kinds.setdefault(kind, len(kinds))
+            for kind in (spelling[:2] for spelling in self.parsed.spellings)
+        ]
+        return list(kinds), np.array(indices)[self.parsed.which]
+
+    def _days(self, order: str) -> Floats:
+        is_date = self._where([spelling.form == sp.DATE for spelling in self.parsed.spellings])
+        return np.where(is_date, dates.days(series(self.texts), order), np.nan)
+
+    def read(self, column: Column) -> tuple[NDArray[Any], Mask | None]:
+        """The values that go in a block, and the bad cells among them if any text was read."""
+        if column.kind == "category":
+            return self._level_indices(column), None
+        if not self.has_text:
+            return np.full(self.size, np.nan) if self.numbers is None else self.numbers, None
+        spellings = self.parsed.spellings
+        if column.kind == "date":
+            by_text = self._days(column.style or dates.DAY_FIRST)
+        else:
+            by_text = self.parsed.values[sp.COMMA if column.style == sp.COMMA else sp.POINT]
+            units = ("", sp.unit_key(column.unit or ""))
+            truths = column.style == TRUE_OR_FALSE
+            fits = [
+                sp.unit_key(s.unit) in units and (truths or s.form != sp.TRUTH) for s in spellings
+            ]
+            by_text = np.where(self._where(fits), by_text, np.nan)
+        is_bad = np.isnan(by_text) & self._where([s.form not in sv.EMPTY for s in spellings])
+        values = self._by_row(self.gaps.without(by_text), np.nan)
+        if self.numbers is not None:
+            values = np.where(self.codes < 0, self.numbers, values)
+        return values, self._by_row(is_bad, False) if is_bad.any() else None
+
+    def _level_indices(self, column: Column) -> NDArray[np.float32]:
+        mark = column.style or sp.POINT
+        exact, loose = _level_lookup(column.levels, mark)
+
+        def indices(texts: "Sequence[str] | pl.Series") -> NDArray[np.float32]:
+            found = [
+                exact[name] if name in exact else loose.get(sp.level_key(name, mark), np.nan)
+                for name in map(sp.level_name, texts)
+            ]
+            return np.array([*found, np.nan], dtype=np.float32)
+
+        if self.numbers is not None and not self.has_text:
+            distinct, codes = self._coded_numbers
+            return indices(self._number_names(distinct)).take(codes)
+        if not self.has_text:
+            return np.full(self.size, np.nan, dtype=np.float32)
+        return indices(self.texts).take(self.codes)
+
+
+@lru_cache(maxsize=1024)
+def _level_lookup(levels: tuple[str, ...], mark: str) -> tuple[dict[str, int], dict[str, int]]:
+    """Levels by name, and by their loose key where that points to one level alone."""
+    keys = [sp.level_key(level, mark) for level in levels]
+    uses = Counter(keys)
+    loose = {key: index for index, key in enumerate(keys) if uses[key] == 1}
+    if set(keys) <= set(sp.TRUTHS):
+        loose |= {sp.number_name(sp.TRUTHS[key]): index for key, index in loose.items()}
+    return {level: index for index, level in enumerate(levels)}, loose

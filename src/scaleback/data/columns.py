@@ -1,0 +1,181 @@
+"""Turn a column of polars, pandas or NumPy into `Cells`, without copying its numbers."""
+
+import datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scaleback.data import spelling as sp
+from scaleback.data import survey as sv
+from scaleback.data.cells import Cells, Gaps
+from scaleback.data.texts import FEW_TEXTS, Codes, factorize
+from scaleback.options import MAX_FEATURES
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_NO_TRAITS: frozenset[str] = frozenset()
+_DECLARED = frozenset({sv.DECLARED})
+_MICROSECONDS_A_DAY = 86_400e6
+
+
+class Trust(NamedTuple):
+    """How a parser may read a column of text as numbers, going by the first rows."""
+
+    mark: str | None
+    """The decimal mark; None admits whole numbers only."""
+    proven: bool = False
+    """Whether the column's own cells showed that mark."""
+
+    @property
+    def traits(self) -> frozenset[str]:
+        mark = self.mark or ""
+        return sv.traits_of(
+            [(sv.FROM_TEXT, True), (sv.assumed(mark), mark), (sv.proven(mark), self.proven)]
+        )
+
+
+def polars_cells(column: "pl.Series", gaps: Gaps, trust: Trust | None = None) -> Cells:
+    import polars as pl
+
+    dtype, size = column.dtype, len(column)
+    if dtype.is_numeric():
+        if dtype.is_decimal() or dtype in (pl.Int128, pl.UInt128):
+            column = column.cast(pl.String).cast(pl.Float64)
+        if trust:
+            return Cells(size, column.to_numpy(), traits=trust.traits, gaps=gaps)
+        return numpy_cells(column.to_numpy(), gaps)
+    if dtype == pl.String:
+        return _text_cells(column, gaps, trust)
+    if dtype == pl.Boolean:
+        truths = column.cast(pl.Float32) if column.has_nulls() else column
+        return Cells(size, truths.to_numpy(), sp.TRUTH)
+    if dtype in (pl.Categorical, pl.Enum):
+        texts, codes = _coded(column.cast(pl.String))
+        return Cells(size, traits=_DECLARED, texts=texts, codes=codes, gaps=gaps)
+    if dtype in (pl.Date, pl.Datetime):
+        return Cells(size, column.dt.epoch("us").to_numpy() / _MICROSECONDS_A_DAY, sp.DATE)
+    if dtype == pl.Duration:
+        return numpy_cells(column.to_numpy(), gaps)
+    if dtype == pl.Time:
+        return _text_cells(column.cast(pl.String), gaps, None)
+    if dtype == pl.Object:
+        return numpy_cells(column.to_numpy(), gaps)
+    return Cells(size, form=sv.PARSED if dtype == pl.Null else sv.OPAQUE, traits=_NO_TRAITS)
+
+
+def plain_numbers(texts: "pl.Series", mark: str | None) -> "pl.Series":
+    """The cells that are bare numbers under this decimal mark; null for the others."""
+    import polars as pl
+
+    if mark is None:
+        return texts.cast(pl.Int64, strict=False).cast(pl.Float64)
+    if mark == sp.COMMA:
+        texts = texts.str.replace_all(".", "x", literal=True).str.replace(",", ".", literal=True)
+    return texts.cast(pl.Float64, strict=False).fill_nan(None)
+
+
+def _text_cells(column: "pl.Series", gaps: Gaps, trust: Trust | None) -> Cells:
+    size = len(column)
+    if trust is None:
+        texts, codes = _coded(column)
+        return Cells(size, traits=_NO_TRAITS, texts=texts, codes=codes, gaps=gaps)
+    numbers = plain_numbers(column, trust.mark)
+    if numbers.null_count() > column.null_count() + size // 16:  # perhaps they are only padded
+        numbers = plain_numbers(column.str.strip_chars(" "), trust.mark)
+    if numbers.null_count() == column.null_count():
+        return polars_cells(numbers, gaps, trust)
+    left = numbers.is_null()
+    codes = np.full(size, -1, dtype=np.int32)
+    texts, codes[left.to_numpy()] = _coded(column.filter(left))
+    return Cells(size, numbers.to_numpy(), traits=trust.traits, texts=texts, codes=codes, gaps=gaps)
+
+
+def _coded(column: "pl.Series") -> "tuple[list[str] | pl.Series, Codes]":
+    if len(column) <= FEW_TEXTS:
+        return _coded_list(column.to_list())
+    if column.head(1024).n_unique() > 900 and column.approx_n_unique() > 3 * MAX_FEATURES:  # type: ignore[operator]
+        filled = column.is_not_null().to_numpy()  # too varied to repay hashing every cell
+        return column.drop_nulls(), np.where(filled, np.cumsum(filled, dtype=np.int32) - 1, -1)
+    texts, codes = factorize(column)
+    return texts.to_list() if len(texts) <= FEW_TEXTS else texts, codes
+
+
+def _coded_list(values: list[Any]) -> tuple[list[str], Codes]:
+    seen: dict[str, int] = {}
+    codes = [
+        -1 if (text := _as_text(value)) is None else seen.setdefault(text, len(seen))
+        for value in values
+    ]
+    return list(seen), np.array(codes, dtype=np.int32)
+
+
+def _as_text(value: Any) -> str | None:
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, float | np.floating):
+        text = sp.number_name(float(value))
+        # The extra zero keeps 1.234 from ever being read as a thousand and more.
+        text += "0" if sp.spelling_of(text).form == sp.EITHER_POINT else ""
+        return None if value != value else text
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value.isoformat() if isinstance(value, datetime.date) else str(value)
+
+
+def numpy_cells(values: NDArray[Any], gaps: Gaps) -> Cells:
+    kind, size = values.dtype.kind, len(values)
+    if kind in "iuf":
+        return Cells(size, values, gaps=gaps)
+    if kind == "b":
+        return Cells(size, values, sp.TRUTH)
+    if kind in "Mm":
+        elapsed = values.astype("M8[us]") - np.datetime64(0, "us") if kind == "M" else values
+        return Cells(size, elapsed / np.timedelta64(1, "D"), sp.DATE)
+    if kind not in "OUST":
+        return Cells(size, form=sv.OPAQUE)
+    texts, codes = _coded_list(values.tolist())
+    return Cells(size, traits=_NO_TRAITS, texts=texts, codes=codes, gaps=gaps)
+
+
+def pandas_cells(values: Any, gaps: Gaps) -> Cells:
+    """`values` is the NumPy or extension array behind a pandas column."""
+    if isinstance(values, np.ndarray) and values.dtype != object:
+        return numpy_cells(values, gaps)
+    import pandas as pd
+
+    dtype, size = values.dtype, len(values)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return _factorized(values.categories, values.codes, gaps, _DECLARED)
+    if dtype.kind in "iufb":
+        exact = getattr(dtype, "numpy_dtype", None) or getattr(dtype, "subtype", np.float64)
+        if not values.isna().any():
+            return numpy_cells(values.to_numpy(dtype=exact), gaps)
+        numbers = values.to_numpy(dtype=exact if dtype.kind == "f" else float, na_value=np.nan)
+        return Cells(size, numbers, sp.TRUTH if dtype.kind == "b" else sv.PARSED, gaps=gaps)
+    if dtype.kind == "M":
+        return numpy_cells(pd.to_datetime(values, utc=True).tz_localize(None).to_numpy(), gaps)
+    if dtype.kind == "m":
+        return numpy_cells(pd.to_timedelta(values).to_numpy(), gaps)
+    if size <= 8:
+        return numpy_cells(np.asarray(values, dtype=object), gaps)
+    if dtype == np.dtype(object) and pd.api.types.infer_dtype(values) in _PYTHON_NUMBERS:
+        return numpy_cells(np.where(pd.isna(values), np.nan, values).astype(np.float64), gaps)
+    try:
+        codes, distinct = pd.factorize(values)
+    except (TypeError, NotImplementedError):
+        return Cells(size, form=sv.OPAQUE)
+    return _factorized(distinct, codes, gaps, _NO_TRAITS)
+
+
+_PYTHON_NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal")
+
+
+def _factorized(distinct: Any, codes: Codes, gaps: Gaps, traits: frozenset[str]) -> Cells:
+    name = sp.number_name if traits and distinct.dtype.kind == "f" else _as_text
+    texts = [name(value) or "" for value in distinct.tolist()]
+    codes = codes.astype(np.int32, copy=False)
+    return Cells(len(codes), traits=traits, texts=texts, codes=codes, gaps=gaps)

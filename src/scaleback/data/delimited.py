@@ -1,0 +1,277 @@
+"""Delimited text, cut into pieces that polars parses at full speed wherever they are clean."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice, takewhile
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from scaleback.core.block import Floats
+from scaleback.data import records
+from scaleback.data import spelling as sp
+from scaleback.data.cells import Cells, Gaps
+from scaleback.data.chunks import Chunk, Lines, Part
+from scaleback.data.columns import polars_cells
+from scaleback.data.formulas import unguard, unguard_column
+from scaleback.data.layout import ALIGNED, HEAD_ROWS, find_layout
+from scaleback.data.margins import Margins, notes_on_top
+from scaleback.data.streams import MAX_LINE, NEWLINE, TextFile, count_byte, not_text
+from scaleback.errors import ScalebackError, UsageError
+from scaleback.options import MAX_FEATURES, Options
+
+PIECE_BYTES = 6 << 20
+HEAD_BYTES = 1 << 17
+_FEWEST_HEAD_LINES = 12
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": ALIGNED, "whitespace": ALIGNED}
+_DELIMITER_NAMES |= {"\\s+": ALIGNED, "comma": ",", "semicolon": ";", "pipe": "|"}
+_LOOKS_COMPRESSED = (b"x", b"(", b"\x1f", b"\xef")
+
+
+class Piece(NamedTuple):
+    data: bytes
+    line: int
+    """The number of its first line, from 1."""
+    lines: int
+    done: float
+    offset: int | None
+    number: int = 0
+    is_last: bool = False
+
+
+class Delimited(Part):
+    def __init__(self, file: TextFile, options: Options) -> None:
+        self.file, self.name = file, file.name
+        text = self._head()
+        hint = re.match(r'"?sep=(.)"?[,;\t]*\n', text)
+        text = "\n" + text[hint.end() :] if hint else text
+        self.delimiter: str = _delimiter(options.delimiter or (hint[1] if hint else None), text)
+        starts, rows = self._rows(text)
+        if max(map(len, rows)) > 10 * MAX_FEATURES:
+            raise ScalebackError(
+                f"{self.name} has over {10 * MAX_FEATURES:,} columns, far past the limit of "
+                f"{MAX_FEATURES:,} features."
+            )
+
+        def place(index: int) -> str:
+            return self.place(starts[index] + 1, None)
+
+        self.layout = layout = find_layout(rows, self.delimiter, options, place)
+        self.header = layout.header and tuple(map(unguard, layout.header))
+        self.width, self.blank = layout.width, layout.blank
+        self.notes = notes_on_top(layout, rows, place)
+        self._skip = starts[layout.start] if layout.start < len(rows) else text.count("\n")
+        self._plain = layout.plain
+        self._piece_bytes = min(PIECE_BYTES * max(1, self.width // 400), 4 * PIECE_BYTES)
+
+    def _head(self) -> str:
+        head = b""
+        for block in self.file.blocks(HEAD_BYTES):
+            head += block.data
+            if len(re.findall(rb"[\x00-\x08\x0e-\x1a]", head[:4096])) > 2 + len(head[:4096]) // 20:
+                raise not_text(self.name)
+            enough = head.count(b"\n") >= _FEWEST_HEAD_LINES and re.search(rb"\w", block.data)
+            if enough or len(head) > MAX_LINE:
+                break
+        text = head.decode().replace("\r\n", "\n")
+        if not text.strip(sp.PADDING):
+            raise ScalebackError(f"{self.name} is empty.")
+        if re.match(r'\s*(\{\s*"|\[\s*[\[{]|<[?!a-zA-Z][^>]*>\s*<|%PDF)', text):
+            raise ScalebackError(
+                f"{self.name} holds JSON, HTML, XML or PDF, not a delimited table. Save it as CSV."
+            )
+        first = text.count("\n", 0, len(text) - len(text.lstrip()))
+        return "\n".join(text.split("\n", first + HEAD_ROWS)[:-1]) + "\n"
+
+    def _rows(self, text: str) -> tuple[list[int], list[list[str]]]:
+        found = list(records.split_records(text, self.delimiter))
+        starts, rows = [line for line, _ in found], [cells for _, cells in found]
+        if self.delimiter == ALIGNED:  # names may hold single spaces where wider gaps part them
+            lines, width = text.split("\n"), len(rows[len(rows) // 2])
+            for index in takewhile(lambda i: len(rows[i]) != width or i < 9, range(len(rows))):
+                names = re.split(r"\s{2,}|\t", lines[starts[index]].strip())
+                if len(rows[index]) > width == len(names):
+                    rows[index] = names
+        return starts, rows
+
+    def place(self, line: int, position: int | None) -> str:
+        return f"line {line}"
+
+    def assumed_mark(self, position: int) -> str | None:
+        trust = self.layout.trust[position]
+        return trust.mark if trust else None
+
+    def pieces(self) -> Iterator[Piece]:
+        """A short or digitless end joins the piece before it, which then holds the whole footer."""
+        held = None
+        for piece in self._whole_records():
+            if held is None:
+                held = piece
+            elif len(held.data) < 8 * self._piece_bytes and (
+                8 * len(piece.data) < self._piece_bytes or not re.search(rb"\d", piece.data)
+            ):
+                adjoins = held.offset is not None and piece.offset == held.offset + len(held.data)
+                held = held._replace(
+                    data=held.data + piece.data,
+                    lines=held.lines + piece.lines,
+                    done=piece.done,
+                    offset=held.offset if adjoins else None,
+                )
+            else:
+                yield held
+                held = piece._replace(number=held.number + 1)
+        yield (held or Piece(b"", 1, 0, 1.0, None))._replace(is_last=True)
+
+    def _whole_records(self) -> Iterator[Piece]:
+        line, carry = 1, b""
+        for data, done, offset in self.file.blocks(self._piece_bytes):
+            start = 0
+            while line <= self._skip and start < len(data):
+                start, line = data.index(b"\n", start) + 1, line + 1
+            data, offset = data[start:], None if offset is None or carry else offset + start
+            data, carry = carry + data, b""
+            if b'"' in data:
+                if not records.is_well_quoted(data, self.delimiter):
+                    data, offset = records.requote(data, self.delimiter), None
+                if count_byte(data, records.QUOTE) % 2:
+                    ends = records.outside_quotes(np.frombuffer(data, dtype=np.uint8), NEWLINE)
+                    end = int(ends[-1]) + 1 if len(ends) else 0
+                    data, carry = data[:end], data[end:]
+            if data:
+                lines = count_byte(data, NEWLINE)
+                yield Piece(data, line, lines, done, offset)
+                line += lines
+            if len(carry) > MAX_LINE:
+                break
+        if carry:
+            raise self._open_quote(line)
+
+    def _open_quote(self, line: int) -> ScalebackError:
+        return ScalebackError(
+            f"{self.name} is truncated, or has a stray quote: the quote that opens on line {line} "
+            "is not closed on its own row. Close it or remove it."
+        )
+
+    def bookmarks(self) -> list[Piece]:
+        return [piece._replace(data=b"%d" % len(piece.data)) for piece in self.pieces()]
+
+    def fetch(self, bookmark: Piece) -> Piece:
+        if bookmark.offset is None:
+            return next(islice(self.pieces(), bookmark.number, None))
+        return bookmark._replace(data=self.file.read_at(bookmark.offset, int(bookmark.data)))
+
+    def read(self, piece: Piece, as_text: frozenset[int]) -> Chunk:
+        data = piece.data
+        if self.delimiter == ALIGNED and data:
+            data = records.squeeze(data)
+        plain = self._plain - as_text
+        frame = self._parse_strictly(data, plain)
+        if frame is not None and self._has_every_cell(frame, data, piece.lines):
+            lines: Lines = range(piece.line, piece.line + piece.lines)
+            fields = None
+        else:
+            frame = frame if frame is not None else self._parse_as_text(data)
+            starts, fields = records.measure(data, self.delimiter, self.width)
+            lines, fields = (starts + piece.line)[: frame.height], fields[: frame.height]
+            self._check_quotes(frame, lines, piece)
+        if b"'" in data:
+            frame = pl.DataFrame([unguard_column(column) for column in frame])
+        margins = Margins(frame, lines, self.layout, partial(self.place, position=None), fields)
+        sums_above = partial(self._sums_before, piece.number) if piece.is_last else None
+        return margins.data(self.name, self.blank, sums_above)._replace(done=piece.done)
+
+    def _parse(self, data: bytes, plain: frozenset[int], comma: bool, strict: bool) -> pl.DataFrame:
+        marks = map(self.assumed_mark, range(self.width))
+        schema = {
+            f"c{at}": pl.String if at not in plain else pl.Float64 if mark else pl.Int64
+            for at, mark in enumerate(marks)
+        }
+        if not data:
+            return pl.DataFrame(schema=schema)
+        # polars takes some first bytes for a compressed stream, and its width from the first line.
+        spacer = data.startswith((*_LOOKS_COMPRESSED, b"\n", b"\r")) or not strict
+        if spacer:
+            data = b'""' + self.delimiter.encode() * (self.width - 1) + b"\n" + data
+        frame = pl.read_csv(
+            data,
+            has_header=False,
+            schema=schema,
+            separator=self.delimiter,
+            decimal_comma=comma,
+            truncate_ragged_lines=not strict,
+        )
+        return frame.slice(1) if spacer else frame
+
+    def _parse_strictly(self, data: bytes, plain: frozenset[int]) -> pl.DataFrame | None:
+        """The piece with its plain columns as numbers, or None if any cell or line objects."""
+        marks = {at: self.assumed_mark(at) for at in plain}
+        comma = sp.COMMA in marks.values()
+        plain = frozenset(at for at, mark in marks.items() if not (comma and mark == sp.POINT))
+        try:
+            frame = self._parse(data, plain, comma, strict=True)
+        except pl.exceptions.PolarsError:
+            return None
+        # Told of decimal commas, polars still reads 1.234 as a little over one.
+        if comma and b"." in data and count_byte(data, ord(".")) != _count_in_text(frame, "."):
+            return None
+        return frame
+
+    def _parse_as_text(self, data: bytes) -> pl.DataFrame:
+        try:
+            return self._parse(data, frozenset(), comma=False, strict=False)
+        except pl.exceptions.PolarsError as error:
+            cause = str(error).partition("\n")[0][:200]
+            raise ScalebackError(f"{self.name} can't be read as a table: {cause}") from error
+
+    def _has_every_cell(self, frame: pl.DataFrame, data: bytes, lines: int) -> bool:
+        """Whether each line is one full record. polars pads short lines without a word."""
+        if frame.height != lines:
+            return False
+        if not frame.to_series(-1).has_nulls():
+            return True
+        in_text = _count_in_text(frame, self.delimiter) if b'"' in data else 0
+        return count_byte(data, ord(self.delimiter)) - in_text == lines * (self.width - 1)
+
+    def _check_quotes(self, frame: pl.DataFrame, lines: Lines, piece: Piece) -> None:
+        """Two stray quotes in a column make one cell of all the rows between them."""
+        spans = np.diff(lines, append=piece.line + piece.lines)
+        number = rf"(?m)(^|{re.escape(self.delimiter)})-?\d[\d.]*({re.escape(self.delimiter)}|\r?$)"
+        for row in np.flatnonzero(spans > 1)[:1000] if self.width > 1 else ():
+            for cell in frame.row(int(row)):
+                if isinstance(cell, str) and (breaks := cell.count("\n")):
+                    is_rows = cell.count(self.delimiter) >= breaks * (self.width - 1)
+                    if is_rows and self.delimiter != ALIGNED and re.search(number, cell):
+                        raise self._open_quote(int(lines[row]))
+
+    def _sums_before(self, number: int) -> Floats:
+        sums = np.zeros(len(self.layout.numeric))
+        for piece in islice(self.pieces(), number):
+            sums += Margins.sums_of(self.read(piece, frozenset()).frame, self.layout)
+        return sums
+
+    def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
+        trust = None if examine else self.layout.trust[position]
+        cells = polars_cells(chunk.frame.to_series(position), gaps, trust)
+        if position in self._plain and cells.has_text:
+            self._plain -= {position}  # so that later pieces are not parsed twice for its sake
+        return cells
+
+
+def _count_in_text(frame: pl.DataFrame, character: str) -> int:
+    texts = [column for column in frame if column.dtype == pl.String]
+    return sum(int(column.str.count_matches(character, literal=True).sum()) for column in texts)
+
+
+def _delimiter(given: str | None, text: str) -> str:
+    if given is None:
+        return records.guess_delimiter(text)
+    delimiter = _DELIMITER_NAMES.get(str(given).lower(), str(given))
+    if (
+        len(delimiter.encode(errors="replace")) != 1
+        or not delimiter.isascii()
+        or delimiter in '"\r\n'
+    ):
+        raise UsageError(f"--delimiter must be one ASCII character, tab or space, not {given!r}.")
+    return delimiter

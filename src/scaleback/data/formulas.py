@@ -1,0 +1,30 @@
+"""Keep a spreadsheet from running text in a CSV file as a formula, and undo that on reading."""
+
+import re
+
+import polars as pl
+
+# Text that already starts with the guard gets one more, so that reading it back is exact.
+_RISKY = r"^'*[=+\-@\t\r]"
+_HARMLESS = (
+    r"(?i)^(?:[-+]+|[-+](?:inf|infinity|nan)"
+    r"|[-+] ?\p{Sc}? ?[.,]?\d[\d.,'’\s]*(?:e[-+]?\d+)?[\p{L}\p{Sc}\p{So}%²³/ ]*)$"
+)
+_GUARDED = r"^'('*[=+\-@\t\r])"
+
+
+def guard_column(column: pl.Series) -> pl.Series:
+    if column.dtype in (pl.Categorical, pl.Enum):
+        column = column.cast(pl.String)
+    if column.dtype != pl.String or not (risky := column.str.contains(_RISKY)).any():
+        return column
+    risky &= ~column.str.contains(_HARMLESS)
+    return ("'" + column).zip_with(risky.fill_null(False), column).alias(column.name)
+
+
+def unguard_column(column: pl.Series) -> pl.Series:
+    return column.str.replace(_GUARDED, "${1}") if column.dtype == pl.String else column
+
+
+def unguard(text: str) -> str:
+    return re.sub(_GUARDED, r"\1", text)

@@ -1,0 +1,174 @@
+"""Tables that come with types: pandas, polars and Arrow frames, and Parquet files."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from scaleback.data.cells import Cells, Gaps
+from scaleback.data.chunks import Chunk, Part
+from scaleback.data.columns import pandas_cells, polars_cells
+from scaleback.errors import ScalebackError, UsageError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+BATCH_CELLS = 1 << 20
+_FEWEST_CELLS_TO_KEEP_APART = 50_000
+
+
+def is_a(value: Any, module: str, name: str) -> bool:
+    """`isinstance`, without importing a library that the caller has not."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))
+
+
+def is_dask(value: Any) -> bool:
+    return is_a(value, "dask.dataframe", "DataFrame")
+
+
+def frame_part(frame: Any) -> Part:
+    if is_a(frame, "pandas", "DataFrame"):
+        return PandasFrame(frame)
+    if is_a(frame, "polars", "DataFrame"):
+        return PolarsFrame(frame)
+    if is_a(frame, "polars", "LazyFrame"):
+        return LazyFrame(frame, "The lazy frame")
+    import narwhals as nw
+
+    if is_a(frame, "pyarrow", "RecordBatch"):
+        frame = sys.modules["pyarrow"].Table.from_batches([frame])
+    try:
+        wrapped = nw.from_native(frame, eager_only=True)
+    except (TypeError, nw.exceptions.NarwhalsError) as error:
+        raise UsageError(
+            f"Cannot read a table from this {type(frame).__name__}: {error}"
+        ) from error
+    import polars as pl
+
+    return PolarsFrame(pl.DataFrame(wrapped.to_arrow()))
+
+
+class _Typed(Part):
+    def place(self, line: int, position: int | None) -> str:
+        return f"index {line}"
+
+    def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
+        return polars_cells(chunk.frame.to_series(position), gaps)
+
+    def read(self, piece: Chunk, as_text: frozenset[int]) -> Chunk:
+        return piece
+
+
+class PandasFrame(_Typed):
+    in_memory = True
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame
+        labels = frame.columns.tolist()
+        self.width = len(labels)
+        self.header = None if labels == list(range(self.width)) else tuple(map(_label, labels))
+
+    def pieces(self) -> Iterator[Chunk]:
+        yield Chunk(self.frame, range(len(self.frame)))
+
+    def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
+        return pandas_cells(pandas_column(chunk.frame, position), gaps)
+
+    def to_polars(self, chunk: Chunk) -> "pl.DataFrame":
+        import polars as pl
+
+        return pl.from_pandas(chunk.frame.set_axis(map(str, range(self.width)), axis=1))
+
+
+def pandas_column(frame: Any, position: int) -> Any:
+    """The array behind a column. Making a Series of it would cost more than a one-row predict."""
+    if hasattr(frame, "_get_column_array"):
+        return frame._get_column_array(position)
+    return frame.iloc[:, position].values
+
+
+def _label(label: Any) -> str:
+    return " ".join(map(str, label)).strip() if isinstance(label, tuple) else str(label)
+
+
+class PolarsFrame(_Typed):
+    in_memory = True
+
+    def __init__(self, frame: "pl.DataFrame") -> None:
+        self.frame, self.header, self.width = frame, tuple(frame.columns), frame.width
+
+    def pieces(self) -> Iterator[Chunk]:
+        """Cut where the frame's own chunks end, since a view can't reach across them."""
+        frame, start = self.frame, 0
+        sizes = [frame.height]
+        if frame.height * frame.width >= 2 * _FEWEST_CELLS_TO_KEEP_APART:
+            own = max((column.chunk_lengths() for column in frame), key=len)
+            sizes = (
+                own
+                if frame.height * frame.width >= len(own) * _FEWEST_CELLS_TO_KEEP_APART
+                else sizes
+            )
+        for size in sizes:
+            yield Chunk(
+                frame.slice(start, size) if len(sizes) > 1 else frame, range(start, start + size)
+            )
+            start += size
+
+
+class LazyFrame(_Typed):
+    """A polars query, such as a scan of a Parquet file, run in batches."""
+
+    def __init__(self, query: "pl.LazyFrame", name: str) -> None:
+        self.query, self.name = query, name
+        with self._reading():
+            self.header = tuple(query.collect_schema().names())
+        self.width = len(self.header)
+        self._batch = max(1000, BATCH_CELLS // max(1, self.width))
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        import polars as pl
+
+        try:
+            yield
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+            cause = str(error).partition("\n")[0][:200]
+            raise ScalebackError(f"{self.name} is truncated or damaged: {cause}") from error
+
+    def _count(self) -> int | None:
+        return None
+
+    def pieces(self) -> Iterator[Chunk]:
+        start = 0
+        with self._reading():
+            count = self._count()
+            for batch in self.query.collect_batches(chunk_size=self._batch):
+                end = start + batch.height
+                yield Chunk(batch, range(start, end), done=end / count if count else None)
+                start = end
+            if not start:
+                yield Chunk(self.query.clear().collect(), range(0))
+
+
+class Parquet(LazyFrame):
+    def __init__(self, path: str, name: str) -> None:
+        import polars as pl
+
+        super().__init__(pl.scan_parquet(path, glob=False, hive_partitioning=False), name)
+
+    def place(self, line: int, position: int | None) -> str:
+        return f"row {line + 1}"
+
+    def _count(self) -> int:
+        import polars as pl
+
+        return int(self.query.select(pl.len()).collect().item())
+
+    def bookmarks(self) -> list[range]:
+        with self._reading():
+            count, size = self._count(), 4 * self._batch
+        return [range(start, min(start + size, count)) for start in range(0, count or 1, size)]
+
+    def fetch(self, bookmark: range) -> Chunk:
+        with self._reading():
+            return Chunk(self.query.slice(bookmark.start, len(bookmark)).collect(), bookmark)

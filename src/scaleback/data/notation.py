@@ -1,0 +1,192 @@
+"""Settle how a column writes its numbers and dates, or say why that can't be told."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from scaleback.data import dates
+from scaleback.data import spelling as sp
+from scaleback.data import survey as sv
+from scaleback.data.cells import EITHER_ORDER
+from scaleback.data.survey import Example, Survey
+from scaleback.errors import ScalebackError
+
+MARKS = (sp.POINT, sp.COMMA)
+OTHER_MARK = {sp.POINT: sp.COMMA, sp.COMMA: sp.POINT}
+SHEET = "sheet"
+"""Stands for the delimiter of a workbook."""
+_MOST_UNITS = 8
+_MULTIPLIERS = frozenset(
+    {"%", "‰", "k", "m", "mn", "mio", "b", "bn", "thousand", "million", "billion", "lakh", "cr"}
+)
+_MARKS_OF_DECIMAL_POINT_LANDS = "$£¥￥₹元"
+
+
+def nine_in_ten(part: int, whole: int) -> bool:
+    return part > 0 and 10 * part >= 9 * whole
+
+
+def is_numeric(survey: Survey) -> bool:
+    numbers = survey.count(sv.PARSED, *sp.NUMBER_FORMS)
+    if len(_units(survey)) > _MOST_UNITS:  # addresses or codes, not measurements
+        numbers -= sum(count for (_, unit), count in survey.counts.items() if unit)
+    return nine_in_ten(numbers, survey.count(*sv.FILLED))
+
+
+def marks_shown(surveys: Iterable[Survey]) -> set[str]:
+    """The decimal marks that cells of these number columns leave no doubt about."""
+    return {
+        mark
+        for survey in surveys
+        if survey.examples or sv.FROM_TEXT in survey.traits
+        for mark in MARKS
+        if (survey.count(mark) or sv.proven(mark) in survey.traits) and is_numeric(survey)
+    }
+
+
+def customary_mark(delimiter: str | None, forms: set[str], units: Iterable[str]) -> str | None:
+    """The decimal mark of a column whose cells all read either way, if custom settles it."""
+    if delimiter == "," or any(s in unit for unit in units for s in _MARKS_OF_DECIMAL_POINT_LANDS):
+        return sp.POINT
+    if delimiter == ";" or sp.EITHER_COMMA in forms:
+        return None
+    # 852 beside 2.104 looks like thousands; three decimals throughout is just a format.
+    return sp.POINT if delimiter == SHEET or sp.WHOLE not in forms else None
+
+
+def _units(survey: Survey) -> dict[str, list[sv.Kind]]:
+    units: dict[str, list[sv.Kind]] = {}
+    for kind in survey.counts:
+        if kind[1]:
+            units.setdefault(sp.unit_key(kind[1]), []).append(kind)
+    return units
+
+
+class Notation(NamedTuple):
+    """What the table as a whole says about how its columns are written."""
+
+    decimal: str | None
+    """The user's own choice."""
+    delimiter: str | None
+    shown: set[str]
+    locate: Callable[[int, str | None], str]
+
+    def quote(self, name: str, example: Example) -> str:
+        return f"{example.text!r} ({self.locate(example.row, name)})"
+
+    def mark(self, name: str, survey: Survey, saved: str | None = None) -> str | None:
+        """The column's decimal mark, or None if it has no use for one."""
+        numbers = survey.count(sv.PARSED, *sp.NUMBER_FORMS)
+        own = Counter({mark: survey.count(mark) for mark in MARKS})
+        for mark in MARKS:
+            if sv.proven(mark) in survey.traits:
+                own[mark] += survey.count(sv.PARSED) or 1
+        if self.decimal and nine_in_ten(numbers - own[OTHER_MARK[self.decimal]], numbers):
+            return self.decimal
+        (major, most), (_, least) = own.most_common()
+        if least and not (nine_in_ten(numbers - least, numbers) and most > least):
+            cells = [self.quote(name, survey.first(mark)) for mark in MARKS if survey.count(mark)]
+            raise ScalebackError(
+                f"Column {name!r} has both decimal points and decimal commas: {' and '.join(cells)}"
+                ". Write them all one way, or leave the column out with --ignore."
+            )
+        if most:
+            return major
+        if survey.count(sp.EITHER_POINT, sp.EITHER_COMMA):
+            return self._mark_from_outside(name, survey, saved)
+        return next((mark for mark in MARKS if sv.assumed(mark) in survey.traits), None)
+
+    def _mark_from_outside(self, name: str, survey: Survey, saved: str | None) -> str:
+        forms, units = ({kind[part] for kind in survey.counts} for part in (0, 1))
+        if sv.PARSED in forms and sv.FROM_TEXT in survey.traits:
+            forms.add(sp.WHOLE)
+        mark = None
+        if len(self.shown) == 1:
+            (mark,) = self.shown
+            if self.delimiter == SHEET and mark == sp.COMMA and sp.EITHER_POINT in forms:
+                mark = None  # a sheet's true numbers are spelt with a point, whatever its text has
+        elif saved in MARKS:
+            # A habit saved from another file is not pressed on a file that suggests the opposite.
+            foreign = (";", sp.EITHER_COMMA) if saved == sp.POINT else (",", sp.EITHER_POINT)
+            mark = None if self.delimiter == foreign[0] and foreign[1] in forms else saved
+        elif not self.shown:
+            mark = customary_mark(self.delimiter, forms, units)
+        if mark is None or ({sp.EITHER_POINT, sp.EITHER_COMMA} <= forms and not self.shown):
+            example = self.quote(name, survey.first(sp.EITHER_POINT, sp.EITHER_COMMA))
+            raise ScalebackError(
+                f"Column {name!r} is ambiguous: in {example} the separator could mark decimals "
+                "or thousands. Name the decimal mark with --decimal . or --decimal ,"
+            )
+        return mark
+
+    def unit(self, name: str, survey: Survey) -> str | None:
+        """The unit that the column's cells share. Cells with any other are bad cells."""
+        units = _units(survey)
+        if not units:
+            return None
+        numbers = survey.count(sv.PARSED, *sp.NUMBER_FORMS)
+        bare = numbers - sum(survey.counts[kind] for kinds in units.values() for kind in kinds)
+        firsts = sorted(min((survey.examples[k], k[1]) for k in kinds) for kinds in units.values())
+        example, unit = firsts[0]
+        if nine_in_ten(bare, numbers) and not (len(units) == 1 and sp.is_currency(unit)):
+            return None
+        if len(units) > 1:
+            other = self.quote(name, firsts[1][0])
+        elif bare and sv.NONZERO in survey.traits and _multiplies(unit):
+            other = "numbers without it"
+        else:
+            return unit
+        raise ScalebackError(
+            f"Column {name!r} mixes units: {self.quote(name, example)} and {other}. Convert them "
+            "to one unit, or name the column in --ignore or --categorical."
+        )
+
+    def check_unit(self, name: str, survey: Survey, fitted: str | None) -> None:
+        """Refuse cells in a unit other than the fitted one, unless they are just stray cells."""
+        others = [
+            kind
+            for key, kinds in _units(survey).items()
+            if key != sp.unit_key(fitted or "")
+            for kind in kinds
+        ]
+        filled = survey.count(*sv.FILLED)
+        strays = sum(survey.counts[kind] for kind in others)
+        if others and (fitted or not nine_in_ten(filled - strays, filled)):
+            example = self.quote(name, min(survey.examples[kind] for kind in others))
+            raise ScalebackError(
+                f"Column {name!r} was fitted {f'in {fitted}' if fitted else 'without a unit'}, but "
+                f"holds {example}. Convert it to the unit of the fit, or fit again."
+            )
+
+    def date_order(self, name: str, survey: Survey, saved: str | None = None) -> str | None:
+        shown = [order for order in (dates.DAY_FIRST, dates.MONTH_FIRST) if survey.count(order)]
+        if len(shown) == 1:
+            return shown[0]
+        if shown:
+            cause = " and ".join(self.quote(name, survey.first(order)) for order in shown)
+            cause += " put the day and the month in different orders"
+        elif survey.count(EITHER_ORDER) and not saved:
+            cause = f"{self.quote(name, survey.first(EITHER_ORDER))} could be day or month first"
+        else:
+            return saved
+        raise ScalebackError(
+            f"Column {name!r} is ambiguous: {cause}. Write its dates like 2024-01-31, or leave it "
+            "out of --features."
+        )
+
+
+def _multiplies(unit: str) -> bool:
+    suffix = sp.unit_key(unit.split()[-1])
+    return suffix in _MULTIPLIERS or any(sign in suffix for sign in "万亿千")
+
+
+def needs_a_closer_look(survey: Survey, shown: set[str], decimal: str | None) -> bool:
+    """Whether a parser read some of this number column under a mark that is now in doubt."""
+    for mark, other in OTHER_MARK.items():
+        if sv.assumed(mark) in survey.traits:
+            if survey.count(other):
+                return True
+            settled = decimal or sv.proven(mark) in survey.traits
+            if not settled and (other in shown or (survey.count(sp.EITHER_COMMA) and not shown)):
+                return True
+    return False

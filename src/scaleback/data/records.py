@@ -1,0 +1,148 @@
+"""The syntax of delimited text: delimiters, quotes, and where each record starts and ends."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scaleback.data import spelling as sp
+from scaleback.data.layout import ALIGNED, spread
+from scaleback.data.streams import NEWLINE, RETURN
+
+LONE = "\x1f"
+"""Stands for the delimiter of a file with a single column."""
+_CANDIDATES = ("\t", ";", "|", ",", LONE, ALIGNED)
+QUOTE, SPACE, TAB = b'" \t'
+_QUOTED = r'"(?:[^"]++|"")*+'
+
+Bytes = NDArray[np.uint8]
+
+
+def _delimiters(delimiter: str) -> str:
+    return r" \t" if delimiter == ALIGNED else re.escape(delimiter)
+
+
+def _padding(delimiter: str) -> str:
+    return "" if delimiter == ALIGNED else " *+"
+
+
+@cache
+def _field(delimiter: str) -> re.Pattern[str]:
+    marks, pad = _delimiters(delimiter), _padding(delimiter)
+    between = rf"[{marks}]++(?!\n)" if delimiter == ALIGNED else f"[{marks}]"
+    return re.compile(rf'(?:{pad}({_QUOTED})"{pad}|([^{marks}\n]*+))(?:({between})|[ \t]*\n)')
+
+
+def split_records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each record's first line, from 0, and its cells. `text` ends with a line end."""
+    field, at, line = _field(delimiter), 0, 0
+    while at < len(text):
+        end = text.index("\n", at)
+        if '"' not in (record := text[at:end]):
+            yield (
+                line,
+                (record.split() or [""]) if delimiter == ALIGNED else record.split(delimiter),
+            )
+            at, line = end + 1, line + 1
+            continue
+        start, cells = at, []
+        at += len(record) - len(record.lstrip(" \t")) if delimiter == ALIGNED else 0
+        while found := field.match(text, at):
+            cells.append(found[1][1:].replace('""', '"') if found[1] else found[2])
+            at = found.end()
+            if not found[3]:
+                break
+        yield line, cells
+        line += text.count("\n", start, at)
+
+
+def guess_delimiter(text: str) -> str:
+    """The delimiter that leaves most digits in cells that are numbers or dates."""
+    lines = [line for line in text.split("\n") if re.search(r"\w", line) and line[0] != "#"]
+    sample = [lines[at][:2000] + "\n" for at in spread(range(len(lines)), 24)]
+
+    def merit(delimiter: str) -> tuple[bool, int, bool]:
+        rows = [cells for line in sample for _, cells in split_records(line, delimiter)]
+        cells = [sp.tidy(cell) for row in rows for cell in row[:8]]
+        spellings = zip(cells, map(sp.spelling_of, cells), strict=True)
+        values = "".join(cell for cell, s in spellings if s.form in (*sp.NUMBER_FORMS, sp.DATE))
+        width, count = Counter(map(len, rows)).most_common(1)[0]
+        splits = width > 1 and (delimiter != ALIGNED or 2 * count > len(rows))
+        digits = len(re.findall(r"\d", "".join(cells)))
+        share = round(20 * len(re.findall(r"\d", values)) / max(1, digits))
+        return splits or delimiter == LONE, share, delimiter != ALIGNED
+
+    present = [d for d in _CANDIDATES if d == LONE or d in text or (d == ALIGNED and "\t" in text)]
+    if not sample or len(present) == 1:
+        return LONE
+    best = max(present, key=merit)
+    if best == "\t" and _is_aligned_by_tabs(sample):
+        return ALIGNED
+    return best
+
+
+def _is_aligned_by_tabs(lines: list[str]) -> bool:
+    """Whether runs of tabs pad the rows to look even, rather than stand for empty cells."""
+    rows = [line.strip().split("\t") for line in lines]
+    filled = {sum(map(bool, row)) for row in rows}
+    return (
+        len(filled) == 1
+        and len({line.count("\t") for line in lines}) > 1
+        and any("" in row for row in rows)
+    )
+
+
+def is_well_quoted(data: bytes, delimiter: str) -> bool:
+    """Whether quotes only ever enclose whole cells, so that counting them tells in from out."""
+    codes = np.frombuffer(data, dtype=np.uint8)
+    quotes = np.flatnonzero(codes == QUOTE)
+    borders = np.zeros(256, dtype=bool)
+    borders[[QUOTE, NEWLINE, RETURN, ord(delimiter), TAB if delimiter == ALIGNED else QUOTE]] = True
+    return bool(borders[codes[quotes[::2] - 1]].all() and borders[codes[quotes[1::2] + 1]].all())
+
+
+def requote(data: bytes, delimiter: str) -> bytes:
+    """Mend padded quotes, and quotes that are part of a text, as in 5" pipe."""
+    marks, pad = _delimiters(delimiter), _padding(delimiter)
+    field = (
+        rf'(?<![^{marks}\n])(?:{pad}({_QUOTED}(?:"(?={pad}[{marks}\r\n])|\Z)){pad}'
+        rf'|([^{marks}\n"]*+"[^{marks}\r\n]*+))'
+    )
+    return re.sub(
+        field.encode(), lambda found: found[1] or b'"%s"' % found[2].replace(b'"', b'""'), data
+    )
+
+
+def outside_quotes(codes: Bytes, byte: int) -> NDArray[np.intp]:
+    found, quotes = np.flatnonzero(codes == byte), np.flatnonzero(codes == QUOTE)
+    return found[np.searchsorted(quotes, found) % 2 == 0] if len(quotes) else found
+
+
+def squeeze(data: bytes) -> bytes:
+    """Aligned columns, with a single space between cells and none around a line."""
+    codes = np.frombuffer(data, dtype=np.uint8)
+    blank = (codes == SPACE) | (codes == TAB) | (codes == RETURN)
+    if QUOTE in data:
+        blank &= ~np.logical_xor.accumulate(codes == QUOTE)
+    keep = ~(blank & np.roll(blank | (codes == NEWLINE), 1))
+    codes, blank = np.where(blank, np.uint8(SPACE), codes)[keep], blank[keep]
+    return bytes(codes[~(blank & np.roll(codes == NEWLINE, -1))])
+
+
+def measure(data: bytes, delimiter: str, width: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each record's first line, from 0, and its cells, not counting empty ones past `width`."""
+    codes = np.frombuffer(data, dtype=np.uint8)
+    ends = outside_quotes(codes, NEWLINE)
+    starts = np.append(0, ends[:-1] + 1)
+    lines = np.searchsorted(np.flatnonzero(codes == NEWLINE), starts)
+    between = outside_quotes(codes, ord(delimiter))
+    before = np.searchsorted(between, starts)
+    fields = np.searchsorted(between, ends) - before + 1
+    for row in np.flatnonzero(fields > width):
+        excess = data[between[before[row] + width - 1] : ends[row]]
+        if not excess.strip(f'{delimiter} \r"'.encode()):
+            fields[row] = width
+    return lines, fields

@@ -1,0 +1,273 @@
+"""Choose the target, weights and features, and give every column a role or a reason."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from scaleback.core.features import Column
+from scaleback.data import spelling as sp
+from scaleback.data import survey as sv
+from scaleback.data.cells import TRUE_OR_FALSE, Questions
+from scaleback.data.names import Finder, listing, names_an_identifier
+from scaleback.data.notation import Notation, is_numeric, nine_in_ten
+from scaleback.data.survey import Survey
+from scaleback.errors import ScalebackError, UsageError
+from scaleback.options import MAX_FEATURES, Options
+
+MAX_LEVELS = 100
+_SPELLINGS_PER_LEVEL = 3
+USUAL_QUESTIONS = Questions(_SPELLINGS_PER_LEVEL * MAX_LEVELS)
+_ONLY_PARSED = {(sv.PARSED, "")}
+
+
+class Choice(NamedTuple):
+    """What the options ask for, as column indices."""
+
+    names: Sequence[str]
+    unnamed: frozenset[int]
+    target: int | None
+    weights: int | None
+    features: list[int]
+    """Candidates, unless the options listed them."""
+    categorical: frozenset[int]
+    left_out: dict[int, str]
+
+    def questions(self, options: Options) -> dict[int, Questions]:
+        """What to ask of each column that has to be read."""
+        asked = {}
+        for index in (*self.features, self.target, self.weights):
+            if index is None:
+                continue
+            asked[index] = USUAL_QUESTIONS
+            if index in self.categorical:
+                most = _SPELLINGS_PER_LEVEL * MAX_FEATURES
+                asked[index] = Questions(most, numbers_as_levels=True)
+            elif options.features is not None:
+                asked[index] = asked[index]._replace(date_order=True)
+            if names_an_identifier(self.names[index]):
+                asked[index] = asked[index]._replace(fractions=True)
+        return asked
+
+
+def choose(
+    names: Sequence[str], unnamed: frozenset[int], options: Options, wants_target: bool
+) -> Choice:
+    finder = Finder(names)
+    ignore = {finder.find(ref, "ignore") for ref in options.ignore}
+    categorical = frozenset(finder.find(ref, "categorical") for ref in options.categorical)
+    weights = finder.find(options.weights, "weights") if is_ref(options.weights) else None
+    listed = None
+    if options.features is not None:
+        listed = dict.fromkeys(finder.find(ref, "features") for ref in options.features)
+    target = None
+    if wants_target and options.target is not None:
+        target = finder.find(options.target, "target")
+    elif wants_target:
+        free = [i for i in range(len(names)) if i not in ignore and i != weights]
+        if not free:
+            raise UsageError("No column is left to be the target.")
+        target = ([index for index in free if index not in unnamed] or free)[-1]
+    claims = {"--ignore": ignore, "--features": listed or (), "--weights": (weights,)}
+    for option, claimed in claims.items():
+        if target is not None and target in claimed:
+            raise UsageError(
+                f"Column {names[target]!r} is the target, so it can't be in {option} too. Name "
+                "another target with --target."
+            )
+    left_out = {}
+    for index in range(len(names)):
+        if index in ignore and index != weights:
+            left_out[index] = "named in --ignore"
+        elif listed is not None and index not in listed and index not in (target, weights):
+            left_out[index] = "not in --features"
+    candidates = (i for i in range(len(names)) if i != weights) if listed is None else listed
+    features = [index for index in candidates if index != target and index not in left_out]
+    if len(features) > 2 * MAX_FEATURES:
+        raise too_many_features(len(features))
+    return Choice(names, unnamed, target, weights, features, categorical, left_out)
+
+
+def is_ref(value: Any) -> bool:
+    return value is not None and (isinstance(value, str) or not hasattr(value, "__len__"))
+
+
+def too_many_features(count: int) -> ScalebackError:
+    return ScalebackError(
+        f"The table has {count:,} columns to use, and the limit is {MAX_FEATURES:,} features. "
+        "Choose fewer with --features or --ignore."
+    )
+
+
+def holds_text(survey: Survey) -> bool:
+    """Whether the column's role rests on the exact text of its cells."""
+    return bool(survey.examples and survey.count(*sv.FILLED)) and not is_numeric(survey)
+
+
+@dataclass
+class Judge:
+    """Turns surveys into columns, collecting notes on what it decided."""
+
+    choice: Choice
+    options: Options
+    notation: Notation
+    notes: list[str] = field(default_factory=list)
+
+    def feature(self, index: int, survey: Survey, numbers_only: bool) -> Column | str:
+        """The column, or the reason to leave it out."""
+        name, listed = self.choice.names[index], self.options.features is not None
+        if index in self.choice.categorical:
+            return "named in --categorical" if numbers_only else self._forced(name, survey)
+        if not (survey.counts.keys() == _ONLY_PARSED or survey.count(*sv.FILLED)):
+            return "empty"
+        if not listed and (reason := self._as_identifier(index, survey)):
+            return reason
+        if number := self.number(name, survey):
+            return number
+        if numbers_only:
+            return "not numbers"
+        if listed and (date := self._date(name, survey)):
+            return date
+        if _are_dates(survey) and not listed:
+            return "dates or times"
+        category = self._category(name, survey, MAX_LEVELS)
+        if category and (listed or sv.DECLARED in survey.traits):
+            return category
+        if category and len(category.levels) == 1 and self.options.intercept:
+            return "the same text in every filled cell"
+        if category and 2 * len(category.levels) <= survey.rows:
+            return category
+        reason = self._describe_text(name, survey, category)
+        if listed:
+            raise ScalebackError(
+                f"Column {name!r} can't be a feature: it is {reason}. Name it in --categorical "
+                "to make an indicator of every level, or leave it out."
+            )
+        return reason
+
+    def target(self, index: int | None, name: str, survey: Survey) -> Column:
+        advice = " Name the target with --target." if self.options.target is None else ""
+        advice = advice if index is not None else ""
+        if not survey.count(*sv.FILLED):
+            raise ScalebackError(f"The target, {name!r}, is empty.{advice}")
+        if advice and index is not None and self._as_identifier(index, survey):
+            raise ScalebackError(f"The last column, {name!r}, is an identifier.{advice}")
+        if index not in self.choice.categorical and not _are_truths(survey):
+            declared_numbers = survey._replace(traits=survey.traits - {sv.DECLARED})
+            if number := self.number(name, declared_numbers):
+                return number
+        if survey.levels is not None:  # beside two labels, NA is a gap and no third class
+            labels = Counter({k: n for k, n in survey.levels.items() if k.lower() not in sp.GAPS})
+            if len(set(map(sp.level_key, labels))) == 2:
+                survey = survey._replace(levels=labels)
+        category = self._category(name, survey, MAX_LEVELS)
+        mostly_numbers = 2 * survey.count(*sp.NUMBER_FORMS) > survey.count(*sv.FILLED)
+        if category and (len(category.levels) <= 2 or not (mostly_numbers or _are_dates(survey))):
+            return category
+        raise ScalebackError(
+            f"The target, {name!r}, must hold numbers or two labels, but it is "
+            f"{self._describe_text(name, survey, category)}.{advice}"
+        )
+
+    def weights(self, name: str, survey: Survey) -> Column:
+        if number := self.number(name, survey):
+            return number
+        reason = self._describe_text(name, survey, None) if survey.count(*sv.FILLED) else "empty"
+        raise ScalebackError(f"The weights, {name!r}, must be numbers, but the column is {reason}.")
+
+    def number(self, name: str, survey: Survey) -> Column | None:
+        if sv.DECLARED in survey.traits:
+            return None
+        if survey.counts.keys() == _ONLY_PARSED and sv.FROM_TEXT not in survey.traits:
+            return Column(name)
+        if _are_truths(survey):
+            return Column(name, style=TRUE_OR_FALSE)
+        if not is_numeric(survey):
+            return None
+        unit, mark = self.notation.unit(name, survey), self.notation.mark(name, survey)
+        if unit:
+            self.notes.append(f"Column {name!r} is in {unit}.")
+        if mark == sp.POINT and survey.count(sp.EITHER_COMMA) and not self.options.decimal:
+            example = self.notation.quote(name, survey.first(sp.EITHER_COMMA))
+            self.notes.append(f"In column {name!r} commas group thousands, as in {example}.")
+        elif mark == sp.POINT and self.notation.delimiter == "," and not self.options.decimal:
+            mark = None  # nothing was settled that another file should be held to
+        return Column(name, unit=unit, style=mark)
+
+    def _as_identifier(self, index: int, survey: Survey) -> str | None:
+        if index in self.choice.unnamed:
+            return "an identifier: it has no name"
+        # An "index" or "NO" with decimals is a measurement.
+        if names_an_identifier(self.choice.names[index]) and sv.FRACTIONS not in survey.traits:
+            return "an identifier, by its name"
+        return None
+
+    def _date(self, name: str, survey: Survey) -> Column | None:
+        if not _are_dates(survey) or (survey.examples and not survey.count("calendar")):
+            return None
+        return Column(name, "date", style=self.notation.date_order(name, survey))
+
+    def _forced(self, name: str, survey: Survey) -> Column | str:
+        if not survey.count(*sv.FILLED):
+            return "empty"
+        if category := self._category(name, survey, MAX_FEATURES, exact=True):
+            return category
+        raise ScalebackError(
+            f"Column {name!r} has over {MAX_FEATURES:,} levels, the limit on features. Leave it "
+            "out of --categorical."
+        )
+
+    def _category(self, name: str, survey: Survey, most: int, exact: bool = False) -> Column | None:
+        if not survey.levels or survey.count(sv.OPAQUE):
+            return None
+        numbered = survey.count(sv.PARSED, *sp.NUMBER_FORMS) == survey.count(*sv.FILLED)
+        numbered = numbered and not any(unit for _, unit in survey.counts)
+        mark = sp.COMMA if numbered and survey.count(sp.COMMA) else sp.POINT
+        spellings: dict[str, list[str]] = {}
+        for text, _ in sorted(survey.levels.items(), key=lambda item: (-item[1], item[0])):
+            if not (numbered and text.lower() in sp.GAPS):
+                key = text if exact and not numbered else sp.level_key(text, mark)
+                spellings.setdefault(key, []).append(text)
+        if len(spellings) > most:
+            return None
+        if numbered:
+            keys = sorted(spellings, key=float)
+            levels = [spellings[key][0] if spellings[key][0].isdigit() else key for key in keys]
+            return Column(name, "category", tuple(levels), style=None if mark == sp.POINT else mark)
+        if merged := next((texts for texts in spellings.values() if len(texts) > 1), None):
+            self.notes.append(
+                f"In column {name!r}, spellings such as {listing(merged, 3)} count as one level; "
+                "--categorical keeps them apart."
+            )
+        return Column(name, "category", tuple(sorted(texts[0] for texts in spellings.values())))
+
+    def _describe_text(self, name: str, survey: Survey, category: Column | None) -> str:
+        if survey.count(sv.OPAQUE):
+            return "neither numbers nor text"
+        if _are_dates(survey):
+            return "dates or times"
+        numbers, filled = survey.count(sv.PARSED, *sp.NUMBER_FORMS), survey.count(*sv.FILLED)
+        others = [form for form, _ in survey.examples if form in (sp.WORD, sp.DATE, sp.TRUTH)]
+        if 2 * numbers >= filled and others:
+            example = self.notation.quote(name, survey.first(*others))
+            return f"only {100 * numbers // filled}% numbers, with text such as {example}"
+        if category:
+            return f"free text: {len(category.levels)} different values in {survey.rows:,} rows"
+        return f"free text: over {MAX_LEVELS} different values"
+
+
+def _are_dates(survey: Survey) -> bool:
+    return nine_in_ten(survey.count(sp.DATE), survey.count(*sv.FILLED))
+
+
+def _are_truths(survey: Survey) -> bool:
+    return nine_in_ten(survey.count(sp.TRUTH), survey.count(*sv.FILLED))
+
+
+def labels_of(target: Column, survey: Survey) -> tuple[Any, ...]:
+    """A category target's levels as the user's own values."""
+    if sv.TYPED in survey.traits and survey.count(sp.TRUTH):
+        return tuple(level == "True" for level in target.levels)
+    if sv.TYPED in survey.traits and survey.counts.keys() == _ONLY_PARSED:
+        return tuple(int(v) if v.lstrip("-").isdigit() else float(v) for v in target.levels)
+    return target.levels

@@ -1,0 +1,170 @@
+"""What one cell of text says: a number and its unit, a gap, a date or a word."""
+
+import math
+import re
+import unicodedata
+from typing import NamedTuple
+
+BLANK, GAP, TRUTH, DATE, WORD = "blank", "gap", "truth", "date", "word"
+WHOLE, POINT, COMMA = "whole", ".", ","
+EITHER_POINT, EITHER_COMMA = ".?", ",?"
+"""1.234 and 1,234: the mark could start the decimals or group the thousands."""
+NUMBER_FORMS = (WHOLE, POINT, COMMA, EITHER_POINT, EITHER_COMMA)
+
+GAPS = frozenset(
+    {"na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "(null)"}
+    | {"none", "nil", "missing", "\\n", "?", "??", "-", "--", "---", "–", "—", "——", ".", ".."}
+    | {"...", "…", "/", "k.a.", "n/d", "无", "暂无", "缺失", "未知", "空"}
+)
+TRUTHS = {"false": 0.0, "true": 1.0}
+INFINITIES = {
+    sign + word: -math.inf if sign == "-" else math.inf
+    for sign in ("", "+", "-")
+    for word in ("inf", "infinity", "∞")
+}
+PADDING = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
+GROUPERS = " '’\xa0\u2009\u202f"
+WIDE_TO_NARROW = dict(zip("０１２３４５６７８９．，－＋％−–", "0123456789.,-+%--", strict=True))
+LONGEST_NUMBER = 400
+
+MONTH = (
+    "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+)
+_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[-+]\d\d:?\d\d))?"
+_DAY = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)|\d{4}[-/]\d\d|\d\d?/\d{4}"
+    r"|\d{4}年\d\d?月(?:\d\d?日)?"
+    rf"|(?:[a-z]{{3,9}},? )?(?:\d\d?(?:st|nd|rd|th)?[-/ .]*{MONTH}(?:[-/ .,]*\d{{2,4}})?"
+    rf"|{MONTH}[-/ .]*(?:\d\d?(?:st|nd|rd|th)?[-/ ,]+)?\d{{2,4}})"
+)
+DATE_PATTERN = rf"(?i)^(?:(?:{_DAY})(?:[t ,]+{_CLOCK})?|\d{{8}}t\d{{4,6}}z?|{_CLOCK}|\d\d? ?[ap]m)$"
+"""Dates and times of day, in syntax that both Python and polars read."""
+
+_CURRENCY = (
+    r"(?:[A-Z]{0,2}[$＄]|[€£¥￥₹₩₽₺₫₪₱฿]|(?:USD|EUR|GBP|CNY|RMB|JPY|CHF|INR|CAD|AUD)(?= )|Rs\.?"
+    r"|(?:kr|Fr|Rp)\.?(?= ))"
+)
+_SIGNS_OF_UNITS = r"%‰°℃℉$＄€£¥￥₹₩₽₺₫₪₱฿\u3380-\u33df"
+_IN_UNIT = rf"[^\W\d_]|[{_SIGNS_OF_UNITS}/]"
+_NUMBER = re.compile(
+    rf"'?(?P<before>[-+(]?\s*+(?P<currency>{_CURRENCY})?\s*+[-(]?)"
+    rf"(?P<digits>(?:[0-9](?:[0-9.,{GROUPERS}]*[0-9])?\.?|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?)"
+    r"(?P<after>-?\)?)\s*+"
+    rf"(?P<unit>(?:{_IN_UNIT})(?:{_IN_UNIT}|[.·^ ]|[23](?=/)){{0,20}}+(?:(?<=[mtn^])[23])?)?"
+    r"(?P<close>\)?)"
+)
+_VALID_UNDER = {
+    mark: re.compile(
+        rf"(?:\d*|[1-9]\d{{0,2}}([{other}{GROUPERS}])(?:\d\d\1)*\d{{3}}(?:\1\d{{3}})*)"
+        rf"(?:[{mark}]\d*)?(?:[eE].*)?"
+    )
+    for mark, other in ((POINT, COMMA), (COMMA, POINT))
+}
+_DATE = re.compile(DATE_PATTERN)
+_NARROW = str.maketrans(WIDE_TO_NARROW)
+_UNGROUP = {
+    POINT: str.maketrans("", "", COMMA + GROUPERS),
+    COMMA: str.maketrans(COMMA, POINT, POINT + GROUPERS),
+}
+_ORDINALS = ("st", "nd", "rd", "th")
+_CASELESS_SHORT_LEVELS = ("no", "y", "n", "m", "f")
+
+
+class Spelling(NamedTuple):
+    form: str
+    unit: str = ""
+    negative: bool = False
+    start: int = 0
+    stop: int = 0
+    """Where a number's digits lie in the tidied cell."""
+
+
+def tidy(cell: str) -> str:
+    cell = cell.strip(PADDING)
+    return cell if cell.isascii() else cell.translate(_NARROW)
+
+
+def spelling_of(cell: str) -> Spelling:
+    """The form of a cell that has been through `tidy`."""
+    if not cell:
+        return Spelling(BLANK)
+    if len(cell) > LONGEST_NUMBER:
+        return Spelling(WORD)
+    lower = cell.lower()
+    if lower in GAPS:
+        return Spelling(GAP)
+    if lower in TRUTHS:
+        return Spelling(TRUTH)
+    if lower in INFINITIES:
+        return Spelling(WHOLE)
+    if _DATE.match(cell):
+        return Spelling(DATE)
+    found = _NUMBER.fullmatch(cell)
+    return (found and _number_spelling(found)) or Spelling(WORD)
+
+
+def _number_spelling(found: re.Match[str]) -> Spelling | None:
+    digits, suffix = found["digits"], found["unit"] or ""
+    signs = found["before"] + found["after"] + found["close"]
+    minuses = signs.count("-") + signs.count("(")
+    if minuses > 1 or signs.count("(") != signs.count(")") or suffix.lower() in _ORDINALS:
+        return None
+    marks = [mark for mark, valid in _VALID_UNDER.items() if valid.fullmatch(digits)]
+    if not marks:
+        return None
+    form = marks[0]
+    if len(marks) == 2:
+        form = EITHER_POINT if POINT in digits else EITHER_COMMA if COMMA in digits else WHOLE
+    unit = f"{found['currency'] or ''} {suffix}".strip()
+    return Spelling(form, unit, bool(minuses), *found.span("digits"))
+
+
+def reads_under(form: str, mark: str) -> bool:
+    """Whether a cell of this form is a number when `mark` is the decimal mark."""
+    return form in (WHOLE, EITHER_POINT, EITHER_COMMA, mark)
+
+
+def value_of(cell: str, spelling: Spelling, mark: str) -> float:
+    """The number in a tidied cell, or NaN."""
+    if spelling.form == TRUTH:
+        return TRUTHS[cell.lower()]
+    if not reads_under(spelling.form, mark):
+        return math.nan
+    if not spelling.stop:
+        return INFINITIES[cell.lower()]
+    value = float(cell[spelling.start : spelling.stop].translate(_UNGROUP[mark]))
+    return -value if spelling.negative else value
+
+
+def unit_key(unit: str) -> str:
+    """What different ways of writing one unit share: `m²` and `㎡`, `year` and `Years`."""
+    key = re.sub(r"[ .^]", "", unicodedata.normalize("NFKC", unit)).casefold()
+    return key.removesuffix("s") if len(key) > 3 or key in ("lbs", "hrs", "yrs") else key
+
+
+def is_currency(unit: str) -> bool:
+    return re.fullmatch(_CURRENCY + " ?", unit + " ") is not None
+
+
+def level_name(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell.strip(PADDING))
+
+
+def number_name(number: float) -> str:
+    """A number as a level's name: `2`, not `2.0`."""
+    return str(int(number)) if math.isfinite(number) and number == int(number) else str(number)
+
+
+def level_key(level: str, mark: str = POINT) -> str:
+    """What different ways of typing one level share: `2` and `2.0`, `Oslo` and `oslo.`."""
+    cell = tidy(level)
+    if cell.isascii() and cell.isdigit():  # kept as text, since a float would round a long code
+        return cell.lstrip("0") or "0"
+    spelling = spelling_of(cell)
+    if spelling.form in NUMBER_FORMS and not spelling.unit:
+        own_mark = spelling.form if spelling.form in (POINT, COMMA) else mark
+        return number_name(value_of(cell, spelling, own_mark))
+    key = " ".join(unicodedata.normalize("NFKC", level).split()).removesuffix(".") or level
+    # In short codes, such as the genotypes AA, Aa and aa, case carries the meaning.
+    return key.casefold() if len(key) > 2 or key.casefold() in _CASELESS_SHORT_LEVELS else key

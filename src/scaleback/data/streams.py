@@ -1,0 +1,163 @@
+"""From a file's bytes to UTF-8 text in blocks of whole lines."""
+
+import codecs
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BufferedIOBase
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleback.errors import ScalebackError, UsageError
+
+ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+MAX_LINE = 16 << 20
+NEWLINE, RETURN = b"\n\r"
+_SAMPLE = 1 << 16
+
+
+class Text(NamedTuple):
+    data: bytes
+    done: float
+    """The share of the file read so far."""
+    offset: int | None = None
+    """Where the file holds exactly these bytes, if it does."""
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Say which file could not be read, and why."""
+    try:
+        yield
+    except (EOFError, zlib.error) as error:
+        raise ScalebackError(f"{name} is truncated or damaged: {error}.") from error
+    except OSError as error:
+        raise ScalebackError(f"Cannot read {name}: {error.strerror or error}.") from error
+
+
+def count_byte(data: bytes, byte: int) -> int:
+    """Several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, dtype=np.uint8) == byte))
+
+
+def not_text(name: str) -> ScalebackError:
+    return ScalebackError(
+        f"{name} is a binary file, or text in an unknown encoding. Give delimited text, xlsx, "
+        "xls or Parquet, or name the encoding with --encoding."
+    )
+
+
+@dataclass
+class TextFile:
+    path: str
+    name: str
+    gzipped: bool
+    encoding: str | None
+    """Found from the first block that isn't ASCII, unless the user gave it."""
+
+    def __post_init__(self) -> None:
+        try:
+            if self.encoding is not None:
+                b"0".decode(self.encoding, errors="ignore")
+        except (LookupError, TypeError, ValueError) as error:
+            raise UsageError(f"--encoding: there is no encoding {self.encoding!r}.") from error
+
+    def blocks(self, size: int) -> Iterator[Text]:
+        """About `size` bytes at a time, with LF or CRLF line ends. The last line may lack one."""
+        carry = b""
+        for data, done, offset in self._decoded(size):
+            if carry:
+                data, offset = carry + data, None
+            if data.endswith(b"\r"):  # its LF may be in the next block
+                data, carry = data[:-1], b"\r"
+            else:
+                carry = b""
+            if b"\r" in data and _has_lone_return(data):
+                data, offset = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"), None
+            end = data.rfind(b"\n") + 1
+            carry = data[end:] + carry
+            if len(carry) > MAX_LINE or (len(data) > MAX_LINE and _longest_line(data) > MAX_LINE):
+                raise ScalebackError(
+                    f"{self.name} has a line longer than the limit of {MAX_LINE >> 20} MiB, so it "
+                    "does not look like a table."
+                )
+            if end:
+                yield Text(data[:end], done, offset)
+        if carry.strip(b"\r\x1a"):
+            yield Text(carry.rstrip(b"\r\x1a") + b"\n", 1.0)
+
+    def _decoded(self, size: int) -> Iterator[Text]:
+        decoder = None
+        try:
+            for data, done, offset in self._raw(size):
+                if self.encoding is None and not data.isascii():
+                    self.encoding = self._detect(data)
+                if self.encoding is not None:
+                    decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
+                    text = decoder.decode(data).removeprefix("\ufeff").encode()
+                    data, offset = text, offset if text == data else None
+                yield Text(data, done, offset)
+            if decoder:
+                decoder.decode(b"", final=True)
+        except UnicodeError as error:
+            raise ScalebackError(
+                f"{self.name} is not {self.encoding} text throughout: it is truncated, or mixes "
+                "encodings. Name its encoding with --encoding."
+            ) from error
+
+    def _detect(self, data: bytes) -> str:
+        from charset_normalizer import from_bytes
+
+        first = int((np.frombuffer(data, dtype=np.uint8) > 127).argmax())
+        start = data.rfind(b"\n", 0, first) + 1
+        sample = data[start:][: _SAMPLE + first - start]
+        if len(sample) >= _SAMPLE:  # end on a whole character
+            end = len(sample) // 2 * 2 if b"\0" in sample else max(map(sample.rfind, b"\n\r,")) + 1
+            sample = sample[: end or None]
+        best = from_bytes(sample, cp_isolation=ENCODINGS).best()
+        if best is None:
+            raise not_text(self.name)
+        return best.encoding
+
+    def _raw(self, size: int) -> Iterator[Text]:
+        with reading(self.name), open(self.path, "rb") as file:
+            total = max(1, file.seek(0, 2))
+            file.seek(0)
+            if self.gzipped:
+                import gzip
+
+                with gzip.open(file) as unpacked:
+                    while data := unpacked.read(size):
+                        yield Text(data + unpacked.readline(_SAMPLE), file.tell() / total)
+                return
+            offset = 0
+            while data := _read_to_line_end(file, offset, size):
+                yield Text(data, (offset + len(data)) / total, offset)
+                offset += len(data)
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        with reading(self.name), open(self.path, "rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+
+def _read_to_line_end(file: BufferedIOBase, offset: int, size: int) -> bytes:
+    """Looking ahead for the line end saves copying the block to join it on."""
+    file.seek(offset + size)
+    size += len(file.readline(_SAMPLE))
+    file.seek(offset)
+    return file.read(size)
+
+
+def _has_lone_return(data: bytes) -> bool:
+    codes = np.frombuffer(data, dtype=np.uint8)
+    return data.endswith(b"\r") or bool(
+        (codes[np.flatnonzero(codes == RETURN) + 1] != NEWLINE).any()
+    )
+
+
+def _longest_line(data: bytes) -> int:
+    ends = np.flatnonzero(np.frombuffer(data, dtype=np.uint8) == NEWLINE)
+    return int(np.diff(ends, prepend=-1).max(initial=0))

@@ -1,0 +1,77 @@
+"""What a column holds, as a value that merges from chunk to chunk."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from scaleback.data.spelling import BLANK, DATE, GAP, NUMBER_FORMS, TRUTH, WORD
+
+PARSED = "parsed"
+"""Numbers that came as numbers, or whose text a parser read without our looking at it."""
+OPAQUE = "opaque"
+"""Lists, bytes and other values that are neither numbers nor text."""
+FILLED = (*NUMBER_FORMS, PARSED, TRUTH, DATE, WORD, OPAQUE)
+EMPTY = (BLANK, GAP)
+
+Kind = tuple[str, str]
+"""A form, and the unit that came with it."""
+
+
+class Example(NamedTuple):
+    row: int
+    text: str
+
+
+class Survey(NamedTuple):
+    rows: int
+    counts: dict[Kind, int]
+    examples: dict[Kind, Example]
+    """The first cell of each kind that was read from text."""
+    levels: Counter[str] | None = None
+    """Cells by their text; None where there are too many texts, or some were not kept."""
+    traits: frozenset[str] = frozenset()
+    """Facts that hold for the column if they hold for any chunk of it."""
+
+    def count(self, *forms: str) -> int:
+        return sum(count for (form, _), count in self.counts.items() if form in forms)
+
+    def first(self, *forms: str) -> Example:
+        return min(example for (form, _), example in self.examples.items() if form in forms)
+
+    def merge(self, later: "Survey", most_levels: int) -> "Survey":
+        counts = dict(self.counts)
+        for kind, count in later.counts.items():
+            counts[kind] = counts.get(kind, 0) + count
+        moved = {
+            kind: Example(row + self.rows, text) for kind, (row, text) in later.examples.items()
+        }
+        levels = None
+        if self.levels is not None and later.levels is not None:
+            levels = self.levels + later.levels
+        return Survey(
+            self.rows + later.rows,
+            counts,
+            moved | self.examples,
+            levels if levels is None or len(levels) <= most_levels else None,
+            self.traits | later.traits,
+        )
+
+
+# Traits.
+FROM_TEXT = "a parser read some of the text"
+TYPED = "some cells came with a type"
+DECLARED = "its type is categorical"
+FRACTIONS = "some numbers are not whole"
+NONZERO = "some number without a unit is not zero"
+
+
+def assumed(mark: str) -> str:
+    return f"a parser took {mark} for the decimal mark"
+
+
+def proven(mark: str) -> str:
+    return f"the first rows show that {mark} is the decimal mark"
+
+
+def traits_of(facts: Iterable[tuple[str, object]]) -> frozenset[str]:
+    return frozenset(trait for trait, holds in facts if holds)
