@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from scaleback.core.block import Block
 from scaleback.core.features import Column
 from scaleback.data import spelling as sp
@@ -150,9 +152,12 @@ class Applier:
             if asked.examine != request.examine:
                 cells = table.cells(number, chunk, request)
             rows = range(start, start := start + len(chunk.lines))
-            yield Applied(number, chunk, block_of(cells, columns, rows))
+            if rows or table.in_memory:
+                yield Applied(number, chunk, block_of(cells, columns, rows))
             if progress:
                 progress(table.share_done(number, chunk))
+        if not (start or table.in_memory):
+            raise table.no_rows()
 
     def _check_earlier_chunks(self, number: int, columns: dict[int, Column]) -> None:
         """Rows that are already written were read with the decimal mark of the first ones."""
@@ -164,6 +169,14 @@ class Applier:
                     f"Column {name!r} is ambiguous in its first rows, and only later shows its "
                     f"decimal mark. Name it with --decimal {style}"
                 )
+
+
+def computed(compute: Callable[[Block], Any], block: Block) -> Any:
+    """`compute(block)`. For no rows, it is tried on one, to learn the names and types it gives."""
+    if block.size:
+        return compute(block)
+    result = compute(Block(tuple(np.zeros(1) for _ in block.x), range(1)))
+    return {name: result[name][:0] for name in result} if isinstance(result, dict) else result[:0]
 
 
 def block_of(cells: dict[int, Cells], columns: dict[int, Column], rows: range) -> Block:

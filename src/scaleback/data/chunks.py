@@ -52,7 +52,6 @@ class Part(ABC):
     width: int
     blank: frozenset[int] = frozenset()
     delimiter: str | None = None
-    notes: tuple[str, ...] = ()
     in_memory = False
     """Whether chunks are views of the user's own frame, which need not be kept."""
     can_travel = True
@@ -72,6 +71,10 @@ class Part(ABC):
 
     @abstractmethod
     def place(self, line: int, position: int | None) -> str: ...
+
+    def notes(self) -> list[str]:
+        """Sentences on how the part as a whole was read."""
+        return []
 
     def assumed_mark(self, position: int) -> str | None:
         """The decimal mark with which the column is parsed, unless it is examined."""
@@ -186,6 +189,10 @@ class Table:
         part = self.parts[number]
         where = part.place(line, None if index is None else self.positions[number][index])
         return where if len(self.parts) == 1 else f"{where} of {plain(part.name)}"
+
+    def no_rows(self) -> ScalebackError:
+        name = self.parts[0].name if len(self.parts) == 1 else ""
+        return ScalebackError(f"{name or 'The table'} has no data rows.")
 
     def share_done(self, number: int, chunk: Chunk) -> float | None:
         return None if chunk.done is None else (number + min(chunk.done, 1)) / len(self.parts)

@@ -61,7 +61,8 @@ class Delimited(Part):
         self.layout = layout = find_layout(rows, self.delimiter, options, place)
         self.header = layout.header and tuple(map(unguard, layout.header))
         self.width, self.blank = layout.width, layout.blank
-        self.notes = notes_on_top(layout, rows, place)
+        self._notes = notes_on_top(layout, rows, place)
+        self._encoding_was_given = options.encoding is not None
         self._skip = starts[layout.start] if layout.start < len(rows) else text.count("\n")
         self._plain = layout.plain
         self._piece_bytes = min(PIECE_BYTES * max(1, self.width // 400), 4 * PIECE_BYTES)
@@ -76,7 +77,7 @@ class Delimited(Part):
             if enough or len(head) > MAX_LINE:
                 break
         text = head.decode().replace("\r\n", "\n")
-        if not text.strip(sp.PADDING):
+        if not text.strip(sp.PADDING + ",;|"):
             raise ScalebackError(f"{self.name} is empty.")
         if re.match(r'\s*(\{\s*"|\[\s*[\[{]|<[?!a-zA-Z][^>]*>\s*<|%PDF)', text):
             raise ScalebackError(
@@ -98,6 +99,12 @@ class Delimited(Part):
 
     def place(self, line: int, position: int | None) -> str:
         return f"line {line}"
+
+    def notes(self) -> list[str]:
+        encoding = self.file.encoding or "utf_8"
+        if self._encoding_was_given or encoding.startswith("utf"):
+            return self._notes
+        return [f"Read as {encoding} text; if names look wrong, give --encoding.", *self._notes]
 
     def assumed_mark(self, position: int) -> str | None:
         trust = self.layout.trust[position]

@@ -184,6 +184,8 @@ class _Head:
             return False
         if row[filled[0]].endswith((":", "：")) or len(row) < self.width:
             return True
+        if self.forms(index)[filled[-1]].form not in _VALUES:
+            return False
         # Otherwise it takes a header further down, and none above.
         at = self.filled.index(index)
         later = [i for i in self.filled[at + 1 : at + 12] if self._names_every_number(i)]
@@ -239,11 +241,15 @@ class _Head:
             self._check_lone_column(top)
             return None, None, top
         best = max(group, key=self._rank)
+        if best + 1 in group and self._fills_gaps_of(best + 1, best):
+            best += 1
         if not has_header and all(self._numbers_and_words(best)) and not self._has_series(best):
             self._refuse(best, "has both text and numbers")
         if has_header is None and self._has_years(top) and not self._names_every_number(best):
             return top, self._names(top, group), top + 1
-        return best, self._names(best, group), max(group) + 1
+        between = (i for i in self.filled if group[-1] < i < top and not is_comment(self.rows[i]))
+        top = next((i for i in between if self._numbers_and_words(i)[0]), top)
+        return best, self._names(best, group), top
 
     def _is_spoilt_data(self, at: int) -> bool:
         """Whether a row above the first sound one is data with gaps or a bad cell."""
@@ -276,6 +282,11 @@ class _Head:
         names = {cell for cell in row if cell and cell[0] not in "([（"}
         return fits, not is_comment(row), len(names), -self._numbers_and_words(index)[0], -index
 
+    def _fills_gaps_of(self, lower: int, upper: int) -> bool:
+        """Whether the upper row holds headings that span several of the lower one's names."""
+        pairs = list(zip(self.cells(lower), self.cells(upper), strict=False))[self.used[0] + 1 :]
+        return any(name and not heading for name, heading in pairs)
+
     def _names(self, index: int, group: list[int]) -> tuple[str, ...]:
         names = list(self.cells(index))
         if is_comment(names):
@@ -289,7 +300,7 @@ class _Head:
                 )
             names.insert(0, "")
         for other in map(self.cells, group):  # a heading merged over two rows fills only one
-            if len(other) == len(names) and group.index(index if index in group else group[0]):
+            if len(other) == len(names) and index != group[0]:
                 names = [name or spare for name, spare in zip(names, other, strict=True)]
         return tuple(names)
 

@@ -25,6 +25,7 @@ _TOTALS = (
 _ALWAYS_TOTALS = r"(?:sub|grand)[- ]?totals?|zwischensumme|sous-total|[小合总]\s*计"
 _TOTAL = re.compile(rf"(?i)(?:{_TOTALS}|{_ALWAYS_TOTALS})\s*(?:\(.*\))?[:：.]?")
 _MAYBE_TOTAL = re.compile(r"(?i).*(?:\btotals?\b|[合总]计).*")
+_ROW_COUNT = re.compile(r"(?i)\(?\d+ (?:rows?|records?)\b.*")
 _NOTE = re.compile(
     r"(?i)[*†©(（]|\[\d|(?:sources?|notes?|quelle|fuente|generated|exported|copyright|end of)\b"
     r"|注|备注|说明|.{0,2}来源|.*[:：]\s*\S"
@@ -208,6 +209,8 @@ class Margins:
         (first, text), numeric = filled[0], self.layout.numeric
         numbers = sum(forms.get(at) in sp.NUMBER_FORMS for at in numeric)
         is_short = len(cells) < self.layout.width
+        if len(filled) == 1 and _ROW_COUNT.fullmatch(text):
+            return True
         if forms[first] != sp.WORD or re.search(r"\d[,;\t|]\d.*[,;\t|]\d", text):
             return False
         if is_comment(cells) or _NOTE.match(text) or text.endswith((":", "：")):
@@ -230,12 +233,16 @@ class Margins:
         """A last row without a usual label, whose numbers add up their columns."""
         numbers = self._numbers()
         last, above = numbers[row], numbers[:row][self.keep[:row]]
-        has_hint = not all(cells) or any(map(_MAYBE_TOTAL.fullmatch, cells))
+        has_label = any(map(_MAYBE_TOTAL.fullmatch, cells))
+        has_hint = has_label or not all(cells)
         if len(above) < (2 if has_hint else 5):
             return False
         with np.errstate(all="ignore"):
             sums, largest = np.nansum(above, axis=0), np.fmax.reduce(np.abs(above), axis=0)
-            if (np.abs(last) > 3 * largest).any():  # only then is it worth reading the rest again
+            towers = np.abs(last) > 3 * largest
+            if has_label and 2 * towers.sum() > np.count_nonzero(~np.isnan(last)):
+                return True
+            if towers.any():  # only then is it worth reading the rest again
                 sums = sums + sums_above()
             share = _count_sums(last, sums)
         matches = round(share * np.count_nonzero(~np.isnan(last)))
@@ -301,14 +308,12 @@ def _equals(column: pl.Series, text: str) -> pl.Series:
     return column == float(text) if is_number else column.clear().is_null()
 
 
-def notes_on_top(
-    layout: Layout, rows: Sequence[Row], place: Callable[[int], str]
-) -> tuple[str, ...]:
+def notes_on_top(layout: Layout, rows: Sequence[Row], place: Callable[[int], str]) -> list[str]:
     """Sentences on the filled rows above the data, other than the header."""
     header = layout.start if layout.header_row is None else layout.header_row
-    filled = [at for at in range(layout.start) if "".join(rows[at]).strip(sp.PADDING)]
+    filled = [at for at in range(layout.start) if "".join(rows[at]).strip(sp.PADDING + "-:=")]
     kinds = {
         "a title or comment": [at for at in filled if at < header],
         "a second header row": [at for at in filled if at > header],
     }
-    return tuple(skip_note(what, place(at[0]), len(at)) for what, at in kinds.items() if at)
+    return [skip_note(what, place(at[0]), len(at)) for what, at in kinds.items() if at]

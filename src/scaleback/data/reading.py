@@ -80,8 +80,7 @@ def _dataset(table: Table, passes: Passes, options: Options, y: Any, for_fit: bo
     scan, request = scan_until_sure(passes.scan, choice.questions(options), gaps, options.decimal)
     count = scan.ranges[-1].stop
     if not count:
-        name = table.parts[0].name if len(table.parts) == 1 else ""
-        raise ScalebackError(f"{name or 'The table'} has no data rows.")
+        raise table.no_rows()
     locate = scan.locator(table, names)
     notation = Notation(
         options.decimal, table.delimiter, marks_shown(scan.surveys.values()), locate
@@ -138,7 +137,7 @@ def _nothing_to_use(ignored: dict[str, str], for_fit: bool) -> ScalebackError:
     message = "No column is left to be a feature" if for_fit else "No column of numbers to scale"
     if not ignored:
         return ScalebackError(
-            f"{message}: the table has no others. If it should, name its delimiter with --delimiter."
+            f"{message}: the table has no others. If it should, give its --delimiter."
         )
     reasons = "; ".join(f"{name!r} is {reason}" for name, reason in list(ignored.items())[:6])
     return ScalebackError(f"{message}: {reasons}. Choose columns with --features or --categorical.")

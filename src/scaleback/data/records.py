@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +16,11 @@ from scaleback.data.streams import NEWLINE, RETURN
 
 LONE = "\x1f"
 """Stands for the delimiter of a file with a single column."""
-_CANDIDATES = ("\t", ";", "|", ",", LONE, ALIGNED)
+_CANDIDATES = ("\t", ";", "|", ",", LONE)
 QUOTE, SPACE, TAB = b'" \t'
 _QUOTED = r'"(?:[^"]++|"")*+'
+
+_QUOTED_LINES = re.compile(rf'(?<![^,;\t| \n]){_QUOTED}"(?=[,;\t| \n])')
 
 Bytes = NDArray[np.uint8]
 
@@ -59,28 +63,56 @@ def split_records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         line += text.count("\n", start, at)
 
 
+class _Split(NamedTuple):
+    """How some lines fare when split by one delimiter."""
+
+    is_split: bool
+    values: int
+    """The share of digits, in twentieths, that end up in cells that are numbers or dates."""
+    evenness: int
+    """How many lines have the usual number of cells."""
+    scraps: int
+    """Cells of digits and signs that make no number."""
+
+    @classmethod
+    def of(cls, lines: list[str], delimiter: str) -> "_Split":
+        votes: Counter[int] = Counter()
+        widths, digits, in_values, scraps = [], 0, 0, 0
+        for _, row in chain.from_iterable(split_records(line, delimiter) for line in lines):
+            widths.append(len(row))
+            votes[len(row)] += 1
+            for cell in map(sp.tidy, row[:8]):
+                count = sum(map(str.isdigit, cell))
+                digits += count
+                if count and sp.spelling_of(cell).form in (*sp.NUMBER_FORMS, sp.DATE):
+                    in_values += count
+                    votes[len(row)] += 2
+                elif count:
+                    scraps += cell.lower() == cell.upper()
+        ((width, _),) = votes.most_common(1)
+        share = round(20 * in_values / max(1, digits))
+        return cls(width > 1 or delimiter == LONE, share, widths.count(width), scraps)
+
+
 def guess_delimiter(text: str) -> str:
     """The delimiter that leaves most digits in cells that are numbers or dates."""
+    if '"' in text:
+        text = _QUOTED_LINES.sub(lambda found: found[0].replace("\n", "_"), text)
     lines = [line for line in text.split("\n") if re.search(r"\w", line) and line[0] != "#"]
-    sample = [lines[at][:2000] + "\n" for at in spread(range(len(lines)), 24)]
-
-    def merit(delimiter: str) -> tuple[bool, int, bool]:
-        rows = [cells for line in sample for _, cells in split_records(line, delimiter)]
-        cells = [sp.tidy(cell) for row in rows for cell in row[:8]]
-        spellings = zip(cells, map(sp.spelling_of, cells), strict=True)
-        values = "".join(cell for cell, s in spellings if s.form in (*sp.NUMBER_FORMS, sp.DATE))
-        width, count = Counter(map(len, rows)).most_common(1)[0]
-        splits = width > 1 and (delimiter != ALIGNED or 2 * count > len(rows))
-        digits = len(re.findall(r"\d", "".join(cells)))
-        share = round(20 * len(re.findall(r"\d", values)) / max(1, digits))
-        return splits or delimiter == LONE, share, delimiter != ALIGNED
-
-    present = [d for d in _CANDIDATES if d == LONE or d in text or (d == ALIGNED and "\t" in text)]
-    if not sample or len(present) == 1:
-        return LONE
-    best = max(present, key=merit)
+    sample = [
+        lines[at][:2000] + "\n" for at in sorted({0, *spread(range(len(lines)), 24)}) if lines
+    ]
+    joined = "".join(sample)
+    splits = {d: _Split.of(sample, d) for d in _CANDIDATES if d in joined or (d == LONE and sample)}
+    best = max(splits, key=lambda delimiter: splits[delimiter][:2], default=LONE)
     if best == "\t" and _is_aligned_by_tabs(sample):
         return ALIGNED
+    if " " in joined or "\t" in joined:
+        # Spaces also part the words of a text, so they must do plainly better than the others.
+        own, rival = _Split.of(sample, ALIGNED), splits[best]
+        is_tidier = best == LONE or own.scraps < rival.scraps or own.evenness > rival.evenness
+        if own.is_split and own.values > rival.values and is_tidier:
+            return ALIGNED
     return best
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from scaleback.core.block import Block
 from scaleback.core.source import Source
 from scaleback.data import survey as sv
-from scaleback.data.applying import Applier
+from scaleback.data.applying import Applier, computed
 from scaleback.data.blocks import LARGE_FILE_CELLS, BadCells, Plan
 from scaleback.data.chunks import Chunk, Request, Table
 from scaleback.data.clients import connect, memory_of
@@ -205,7 +205,7 @@ def _map_partitions(data: Any, function: Callable[[Any], Any]) -> Any:
 
 def _apply(schema: Schema, options: Options, compute: Callable[[Block], Any], frame: Any) -> Any:
     (applied,) = Applier(Table([PandasFrame(frame)], options), schema, options).chunks()
-    return compute(applied.block)
+    return computed(compute, applied.block)
 
 
 def _replace(schema: Schema, options: Options, compute: Compute, frame: Any) -> Any:

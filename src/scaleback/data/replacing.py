@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scaleback.core.block import Block
-from scaleback.data.applying import Applier
+from scaleback.data.applying import Applier, computed
 from scaleback.data.frames import is_a
 from scaleback.data.opening import is_paths
 
@@ -18,7 +18,7 @@ def with_columns(data: Any, applier: Applier, compute: Compute) -> Any:
     if is_paths(data) or is_a(data, "polars", "LazyFrame"):
         frame = _collected(applier, compute)
         return frame if is_paths(data) else frame.lazy()
-    results = [compute(applied.block) for applied in applier.chunks()]
+    results = [computed(compute, applied.block) for applied in applier.chunks()]
     new = {
         index: results[0][name] if len(results) == 1 else np.concatenate([r[name] for r in results])
         for index, (name, *_) in applier.columns.items()

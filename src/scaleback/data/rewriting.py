@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from scaleback.core.block import Block
 from scaleback.data import spelling as sp
-from scaleback.data.applying import Applier
+from scaleback.data.applying import Applier, computed
 from scaleback.data.dataset import Progress
 from scaleback.data.names import distinct_names, folded
 
@@ -37,7 +37,7 @@ def rewritten(
         columns = [frame.to_series(position) for position in table.positions[number]]
         untyped = set(range(table.width)) if part.delimiter else set()
         header = list(table.header or applier.names)
-        for name, values in compute(block).items():
+        for name, values in computed(compute, block).items():
             if replace:
                 index = index_of[name]
                 columns[index] = _in_place_of(columns[index], values)

@@ -83,7 +83,7 @@ class Scan:
         notes = [
             note if len(table.parts) == 1 else f"{part.name}: {note}"
             for part in table.parts
-            for note in part.notes
+            for note in part.notes()
         ]
         if len(notes) > 6:
             notes[5:] = [f"There are {len(notes) - 5:,} more such notes on the other files."]

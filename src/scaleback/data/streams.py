@@ -15,7 +15,8 @@ from scaleback.errors import ScalebackError, UsageError
 ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 MAX_LINE = 16 << 20
 NEWLINE, RETURN = b"\n\r"
-_SAMPLE = 1 << 16
+_DETECTION_SAMPLE = 1 << 14
+_LOOK_AHEAD = 1 << 16
 
 
 class Text(NamedTuple):
@@ -112,11 +113,15 @@ class TextFile:
 
         first = int((np.frombuffer(data, dtype=np.uint8) > 127).argmax())
         start = data.rfind(b"\n", 0, first) + 1
-        sample = data[start:][: _SAMPLE + first - start]
-        if len(sample) >= _SAMPLE:  # end on a whole character
-            end = len(sample) // 2 * 2 if b"\0" in sample else max(map(sample.rfind, b"\n\r,")) + 1
-            sample = sample[: end or None]
-        best = from_bytes(sample, cp_isolation=ENCODINGS).best()
+        sample = data[start : first + _DETECTION_SAMPLE]
+        if b"\0" in sample:  # end on a whole character
+            sample = sample[: len(sample) // 2 * 2]
+        elif start + len(sample) < len(data):
+            sample = sample[: max(map(sample.rfind, b"\n\r,")) + 1 or None]
+        # Judged as a whole and leniently, since a table of figures looks like a mess beside prose.
+        best = from_bytes(
+            sample, cp_isolation=ENCODINGS, steps=1, chunk_size=len(sample), threshold=1.0
+        ).best()
         if best is None:
             raise not_text(self.name)
         return best.encoding
@@ -130,7 +135,7 @@ class TextFile:
 
                 with gzip.open(file) as unpacked:
                     while data := unpacked.read(size):
-                        yield Text(data + unpacked.readline(_SAMPLE), file.tell() / total)
+                        yield Text(data + unpacked.readline(_LOOK_AHEAD), file.tell() / total)
                 return
             offset = 0
             while data := _read_to_line_end(file, offset, size):
@@ -146,7 +151,7 @@ class TextFile:
 def _read_to_line_end(file: BufferedIOBase, offset: int, size: int) -> bytes:
     """Looking ahead for the line end saves copying the block to join it on."""
     file.seek(offset + size)
-    size += len(file.readline(_SAMPLE))
+    size += len(file.readline(_LOOK_AHEAD))
     file.seek(offset)
     return file.read(size)
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scaleback.core.block import Block
-from scaleback.data.applying import Applier
+from scaleback.data.applying import Applier, computed
 from scaleback.data.chunks import Table
 from scaleback.data.dataset import Dataset, Progress, Schema
 from scaleback.data.frames import frame_part, is_dask
@@ -53,7 +53,7 @@ def apply_blocks(
         return apply_lazily(data, schema, options, compute)
 
     def results(table: Table) -> NDArray[Any]:
-        found = [compute(applied.block) for applied in Applier(table, schema, options).chunks()]
+        found = [computed(compute, block) for *_, block in Applier(table, schema, options).chunks()]
         return found[0] if len(found) == 1 else np.concatenate(found)
 
     if not is_paths(data):

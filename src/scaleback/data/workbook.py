@@ -24,7 +24,7 @@ from scaleback.options import Options
 
 MAX_UNPACKED = 2 << 30
 _MAX_AREA = 200_000_000
-_COPY = "\0"
+_COPY = "\x1f"
 
 # It warns of every empty column, which we account for ourselves.
 logging.getLogger("fastexcel").addHandler(logging.NullHandler())
@@ -59,7 +59,7 @@ def open_sheet(path: str, name: str, options: Options) -> "Sheet":
     sheet = max(sheets, key=lambda sheet: sheet.merit)
     if len(titles) > len(errors) + 1:
         note = f"Read the sheet {titles[sheet.index]!r} of {len(titles)}; --sheet chooses another."
-        sheet.notes = (note, *sheet.notes)
+        sheet.remarks.insert(0, note)
     return sheet
 
 
@@ -135,7 +135,7 @@ class Sheet(Part):
         except ScalebackError as error:
             raise _EmptySheet(str(error)) if not any(map(any, rows)) else error from None
         self.header, self.width, self.blank = layout.header, layout.width, layout.blank
-        self.notes = notes_on_top(layout, rows, place)
+        self.remarks = notes_on_top(layout, rows, place)
         if layout.start == 0:
             frame = self._load(header_row=None)[1]
         self._frame = self._with_exact_numbers(frame.tail(self._height - layout.start))
@@ -178,6 +178,9 @@ class Sheet(Part):
         if position is None:
             return f"sheet row {row}"
         return f"cell {_column_letters(self._first_column + position)}{row}"
+
+    def notes(self) -> list[str]:
+        return self.remarks
 
     def pieces(self) -> Iterator[None]:
         yield None
