@@ -175,6 +175,12 @@ def test_dates_are_left_out_or_count_days(column, pattern):
     assert column(cells, features="a").values[:, 0].tolist() == days
 
 
+def test_a_column_of_day_numbers_is_a_date_only_by_name(column):
+    assert "dates" in column([45300, 45310], name="SaleDate").dataset.ignored["SaleDate"]
+    assert column([45300, 45310], name="miles").dataset.ignored == {}
+    assert column([2012.5, 2013.25], name="date").dataset.ignored == {}
+
+
 def test_times_are_fractions_of_a_day(column):
     cells = ["1970-01-02 06:00", "1970-01-02T12:00:00+06:00", "1970-01-02 6:00 PM", "1970-02-30"]
     np.testing.assert_array_equal(column(cells, features="a").values[:, 0], [1.25, 1.25, 1.75, NAN])

@@ -27,6 +27,7 @@ NAMED = {
     "spaces": (HEADER + BODY).replace(",", " "),
     "aligned": "  Size  Rooms\tPrice \n" + rows("{:6} {:5}\t{:9}  \n"),
     "aligned under a rule": "Size Rooms Price\n---- ----- -----\n" + rows("{} {} {}\n"),
+    "aligned under a comment": "# three words\nSize Rooms Price\n" + rows("{} {} {}\n# x\n"),
     "markdown": "| Size | Rooms | Price |\n|---|---:|---|\n" + rows("| {} | {} | {} |\n"),
     "code fence": "```csv\n" + HEADER + BODY + "```\n",
     "padded": " Size , Rooms , Price \n" + rows(" {} , {} , {} \n"),
@@ -149,6 +150,22 @@ def test_names_that_look_like_the_start_of_another_format(save):
     for header in ("PAR1,PAR2,y", "x^2,x,y"):
         assert read(save(f"{header}\n{BODY}")).names == header.split(",")
     assert_values(read(save("kind,a,b,c\n" + rows("x^,{},{},{}\n")), ignore="kind"), HOUSES)
+
+
+def test_aligned_cells_may_hold_single_spaces(save):
+    found = read(save("Home town   Living area  Rooms  Price\n" + rows("New York   {}  {}  {}\n")))
+    assert found.names == ["Living area", "Rooms", "Price"]
+    assert_values(found, HOUSES)
+
+
+def test_a_garbled_minus_sign_is_never_taken_for_a_bad_cell(save):
+    path = save("a,y\n" + rows("\u2212{1}.5,{2}\n", HOUSES[:1]) + rows("{1}.5,{2}\n"))
+    try:
+        found = read(path)
+    except ScalebackError as error:
+        assert "--encoding" in str(error)
+        found = read(path, encoding="utf-8")
+    assert found.values[0, 0] == -3.5
 
 
 def test_standard_input(monkeypatch):

@@ -67,6 +67,7 @@ class Questions(NamedTuple):
     numbers_as_levels: bool = False
     date_order: bool = False
     fractions: bool = False
+    day_numbers: bool = False
 
 
 class Cells:
@@ -123,9 +124,8 @@ class Cells:
         elif questions.numbers_as_levels or self.form == sp.TRUTH:
             levels = Counter(dict(zip(*self._distinct_numbers(questions.most_levels), strict=True)))
         traits = self.traits
-        if questions.fractions:
-            values = self.read(Column(""))[0].astype(np.float64)
-            traits |= sv.traits_of([(sv.FRACTIONS, (values > np.floor(values)).any())])
+        if questions.fractions or questions.day_numbers:
+            traits |= _traits_of_values(self.read(Column(""))[0].astype(np.float64))
         if self.numbers is not None and filled and sv.FROM_TEXT in traits:
             traits |= sv.traits_of([(sv.NONZERO, self._has_nonzero(self.numbers))])
         found = Survey(self.size, counts, {}, levels, traits)
@@ -250,6 +250,17 @@ class Cells:
         if not self.has_text:
             return np.full(self.size, np.nan, dtype=np.float32)
         return indices(self.texts).take(self.codes)
+
+
+def _traits_of_values(values: Floats) -> frozenset[str]:
+    is_serial = (values >= 10_000) & (values < 80_000)  # a spreadsheet's 1927 to 2119
+    is_compact = (values >= 1900_01_01) & (values <= 2100_12_31)
+    return sv.traits_of(
+        [
+            (sv.FRACTIONS, (values > np.floor(values)).any()),
+            (sv.NOT_DAYS, not (is_serial | is_compact | np.isnan(values)).all()),
+        ]
+    )
 
 
 @lru_cache(maxsize=1024)

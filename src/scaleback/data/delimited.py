@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice, takewhile
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ HEAD_BYTES = 1 << 17
 _FEWEST_HEAD_LINES = 12
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": ALIGNED, "whitespace": ALIGNED}
 _DELIMITER_NAMES |= {"\\s+": ALIGNED, "comma": ",", "semicolon": ";", "pipe": "|"}
+_GARBLED_NUMBER = r"^(?:[^\x00-\x7f\xa0]{2,4} ?[0-9.,]+|[0-9.,-]+ ?[^\x00-\x7f\xa0][^\x00-\x7f].*)$"
 _LOOKS_COMPRESSED = (b"x", b"(", b"\x1f", b"\xef")
 
 
@@ -48,6 +49,9 @@ class Delimited(Part):
         hint = re.match(r'"?sep=(.)"?[,;\t]*\n', text)
         text = "\n" + text[hint.end() :] if hint else text
         self.delimiter: str = _delimiter(options.delimiter or (hint[1] if hint else None), text)
+        self._has_wide_gaps = self.delimiter == records.WIDE_GAPS
+        if self._has_wide_gaps:
+            self.delimiter, text = "\t", records.gaps_to_tabs(text.encode()).decode()
         starts, rows = self._rows(text)
         if max(map(len, rows)) > 10 * MAX_FEATURES:
             raise ScalebackError(
@@ -89,12 +93,11 @@ class Delimited(Part):
     def _rows(self, text: str) -> tuple[list[int], list[list[str]]]:
         found = list(records.split_records(text, self.delimiter))
         starts, rows = [line for line, _ in found], [cells for _, cells in found]
-        if self.delimiter == ALIGNED:  # names may hold single spaces where wider gaps part them
-            lines, width = text.split("\n"), len(rows[len(rows) // 2])
-            for index in takewhile(lambda i: len(rows[i]) != width or i < 9, range(len(rows))):
-                names = re.split(r"\s{2,}|\t", lines[starts[index]].strip())
-                if len(rows[index]) > width == len(names):
-                    rows[index] = names
+        for index, row in enumerate(rows if self.delimiter == ALIGNED else ()):
+            # A comment's words are no cells, unless its # names a column that counts the rows.
+            firsts = [below[0] for below in rows[index + 1 : index + 3] if len(below) == len(row)]
+            if row[0] == "#" and firsts not in (["0", "1"], ["1", "2"]):
+                rows[index] = [" ".join(row)]
         return starts, rows
 
     def place(self, line: int, position: int | None) -> str:
@@ -134,6 +137,8 @@ class Delimited(Part):
     def _whole_records(self) -> Iterator[Piece]:
         line, carry = 1, b""
         for data, done, offset in self.file.blocks(self._piece_bytes):
+            if self._has_wide_gaps:
+                data, offset = records.gaps_to_tabs(data), None
             start = 0
             while line <= self._skip and start < len(data):
                 start, line = data.index(b"\n", start) + 1, line + 1
@@ -183,6 +188,8 @@ class Delimited(Part):
             starts, fields = records.measure(data, self.delimiter, self.width)
             lines, fields = (starts + piece.line)[: frame.height], fields[: frame.height]
             self._check_quotes(frame, lines, piece)
+        if self.file.encoding == "cp1252" and not self._encoding_was_given:
+            self._check_garbling(frame, lines)
         if b"'" in data:
             frame = pl.DataFrame([unguard_column(column) for column in frame])
         margins = Margins(frame, lines, self.layout, partial(self.place, position=None), fields)
@@ -251,6 +258,15 @@ class Delimited(Part):
                     is_rows = cell.count(self.delimiter) >= breaks * (self.width - 1)
                     if is_rows and self.delimiter != ALIGNED and re.search(number, cell):
                         raise self._open_quote(int(lines[row]))
+
+    def _check_garbling(self, frame: pl.DataFrame, lines: Lines) -> None:
+        """Any bytes pass for cp1252, and a garbled minus sign would cost every negative number."""
+        for column in frame.select(pl.col(pl.String)):
+            if len(found := column.str.contains(_GARBLED_NUMBER).arg_true()):
+                raise ScalebackError(
+                    f"The encoding of {self.name} is ambiguous: as cp1252, line {lines[found[0]]} "
+                    f"has {column[found[0]]!r}. Name it, as in --encoding utf-8 or --encoding gbk."
+                )
 
     def _sums_before(self, number: int) -> Floats:
         sums = np.zeros(len(self.layout.numeric))

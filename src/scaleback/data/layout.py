@@ -19,6 +19,7 @@ _SAMPLE_CELLS = 1500
 _VALUES = (*sp.NUMBER_FORMS, sp.DATE)
 _RULE = re.compile(r"[-=+|: ]*(?:---|===)[-=+|: ]*|```\w*")
 _PLAIN_NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]*(?:[eE][-+]?[0-9]+)?")
+_SHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _YEAR = re.compile(r"(?:19|20)\d\d")
 
 Row = Sequence[str]
@@ -45,7 +46,7 @@ def is_comment(row: Row) -> bool:
     """A line that starts with `#`, but not a spreadsheet's error or a column named `#`."""
     first = row[0].strip()
     is_cell = (first == "#" and any(row[1:])) or re.fullmatch(
-        r"#[A-Z/0]+[!?]?|#[0-9a-fA-F]+", first
+        r"#(?:[A-Z/0]+[!?]?|[0-9a-fA-F]+)", first
     )
     return first.startswith(("#", "//")) and not is_cell
 
@@ -164,13 +165,20 @@ class _Head:
         numbers = sum(
             forms[at].form in _VALUES and forms[at].unit in self.units[at] for at in self.numeric
         )
-        empty = sum(forms[at].form in (sp.BLANK, sp.GAP) for at in self.numeric)
+        row = self.rows[index]
+        empty = sum(
+            forms[at].form in (sp.BLANK, sp.GAP) or bool(_SHEET_ERROR.fullmatch(row[at]))
+            for at in self.numeric
+        )
         return numbers, len(self.numeric) - numbers - empty
 
     def _is_data(self, index: int) -> bool:
         numbers, words = self._numbers_and_words(index)
         if self.delimiter == ALIGNED and len(self.rows[index]) != self.width:
-            return numbers >= len(self.rows[index]) > 0
+            # Data of the wrong width is reported later; it must not pass for a title.
+            values, is_last = self._count_values(index), self.filled[-1] == index
+            adjoins = not is_last and len(self.rows[index + 1]) == self.width
+            return values == len(self.rows[index]) or (adjoins and values >= len(self.numeric) > 1)
         return numbers > words and not is_comment(self.rows[index]) and not self._is_detail(index)
 
     def _is_detail(self, index: int) -> bool:

@@ -115,7 +115,8 @@ class Margins:
         for row in self._rows_where([first], lambda c: c.str.contains(r"^\s*(#|//|```|---|===)")):
             cells = self._cells(row)
             is_whole_line = len(cells) != self.layout.width or not any(cells[1:])
-            if is_rule(cells) or (is_comment(cells) and is_whole_line and len(self.columns) > 1):
+            is_remark = cells[0] == "#" or (is_comment(cells) and is_whole_line)
+            if is_rule(cells) or (is_remark and len(self.columns) > 1):
                 self._drop(row, "a comment")
 
     def _drop_repeats(self) -> None:

@@ -21,6 +21,9 @@ _IDENTIFIER = re.compile(
 )
 
 
+_DATE = re.compile(r"(.* )?(?<!to )date|date of .*|.*datum|fecha|.*日期")
+
+
 def plain(name: object) -> str:
     """A name without its padding or the line breaks of a wrapped heading."""
     text = str(name).strip(PADDING)
@@ -58,10 +61,19 @@ def made_up_names(width: int, target: int | None) -> tuple[str, ...]:
     return tuple(names)
 
 
-@lru_cache(maxsize=4096)
+def _words(name: str) -> str:
+    parted = re.sub(r"(?<=[a-z])(?=I[Dd]|No$|Num|Date)", " ", name)
+    return re.sub(r"[\s_.:\-]+", " ", parted).strip().casefold()
+
+
+@lru_cache(maxsize=1 << 14)
 def names_an_identifier(name: str) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=I[Dd]|No$|Num)", " ", name)
-    return bool(_IDENTIFIER.fullmatch(re.sub(r"[\s_.:\-]+", " ", words).strip().casefold()))
+    return bool(_IDENTIFIER.fullmatch(_words(name)))
+
+
+@lru_cache(maxsize=1 << 14)
+def names_a_date(name: str) -> bool:
+    return bool(_DATE.fullmatch(_words(name))) and not names_an_identifier(name)
 
 
 class Finder:

@@ -16,6 +16,8 @@ from scaleback.data.streams import NEWLINE, RETURN
 
 LONE = "\x1f"
 """Stands for the delimiter of a file with a single column."""
+WIDE_GAPS = "  "
+"""Stands for the delimiter of aligned columns whose cells hold single spaces."""
 _CANDIDATES = ("\t", ";", "|", ",", LONE)
 QUOTE, SPACE, TAB = b'" \t'
 _QUOTED = r'"(?:[^"]++|"")*+'
@@ -69,8 +71,9 @@ class _Split(NamedTuple):
     is_split: bool
     values: int
     """The share of digits, in twentieths, that end up in cells that are numbers or dates."""
+    width: int
     evenness: int
-    """How many lines have the usual number of cells."""
+    """How many lines have that many cells, which is the usual number."""
     scraps: int
     """Cells of digits and signs that make no number."""
 
@@ -91,7 +94,7 @@ class _Split(NamedTuple):
                     scraps += cell.lower() == cell.upper()
         ((width, _),) = votes.most_common(1)
         share = round(20 * in_values / max(1, digits))
-        return cls(width > 1 or delimiter == LONE, share, widths.count(width), scraps)
+        return cls(width > 1 or delimiter == LONE, share, width, widths.count(width), scraps)
 
 
 def guess_delimiter(text: str) -> str:
@@ -100,7 +103,8 @@ def guess_delimiter(text: str) -> str:
         text = _QUOTED_LINES.sub(lambda found: found[0].replace("\n", "_"), text)
     lines = [line for line in text.split("\n") if re.search(r"\w", line) and line[0] != "#"]
     sample = [
-        lines[at][:2000] + "\n" for at in sorted({0, *spread(range(len(lines)), 24)}) if lines
+        lines[at][:2000] + "\n"
+        for at in sorted({*range(len(lines))[:4], *spread(range(len(lines)), 20)})
     ]
     joined = "".join(sample)
     splits = {d: _Split.of(sample, d) for d in _CANDIDATES if d in joined or (d == LONE and sample)}
@@ -110,9 +114,11 @@ def guess_delimiter(text: str) -> str:
     if " " in joined or "\t" in joined:
         # Spaces also part the words of a text, so they must do plainly better than the others.
         own, rival = _Split.of(sample, ALIGNED), splits[best]
-        is_tidier = best == LONE or own.scraps < rival.scraps or own.evenness > rival.evenness
+        is_tidier = (own.evenness, own.width) > (rival.evenness, rival.width)
+        is_tidier = is_tidier or best == LONE or own.scraps < rival.scraps
         if own.is_split and own.values > rival.values and is_tidier:
-            return ALIGNED
+            wide = _Split.of([gaps_to_tabs(line.encode()).decode() for line in sample], "\t")
+            return WIDE_GAPS if wide.is_split and wide.evenness > own.evenness else ALIGNED
     return best
 
 
@@ -162,6 +168,10 @@ def squeeze(data: bytes) -> bytes:
     keep = ~(blank & np.roll(blank | (codes == NEWLINE), 1))
     codes, blank = np.where(blank, np.uint8(SPACE), codes)[keep], blank[keep]
     return bytes(codes[~(blank & np.roll(codes == NEWLINE, -1))])
+
+
+def gaps_to_tabs(data: bytes) -> bytes:
+    return re.sub(rb"[ \t]{2,}+", b"\t", re.sub(rb"(?m)^[ \t]++|(?<![ \t])[ \t]++\r?$", b"", data))
 
 
 def measure(data: bytes, delimiter: str, width: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -9,7 +9,7 @@ from scaleback.core.features import Column
 from scaleback.data import spelling as sp
 from scaleback.data import survey as sv
 from scaleback.data.cells import TRUE_OR_FALSE, Questions
-from scaleback.data.names import Finder, listing, names_an_identifier
+from scaleback.data.names import Finder, listing, names_a_date, names_an_identifier
 from scaleback.data.notation import Notation, is_numeric, nine_in_ten
 from scaleback.data.survey import Survey
 from scaleback.errors import ScalebackError, UsageError
@@ -47,6 +47,8 @@ class Choice(NamedTuple):
                 asked[index] = asked[index]._replace(date_order=True)
             if names_an_identifier(self.names[index]):
                 asked[index] = asked[index]._replace(fractions=True)
+            elif names_a_date(self.names[index]):
+                asked[index] = asked[index]._replace(day_numbers=True)
         return asked
 
 
@@ -122,6 +124,9 @@ class Judge:
             return "empty"
         if not listed and (reason := self._as_identifier(index, survey)):
             return reason
+        is_day_number = names_a_date(name) and sv.NOT_DAYS not in survey.traits
+        if is_day_number and not listed and is_numeric(survey):
+            return "dates, written as numbers"
         if number := self.number(name, survey):
             return number
         if numbers_only:

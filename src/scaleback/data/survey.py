@@ -62,6 +62,7 @@ FROM_TEXT = "a parser read some of the text"
 TYPED = "some cells came with a type"
 DECLARED = "its type is categorical"
 FRACTIONS = "some numbers are not whole"
+NOT_DAYS = "some numbers are neither a spreadsheet's dates nor dates like 20240131"
 NONZERO = "some number without a unit is not zero"
 
 
