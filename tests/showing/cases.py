@@ -1,0 +1,196 @@
+"""Models that are hard to carry elsewhere, each with rows to try it on."""
+
+import warnings
+from datetime import date, datetime, timedelta
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+import scaleback
+
+N = 80
+NAMES = ['it\'s "big"', "<script>alert(1)</script>", "$a$ = b", "面积", "a[1] #2", "x_1 % {y}\\"]
+LEVELS = [
+    "O'Hare",
+    'say "hi"',
+    "</script><b>",
+    "$x^$",
+    "=1+1",
+    "北京",
+    "a*",
+    "ab",
+    "AB",
+    "?b",
+    "\\",
+]
+
+
+class Case(NamedTuple):
+    model: scaleback.Model
+    rows: pl.DataFrame
+
+    @property
+    def expected(self):
+        compute = self.model.predict if self.model.classes is None else self.model.probability
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", scaleback.ScalebackWarning)
+            return np.asarray(compute(self.rows), dtype=float)
+
+    def check(self, results):
+        found = np.array([np.nan if value is None else value for value in results], dtype=float)
+        expected = self.expected
+        assert np.isfinite(expected).any()
+        floor = 1e-12 * self.model.target_deviation if self.model.classes is None else 1e-300
+        np.testing.assert_allclose(found, expected, rtol=1e-12, atol=floor)
+
+
+def build(columns, y, changes=(), **options):
+    """Try the first rows, and the first again with each of `changes`."""
+    table = pl.DataFrame(columns)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", scaleback.ScalebackWarning)
+        model = scaleback.fit(
+            table.with_columns(pl.Series("y <$'>", y)), features=list(columns), **options
+        )
+    rows = table.head(24).to_dicts()
+    rows += [rows[0] | change for change in changes]
+    return Case(model, pl.DataFrame(rows, schema=table.schema))
+
+
+def awkward_text(rng):
+    columns = {name: rng.normal(5, 2, N) for name in NAMES}
+    y = sum(columns.values()) + rng.normal(size=N)
+    columns["城市 'x' 区"] = [LEVELS[at % len(LEVELS)] for at in range(N)]
+    unseen = [{"城市 'x' 区": level} for level in ("Ab", "abc", "*", "", None, " ab ")]
+    return build(columns, y, [*unseen, {"面积": None}, {"面积": float("nan")}])
+
+
+def integers(rng):
+    a, b = rng.integers(50_000, 70_000, (2, N), dtype=np.int32)
+    return build({"a": a, "2024": b}, 1e-5 * a * b + rng.normal(size=N), [{"a": None}], degree=2)
+
+
+def huge_offsets(rng):
+    steps = rng.permutation(N)
+    columns = {
+        "t": 10**14 + steps,
+        "u": 1.7e9 + rng.random(N),
+        "ns": 17 * 10**17 + 10**7 * steps**2,
+    }
+    return build(columns, 2.0 * steps + rng.normal(size=N), [{"ns": 17 * 10**17 + 1}])
+
+
+def cancelling_powers(rng):
+    x = rng.uniform(100, 104, N)
+    return build({"x": x}, 3000 * x - 306_000 + rng.normal(size=N))
+
+
+def extreme_units(rng):
+    a, b = rng.normal(size=(2, N))
+    return build({"tiny": a * 1e-19, "vast": b * 1e160}, a + b + rng.normal(size=N))
+
+
+def logistic(rng):
+    x, town = rng.normal(size=N), rng.choice(["Oslo", "Bergen", "New York"], N)
+    y = np.where(x + rng.logistic(size=N) > 0, "yes's", "no")
+    far = [{"x": value} for value in (-1e300, -1e4, -100.0, -30.0, 30.0, 1e4, 1e300, None)]
+    towns = [{"town": name} for name in ("OSLO", "Paris", None)]
+    return build({"x": x, "town": town}, y, [*far, *towns, {"x": float("nan")}])
+
+
+def zero_coefficients(rng):
+    x = rng.normal(size=N)
+    columns = {"x": x, "noise": rng.normal(size=N), "kind": rng.choice(["p", "q"], N)}
+    case = build(columns, 10 * x, [{"noise": None}, {"kind": "r"}], lasso=2)
+    assert np.count_nonzero(case.model.coefficients) == 1
+    return case
+
+
+def filled(rng):
+    x, z = rng.normal(10, 1, (2, N))
+    y = x * z + rng.normal(size=N)
+    x[3], z[5] = np.nan, -999
+    columns = {"x": x, "z": z, "kind": rng.choice(["p", "q"], N)}
+    changes = [{"x": None}, {"x": -999.0}, {"kind": None}]
+    return build(columns, y, changes, missing="mean", missing_value=-999, degree=2)
+
+
+def sentinels(rng):
+    x = rng.normal(size=N)
+    changes = [{"x": -999.0}, {"x": 9.9}, {"x": None}]
+    return build({"x": x}, x + rng.normal(size=N), changes, missing_value=[-999, 9.9, "?!"])
+
+
+def coded_levels(rng):
+    columns = {
+        "rank": rng.choice([0, 1, 10, 100], N),
+        "dose": rng.choice([0.5, 1.0, 10.0], N),
+        "flag": rng.random(N) < 0.5,
+    }
+    changes = [{"rank": 7}, {"rank": None}, {"dose": 1.5}, {"dose": 100.0}, {"flag": None}]
+    return build(columns, rng.normal(size=N), changes, categorical=list(columns))
+
+
+def truth_values(rng):
+    flag = rng.random(N) < 0.5
+    return build({"flag": flag}, flag + rng.normal(size=N), [{"flag": None}])
+
+
+def dates(rng):
+    days, seconds = rng.integers(0, 4000, N), rng.integers(0, 10**8, N)
+    columns = {
+        "day": [date(2015, 1, 1) + timedelta(int(each)) for each in days],
+        "moment": [datetime(2020, 1, 1) + timedelta(seconds=int(each)) for each in seconds],
+    }
+    edges = [(2000, 2, 29), (2100, 3, 1), (1969, 12, 31), (1901, 1, 1)]
+    changes = [{"day": date(*day)} for day in edges] + [{"day": None}]
+    return build(columns, days + 1e-5 * seconds + rng.normal(size=N), changes)
+
+
+def deeply_nested(rng):
+    days = rng.integers(0, 4000, N)
+    columns = {f"c{j}": rng.normal(size=N) for j in range(14)}
+    columns["day"] = [None, *(date(2015, 1, 1) + timedelta(int(each)) for each in days[1:])]
+    options = {"degree": 2, "ridge": 5, "missing": "mean", "missing_value": "1900-01-01"}
+    return build(columns, rng.random(N) < 0.5, **options)
+
+
+def wide(rng):
+    columns = {f"c{j}": rng.integers(0, 99, N, dtype=np.int32) for j in range(1100)}
+    return build(columns, rng.normal(size=N), [{"c1099": None}], ridge=1)
+
+
+def no_intercept(rng):
+    columns = {"kind": rng.choice(["p", "q", "r"], N)}
+    return build(columns, rng.normal(size=N), [{"kind": "s"}], intercept=False)
+
+
+def descended(rng):
+    x = rng.normal(2000, 500, N)
+    return build({"x": x}, -3 * x + rng.normal(size=N), rate=0.01, steps=20)
+
+
+SMALL = [
+    awkward_text,
+    integers,
+    huge_offsets,
+    cancelling_powers,
+    extreme_units,
+    logistic,
+    zero_coefficients,
+    filled,
+    sentinels,
+    coded_levels,
+    truth_values,
+    dates,
+    no_intercept,
+    descended,
+]
+ALL = [*SMALL, deeply_nested, wide]
+
+
+@cache
+def case_of(maker):
+    return maker(np.random.default_rng(7))

@@ -1,0 +1,82 @@
+"""The Python and LaTeX exports, and what all exports share."""
+
+import math
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+from showing import cases
+from showing.cases import case_of
+
+import scaleback
+from scaleback.errors import UsageError
+
+
+def function_of(model):
+    namespace = {}
+    exec(model.export("python"), namespace)
+    return namespace["predict"]
+
+
+@pytest.mark.parametrize("maker", cases.ALL)
+def test_python_matches_predict(maker):
+    case = case_of(maker)
+    case.check(map(function_of(case.model), case.rows.to_dicts()))
+
+
+@pytest.mark.parametrize("maker", cases.SMALL)
+def test_python_reads_the_text_of_a_csv_row(maker):
+    case = case_of(maker)
+    rows = case.rows.select(pl.all().cast(pl.String).fill_null("")).to_dicts()
+    case.check(map(function_of(case.model), rows))
+
+
+def test_python_does_not_take_grouped_thousands_for_decimals(tmp_path):
+    path = tmp_path / "german.csv"
+    path.write_text("x;y\n1,5;4\n2,5;6\n1.000,5;2002\n")
+    predict = function_of(scaleback.fit(path))
+    assert predict({"x": "3,5"}) == predict({"x": 3.5}) == pytest.approx(8)
+    assert math.isnan(predict({"x": "2.104"}))
+
+
+def test_python_needs_every_column():
+    with pytest.raises(KeyError, match="kind"):
+        function_of(case_of(cases.filled).model)({"x": 1, "z": 2})
+
+
+def test_latex_has_every_digit():
+    x = np.arange(1.0, 9)
+    model = scaleback.fit({"size": x, "price": np.sqrt(x) * 1e-7}, degree=2)
+    number = r"([\d.]+) \\times 10\^\{(-\d+)\}"
+    size = r"\\cdot \\text\{size\}"
+    pattern = rf"\\text\{{price\}} = {number} \+ {number} {size} - {number} {size}\^\{{2\}}"
+    parts = re.fullmatch(pattern, model.export("latex")).groups()
+    values = [
+        float(f"{digits}e{power}") for digits, power in zip(parts[::2], parts[1::2], strict=True)
+    ]
+    assert values == [model.intercept, *np.abs(model.coefficients)]
+
+
+def test_latex_keeps_names_as_text():
+    latex = case_of(cases.awkward_text).model.export("latex")
+    assert r"\text{x\_1 \% \{y\}\textbackslash{}}" in latex
+    assert r"[\text{城市 'x' 区} = \text{=1+1}]" in latex
+    assert not re.search(r"(?<!\\)[$%#_]|[<>]", latex)
+
+
+def test_latex_shows_the_link_and_the_anchor():
+    assert r"\text{yes's}) &= \frac{1}{1 + e^{-z}}" in case_of(cases.logistic).model.export("latex")
+    assert r"(\text{t} - 1000000000000" in case_of(cases.huge_offsets).model.export("latex")
+
+
+@pytest.mark.parametrize("to", ["sql", "excel", "python", "latex"])
+def test_the_command_exports_a_saved_model(cli, tmp_path, to):
+    model = case_of(cases.filled).model
+    model.save(tmp_path / "model.json")
+    assert cli("export", tmp_path / "model.json", "--to", to) == (0, model.export(to) + "\n", "")
+
+
+def test_an_unknown_language_is_a_wrong_call():
+    with pytest.raises(UsageError, match="Did you mean 'sql'"):
+        case_of(cases.filled).model.export("SQL")
