@@ -1,0 +1,186 @@
+"""Gradient descent on the same rows under each scaling method."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scaleback.core.block import Floats
+from scaleback.core.descent import Landscape
+from scaleback.data.dataset import Progress
+from scaleback.data.inputs import open_dataset
+from scaleback.errors import ScalebackError
+from scaleback.fitting.contours import Contours, contours_of, pair_to_show
+from scaleback.fitting.design import Design, prepare
+from scaleback.fitting.messages import counted, naming_cells
+from scaleback.fitting.problem import Problem
+from scaleback.fitting.stepwise import exact_or_none, start_of
+from scaleback.fitting.suspects import find_suspects, prepare_without
+from scaleback.options import SCALES, Options
+
+RATES = (0.001, 0.01, 0.1, 1.0)
+"""Tried under every method."""
+_SHARES_OF_LIMIT = (0.005, 0.05, 0.5, 1.05)
+"""Of the largest stable rate: crawling, slow, quick and too high."""
+_HORIZON = 400
+
+
+class Run(NamedTuple):
+    rate: float
+    cost: Floats
+    """At the start and after each step; for a linear fit, in the target's units squared."""
+    diverged: bool
+
+
+class Trial(NamedTuple):
+    """How descent fares under one method."""
+
+    method: str
+    condition: float
+    max_rate: float
+    steps: int | None
+    """To the optimum at the rate of `run`; None if no number would do."""
+    counted: bool
+    """Whether the steps were all taken, rather than estimated from the curvature."""
+    least_cost: float | None
+    run: Run
+    at_rates: list[Run]
+    """One for each of `RATES`."""
+    around_limit: list[Run]
+    contours: Contours | None
+    """These two are for plots, and made only for no scaling and for the chosen method."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    target: str
+    logistic: bool
+    rows: int
+    horizon: int
+    """The steps in each run."""
+    rate_given: bool
+    chosen: str
+    trials: list[Trial]
+    notes: list[str]
+
+
+def compare_methods(
+    data: Any, options: Options, with_paths: bool = False, progress: Progress | None = None
+) -> Comparison:
+    with open_dataset(data, None, options, progress) as dataset, naming_cells(dataset):
+        assert dataset.target is not None
+        design, notes = prepare(dataset, options), list(dataset.notes)
+        if design.missing:
+            notes.append(f"Dropped {counted(design.missing, 'row')} for missing values.")
+        if options.outliers != "off" and (suspects := find_suspects(dataset, design)[0]):
+            fate = "Dropped" if options.outliers == "drop" else "Kept"
+            notes.append(f"{fate} {counted(len(suspects), 'suspect row')}; `fit` lists them.")
+            if options.outliers == "drop":
+                design = prepare_without(dataset, design, options, suspects)
+        problem = Problem.of(design, options)
+        exact, separable = exact_or_none(problem)
+        notes += [separable] if separable else []
+        own_optimum = problem.regularization is not None and options.penalize == "scaled"
+        if own_optimum:
+            notes.append("The penalty is on scaled slopes, so each method has its own optimum.")
+
+        budget = _affordable_steps(design)
+        horizon = options.steps or min(_HORIZON, max(budget // 4, 5))
+        chosen = "zscore" if options.scale == "none" else options.scale
+        pair = pair_to_show(problem, exact) if with_paths and exact is not None else None
+        trials = []
+        for method in SCALES:
+            scaled = problem.rescaled(method)
+            best = scaled.solve() if own_optimum else exact
+            try:
+                landscape = scaled.landscape(best)
+            except ScalebackError:
+                notes.append(f"Under `{method}` the cost overflows, so it is left out.")
+                continue
+            trial = _trial(scaled, landscape, horizon, budget)
+            if with_paths and method in ("none", chosen):
+                trial = _with_paths(trial, scaled, landscape, pair, horizon, budget)
+            trials.append(trial)
+    rate_given = options.rate not in (None, "auto")
+    target, rows = dataset.target.name, design.summary.rows
+    return Comparison(target, problem.logistic, rows, horizon, rate_given, chosen, trials, notes)
+
+
+def _affordable_steps(design: Design) -> int:
+    """About half a second's worth, judged by shape so that the result is repeatable."""
+    width = len(design.features.terms)
+    if design.classes is None:
+        return max(400_000_000 // (width * width + 20_000), 5)
+    return max(300_000_000 // (design.summary.rows * (width + 16) + 50_000), 5)
+
+
+def _trial(problem: Problem, landscape: Landscape, horizon: int, budget: int) -> Trial:
+    given, start = problem.options.rate, start_of(problem)
+    rate = landscape.auto_rate if given is None or given == "auto" else given
+    run = _run(problem, landscape, rate, horizon)
+    steps, taken = (None, False) if run.diverged else _steps_needed(landscape, start, rate, budget)
+    least = None
+    if landscape.optimum is not None:
+        least = landscape.cost(landscape.optimum) * _unit(problem)
+    at_rates = [_run(problem, landscape, each, horizon) for each in RATES]
+    method, condition, limit = problem.options.scale, landscape.condition, landscape.max_rate
+    return Trial(method, condition, limit, steps, taken, least, run, at_rates, [], None)
+
+
+def _with_paths(
+    trial: Trial,
+    problem: Problem,
+    landscape: Landscape,
+    pair: dict[int, str] | None,
+    horizon: int,
+    budget: int,
+) -> Trial:
+    rates = [float(f"{share * trial.max_rate:.2g}") for share in _SHARES_OF_LIMIT]
+    runs = [_run(problem, landscape, rate, horizon) for rate in rates]
+    contours = None
+    if pair is not None:
+        contours = contours_of(landscape, pair, start_of(problem), trial.run.rate, horizon, budget)
+    return trial._replace(around_limit=runs, contours=contours)
+
+
+def _unit(problem: Problem) -> float:
+    """Scaled costs are in a different unit under each method, and would rank them wrongly."""
+    spread = problem.affine.target_spread
+    if not 1e-140 < spread < 1e140:
+        raise ScalebackError(
+            "The cost, in the target's units squared, is outside float64's range. Put the target "
+            "in other units."
+        )
+    return spread * spread
+
+
+def _run(problem: Problem, landscape: Landscape, rate: float, steps: int) -> Run:
+    start = start_of(problem) * landscape.moves
+    cost = np.append(landscape.cost(start), landscape.walk(start, rate, steps)[1])
+    # Past the limit a quadratic cost may fall for a while, but it always ends by growing.
+    unstable = not problem.logistic and rate > landscape.max_rate
+    diverged = unstable or not cost[-1] <= cost[0] * (1 + 1e-12) + 1e-28
+    with np.errstate(over="ignore"):
+        return Run(rate, cost * _unit(problem), bool(diverged))
+
+
+def _steps_needed(
+    landscape: Landscape, theta: Floats, rate: float, budget: int
+) -> tuple[int | None, bool]:
+    """Walk while the end is within the budget, then estimate the rest."""
+    taken, stretch = 0, min(budget, 64)
+    while (left := landscape.steps_from(theta, rate)) is not None:
+        if taken >= budget or (taken and left > 4 * budget):
+            return taken + max(left, 1), False
+        trail: list[Floats] = []
+        theta, cost, reached = landscape.walk(theta, rate, stretch, trail)
+        if reached:
+            before = bisect_left(trail, True, key=lambda at: landscape.steps_from(at, rate) == 0)
+            return taken + min(before + 1, stretch), True
+        if not math.isfinite(cost[-1]):
+            break
+        taken += stretch
+        stretch = min(2 * stretch, 1024, budget - taken)
+    return None, False

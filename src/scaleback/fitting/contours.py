@@ -1,0 +1,94 @@
+"""The cost over two coefficients, and a descent on it, with the others held at their optimum."""
+
+from copy import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleback.core.block import Floats
+from scaleback.core.descent import Landscape
+from scaleback.core.solution import Solution
+from scaleback.fitting.problem import Problem
+
+_PATH_STEPS = 60
+
+
+class Contours(NamedTuple):
+    """Points are pairs of scaled coefficients, along the last axis."""
+
+    names: list[str]
+    mesh: Floats
+    """Rings around the optimum that follow the valley, which a square grid would step over."""
+    excess: Floats
+    """The cost on the mesh above the least, as a share of that at the start."""
+    path: Floats
+    optimum: Floats
+    holds_others: bool
+
+
+def pair_to_show(problem: Problem, exact: Solution) -> dict[int, str] | None:
+    """By their place in θ: the features most unlike in size.
+
+    Where all are alike, the valley runs between a feature and the intercept.
+    """
+    standard, names = problem.standard, problem.design.features.names
+    usable = [j for j in np.argsort(-standard.size[:-1]).tolist() if not standard.idle[j]]
+    usable = [j for j in usable if j not in exact.aliased]
+    # An indicator is a poor example of a unit.
+    numeric = [j for j in usable if problem.design.features.terms[j].level is None]
+    usable = numeric if len(numeric) > 1 else usable
+    unlike = len(usable) > 1 and standard.size[usable[0]] > 5 * standard.size[usable[-1]]
+    if unlike or (len(usable) > 1 and not standard.intercept):
+        return {j + 1: names[j] for j in (usable[0], usable[-1])}
+    if usable and standard.intercept:
+        return {usable[0] + 1: names[usable[0]], 0: "the intercept"}
+    return None
+
+
+def contours_of(
+    whole: Landscape, pair: dict[int, str], start: Floats, rate: float, steps: int, budget: int
+) -> Contours | None:
+    """None where descent starts at the optimum. A small `budget` of steps gets a coarse mesh."""
+    assert whole.optimum is not None
+    places = list(pair)
+    free = np.eye(len(start))[places]
+    best = whole.optimum[places]
+    held = whole.optimum - best @ free
+    plane = copy(whole)
+    plane.moves, plane.optimum = np.isin(range(len(start)), places), None
+    plane.smooth = lambda theta: whole.smooth(theta + held)
+
+    least, away = plane.cost(best @ free), start[places] - best
+    height = plane.cost(start[places] @ free) - least
+    if not height > 1e-12 * least:
+        return None
+    root = _root_of_curvature(plane, best, free, np.abs(away))
+    if root is None:
+        return None
+    rings, spokes = (24, 97) if budget > 2400 else (7, 33)
+    radii = np.linalg.norm(root @ away) * np.geomspace(0.02, 8, rings)
+    angles = np.linspace(0, 2 * np.pi, spokes)
+    circle = np.linalg.solve(root, np.stack([np.cos(angles), np.sin(angles)])).T
+    mesh = best + radii[:, None, None] * circle
+    costs = np.array([[plane.cost(point @ free) for point in ring] for ring in mesh])
+
+    trail = [start]
+    plane.walk(start, rate, min(steps, _PATH_STEPS), trail)
+    path, others = np.array(trail)[:, places], bool(whole.moves.sum() > 2)
+    return Contours(list(pair.values()), mesh, (costs - least) / height, path, best, others)
+
+
+def _root_of_curvature(plane: Landscape, best: Floats, free: Floats, away: Floats) -> Floats | None:
+    """R such that the cost near the optimum rises with ‖R·offset‖²."""
+    nudges = 1e-4 * np.where(away > 0, away, away.max())
+
+    def gradient(point: Floats) -> Floats:
+        return free @ (plane.smooth(point @ free)[1] + plane.ridge * (point @ free))
+
+    hessian = np.array([gradient(best + step) - gradient(best - step) for step in np.diag(nudges)])
+    hessian /= 2 * nudges[:, None]
+    try:
+        lower: Floats = np.linalg.cholesky((hessian + hessian.T) / 2)
+    except np.linalg.LinAlgError:  # the valley is too narrow for float64
+        return None
+    return lower.T

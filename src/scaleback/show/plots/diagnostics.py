@@ -1,0 +1,78 @@
+"""How well a model fits, and what each feature contributes."""
+
+import numpy as np
+from matplotlib.figure import FigureBase
+
+from scaleback.model import Model
+from scaleback.show.facts import number
+from scaleback.show.plots.canvas import BLUE, GREY, ORANGE, add_legend, entry, new_axes
+from scaleback.show.plots.lettering import shorten
+from scaleback.show.plots.points import Points, class_label
+from scaleback.show.plots.ticks import mark_numbers
+
+_FEATURES_SHOWN = 15
+
+
+def draw_agreement(model: Model, points: Points, place: FigureBase) -> None:
+    target = shorten(model.target, 20)
+    axes = new_axes(place, "Predicted against actual", f"actual {target}", f"predicted {target}")
+    ends = [points.y.min(), points.y.max()]
+    axes.plot(ends, ends, color=GREY, linewidth=1, label=entry("predicted = actual"))
+    points.scatter(axes, points.y, points.fitted)
+    points.ring_suspects(axes, points.y, points.fitted)
+    add_legend(place, axes)
+
+
+def draw_residuals(model: Model, points: Points, place: FigureBase) -> None:
+    across = f"predicted {shorten(model.target, 32)}"
+    axes = new_axes(place, "Residuals", across, "actual − predicted")
+    axes.axhline(0, color=GREY, linewidth=1, label=entry("no error"))
+    residuals = points.y - points.fitted
+    points.scatter(axes, points.fitted, residuals)
+    points.ring_suspects(axes, points.fitted, residuals)
+    add_legend(place, axes)
+
+
+def draw_probabilities(model: Model, points: Points, place: FigureBase) -> None:
+    across = f"predicted P({class_label(model, 1, 30)})"
+    axes = new_axes(place, "Predicted probabilities by class", across, "rows")
+    edges = np.linspace(0, 1, 21)
+    for which, colour in enumerate((BLUE, ORANGE)):
+        counts = np.histogram(points.fitted[points.y == which], edges)[0]
+        label = entry(class_label(model, which))
+        axes.stairs(counts, edges, fill=True, color=colour, alpha=0.55, label=label)
+    axes.axvline(0.5, color=GREY, linewidth=1)
+    mark_numbers(axes.yaxis, whole=True)
+    add_legend(place, axes)
+
+
+def draw_coefficients(model: Model, place: FigureBase) -> None:
+    """Slopes have different units, so the axis holds what each does to the target."""
+    slopes, names = model.coefficients, model.features
+    span, over = model.affine.spread, "per spread of the feature"
+    if model.low is not None and model.high is not None:
+        span, over = model.high - model.low, "over the feature's range"
+    effects = slopes * span
+    shown = np.argsort(-np.abs(effects), kind="stable")[:_FEATURES_SHOWN]
+    what = shorten(model.target, 20) if model.classes is None else "log odds"
+    axes = new_axes(place, "", f"change in {what}\n{over}", "")
+    title = "Coefficients" if model.inference is None else "Coefficients, with 95% intervals"
+    if len(shown) < len(names):
+        title += f"\nthe {len(shown)} strongest of {len(names):,}"
+    axes.set_title(title, fontsize=11)
+    places = np.arange(len(shown))
+    axes.axvline(0, color=GREY, linewidth=1)
+    if model.inference is not None:
+        lower, upper = (model.inference.intervals()[:, 1:] * span)[:, shown]
+        known = np.isfinite(lower + upper)
+        axes.hlines(places[known], lower[known], upper[known], color=BLUE, linewidth=1.5)
+    axes.plot(effects[shown], places, "o", color=BLUE, markersize=4.5)
+    labels = [shorten(names[j], 20) for j in shown]
+    beside = axes.twinx()
+    beside.spines[:].set_visible(False)
+    beside.set_ylabel("coefficient", fontsize=10, labelpad=6)
+    for side, texts in ((axes, labels), (beside, [number(slopes[j], 4) for j in shown])):
+        side.set_yticks(places, texts)
+        side.set_ylim(len(shown) - 0.4, -0.6)
+        side.tick_params(axis="y", labelsize=9, length=0)
+    mark_numbers(axes.xaxis, room=26)

@@ -1,0 +1,72 @@
+"""Users' names in a figure: short enough to fit, never read as math, in a font that has them."""
+
+import warnings
+
+from matplotlib import font_manager
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from scaleback.errors import ScalebackWarning
+from scaleback.show.text import _width, printable
+
+_BUNDLED = "DejaVu Sans"
+_PREFERRED = (
+    "Noto Sans CJK SC",
+    "Source Han Sans SC",
+    "Microsoft YaHei",
+    "PingFang SC",
+    "Hiragino Sans GB",
+    "Noto Sans CJK JP",
+    "WenQuanYi Micro Hei",
+    "SimHei",
+)
+
+
+def shorten(name: str, most: int = 36) -> str:
+    """Lose the middle: levels and powers differ at the end."""
+    name = printable(name)
+    if _width(name) <= most:
+        return name
+    kept = most // 2
+    while _width(short := f"{name[:kept]}…{name[-kept:]}") > most or 2 * kept >= len(name):
+        kept -= 1
+    return short
+
+
+def letter(figure: Figure) -> None:
+    """Settle every text of a finished figure."""
+    texts = figure.findobj(Text)
+    families, lacking = _fonts_for({c for text in texts for c in text.get_text() if c > "~"})
+    if lacking:
+        warnings.warn(
+            f"No font that matplotlib knows has {''.join(sorted(lacking)[:8])!r}, so the plot "
+            "shows boxes. Install one, such as Noto Sans CJK, and delete matplotlib's font cache.",
+            ScalebackWarning,
+            stacklevel=2,
+        )
+    boxes = dict.fromkeys(map(ord, lacking), "□")
+    for text in texts:
+        text.set(text=text.get_text().translate(boxes), fontfamily=families)
+        text.set(parse_math=False, usetex=False)
+
+
+def _fonts_for(characters: set[str]) -> tuple[list[str], set[str]]:
+    """Families that together hold the characters, and those that none holds."""
+    installed = {
+        font.name: font.fname
+        for font in font_manager.fontManager.ttflist
+        if font.style == "normal" and font.weight in (400, "normal", "regular")
+        # These hold placeholders and symbols at the places of other characters.
+        if not font.name.startswith(("Last Resort", "LastResort", ".", "cm", "STIX"))
+    }
+    families = [_BUNDLED]
+    for name in dict.fromkeys([_BUNDLED, *_PREFERRED, *sorted(installed)]):
+        if characters and name in installed:
+            try:
+                font = font_manager.get_font(installed[name])
+            except (OSError, RuntimeError):  # removed since matplotlib listed it
+                continue
+            if held := {c for c in characters if font.get_char_index(ord(c))}:
+                characters = characters - held
+                families += [name] * (name != _BUNDLED)
+    return families, characters

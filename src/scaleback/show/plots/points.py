@@ -1,0 +1,76 @@
+"""The rows that a model kept for its plots, and how they are drawn."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scaleback.core.block import Block, Floats
+from scaleback.core.prediction import sigmoid
+from scaleback.fitting.messages import counted
+from scaleback.model import Model
+from scaleback.show.plots.canvas import BLUE, RED, entry
+from scaleback.show.plots.lettering import shorten
+
+
+class Points(NamedTuple):
+    x: Floats
+    y: Floats
+    fitted: Floats
+    suspect: NDArray[np.bool_]
+    suspects_label: str
+
+    @classmethod
+    def of(cls, model: Model) -> "Points | None":
+        if (sample := model.sample) is None:
+            return None
+        rows = [suspect.row for suspect in model.suspects]
+        suspect = np.isin(sample.row_numbers + 1, rows)
+        label = f"row {rows[0]:,}" if len(rows) == 1 else counted(int(suspect.sum()), "row")
+        fate = "dropped" if model.screening and model.screening.dropped else "suspect"
+        x = sample.x[0]
+        return cls(x, np.asarray(sample.y), response(model, x), suspect, f"{fate}: {label}")
+
+    def scatter(self, axes: Any, *values: Floats, **look: Any) -> None:
+        size, alpha = (16, 0.8) if len(self.y) <= 300 else (7, 0.45)
+        axes.scatter(*values, **{"s": size, "alpha": alpha, "color": BLUE, "linewidths": 0} | look)
+
+    def ring_suspects(self, axes: Any, *values: Floats) -> None:
+        if count := self.suspect.sum():
+            axes.scatter(
+                *(each[self.suspect] for each in values),
+                s=80 if count <= 20 else 30,
+                facecolors="none",
+                edgecolors=RED,
+                linewidths=1.2 if count <= 20 else 0.7,
+                label=entry(self.suspects_label),
+            )
+
+
+def margins(model: Model, x: Floats) -> Floats:
+    """The equation's value for rows of columns."""
+    return np.asarray(model.predictor.values(Block((x,), range(len(x)))))
+
+
+def response(model: Model, x: Floats) -> Floats:
+    """The prediction; of a logistic model, the probability."""
+    values = margins(model, x)
+    return np.asarray(values if model.classes is None else sigmoid(values))
+
+
+def class_label(model: Model, which: int, most: int = 24) -> str:
+    """`target = label`, or the label alone where there is no room for both."""
+    assert model.classes is not None
+    label = str(model.classes[which])
+    full = f"{model.target} = {label}"
+    return full if shorten(full, most) == full else shorten(label, most)
+
+
+def sampling_note(model: Model) -> str | None:
+    if model.sample is None or model.rows is None:
+        return None
+    rows = model.rows.used + model.rows.dropped.get("suspect", 0)
+    if model.sample.size >= rows:
+        return None
+    added = ", with suspects added" if model.suspects else ""
+    return f"The points are a sample: {model.sample.size:,} of {rows:,} rows{added}."

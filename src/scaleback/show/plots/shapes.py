@@ -1,0 +1,115 @@
+"""The fit itself, over one or two numeric columns."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import FigureBase
+
+from scaleback.core.block import Floats
+from scaleback.core.features import Term
+from scaleback.core.prediction import sigmoid
+from scaleback.model import Model
+from scaleback.show.plots.canvas import BLUE, COLOURS, INK, ORANGE, add_legend, entry, new_axes
+from scaleback.show.plots.lettering import shorten
+from scaleback.show.plots.points import Points, class_label, margins, response
+from scaleback.show.plots.ticks import mark_numbers
+
+
+def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:
+    """One curve, or one for each level of the category."""
+    columns, categories = model.schema.columns, model.expansion.categories
+    j = next(j for j in range(len(columns)) if j not in categories)
+    straight = model.classes is None and all(len(term.columns) == 1 for term in model.terms)
+    up = shorten(model.target, 32) if model.classes is None else f"P({class_label(model, 1, 26)})"
+    axes = new_axes(place, f"The fitted {'line' if straight else 'curve'}", _label(model, j), up)
+    along = _sweep(model, points, j, 300)
+    for code, level in enumerate(columns[categories[0]].levels if categories else [None]):
+        rows = np.full((len(along), len(columns)), float(code))
+        rows[:, j] = along
+        look: dict[str, Any] = {"color": ORANGE}
+        if level is not None:
+            look = {"color": COLOURS[code], "label": entry(shorten(level, 14))}
+        axes.plot(along, response(model, rows), linewidth=2, **look)
+        if points is not None:
+            own = points.x[:, categories[0]] == code if categories else slice(None)
+            points.scatter(axes, points.x[own, j], points.y[own], color=COLOURS[code])
+    if points is not None:
+        points.ring_suspects(axes, points.x[:, j], points.y)
+    mark_numbers(axes.xaxis, dates=columns[j].kind == "date")
+    add_legend(place, axes)
+
+
+def draw_surface(model: Model, points: Points | None, place: FigureBase) -> None:
+    axes: Any = place.add_subplot(projection="3d", computed_zorder=False)
+    axes.set_title(f"The fitted {'plane' if len(model.terms) == 2 else 'surface'}", fontsize=11)
+    across, along, height = _grid(model, points, 13 if len(model.terms) == 2 else 21)
+    axes.plot_surface(
+        across, along, height, color=ORANGE, alpha=0.3, shade=False, edgecolor=ORANGE, linewidth=0.3
+    )
+    if points is not None:
+        points.scatter(axes, *points.x.T, points.y, depthshade=False)
+        points.ring_suspects(axes, *points.x.T, points.y)
+    # matplotlib neither moves a 3D axis's texts clear of each other nor makes room for them.
+    for j, axis in enumerate((axes.xaxis, axes.yaxis)):
+        longest = _mark_in_depth(axis, model.schema.columns[j].kind == "date", 24, 0.5)
+        axis.set_label_text(_label(model, j, 22), fontsize=9)
+        axis.set_rotate_label(True)
+        axis.labelpad = 1.6 * longest - 4
+    _mark_in_depth(axes.zaxis, False, 70, 1.3)
+    axes.text2D(-0.06, 0.82, shorten(model.target, 24), fontsize=9, transform=axes.transAxes)
+    axes.view_init(elev=20, azim=-130)
+    axes.set_box_aspect((4, 4, 3), zoom=0.95)
+    add_legend(place, axes)
+
+
+def _mark_in_depth(axis: Any, dates: bool, room: int, pad_per_character: float) -> int:
+    """Tick a 3D axis, and give the length of its longest label."""
+    mark_numbers(axis, dates=dates, room=room)
+    longest = max(map(len, axis.get_major_formatter().format_ticks(axis.get_major_locator()())))
+    axis.set_tick_params(labelsize=8, pad=pad_per_character * longest - 3)
+    axis.set_pane_color("#fafafa")
+    return longest
+
+
+def draw_boundary(model: Model, points: Points | None, place: FigureBase) -> None:
+    axes = new_axes(place, "The decision boundary", _label(model, 0), _label(model, 1, 32))
+    across, along, log_odds = _grid(model, points, 140, margin=0.05)
+    shades = LinearSegmentedColormap.from_list("classes", ["#cfe4f2", "white", "#fbe8bf"])
+    axes.contourf(across, along, sigmoid(log_odds), levels=np.linspace(0, 1, 11), cmap=shades)
+    axes.grid(False)
+    if points is not None:
+        for which, (colour, marker) in enumerate([(BLUE, "o"), ("#c77700", "^")]):
+            label, own = entry(class_label(model, which, 18)), points.x[points.y == which]
+            points.scatter(axes, *own.T, color=colour, marker=marker, label=label)
+        points.ring_suspects(axes, *points.x.T)
+    if log_odds.min() < 0 < log_odds.max():
+        axes.contour(across, along, log_odds, levels=[0], colors=INK, linewidths=1.5)
+        axes.plot([], [], color=INK, label=entry("P = 0.5"))
+    for axis, column in zip((axes.xaxis, axes.yaxis), model.schema.columns, strict=True):
+        mark_numbers(axis, dates=column.kind == "date")
+    add_legend(place, axes, 2 if points is not None and points.suspect.any() else 3)
+
+
+def _label(model: Model, j: int, most: int = 44) -> str:
+    column = model.schema.columns[j]
+    return shorten(f"{column.name} ({column.unit})" if column.unit else column.name, most)
+
+
+def _sweep(model: Model, points: Points | None, j: int, count: int, margin: float = 0.0) -> Floats:
+    """Even steps over a column's range."""
+    assert model.low is not None and model.high is not None
+    at = model.terms.index(Term((j,)))
+    low, high = float(model.low[at]), float(model.high[at])
+    if margin and points is not None:  # the picture is then filled, so it must hold dropped rows
+        low, high = min(low, points.x[:, j].min()), max(high, points.x[:, j].max())
+    extra = margin * (high - low) if high > low else 0.05 * abs(high) or 1.0
+    return np.linspace(low - extra, high + extra, count)
+
+
+def _grid(
+    model: Model, points: Points | None, count: int, margin: float = 0.0
+) -> tuple[Floats, Floats, Floats]:
+    across, along = np.meshgrid(*(_sweep(model, points, j, count, margin) for j in (0, 1)))
+    values = margins(model, np.column_stack([across.ravel(), along.ravel()]))
+    return across, along, values.reshape(across.shape)

@@ -1,0 +1,184 @@
+import subprocess
+import sys
+from itertools import combinations
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.text import Text
+from showing import cases
+from showing.cases import case_of
+
+import scaleback
+from scaleback.errors import UsageError
+
+pytestmark = [
+    pytest.mark.filterwarnings("error"),
+    pytest.mark.filterwarnings("ignore::scaleback.ScalebackWarning"),
+]
+LONG = "AN_EXTREMELY_LONG_COLUMN_NAME_WITH_$x^$_in_it_and_more_words_after"
+
+
+def table(rows=60):
+    rng = np.random.default_rng(3)
+    size, rooms = rng.uniform(800, 4000, rows), rng.integers(1, 6, rows)
+    price = 90_000 + 140 * size + 9000 * rooms + rng.normal(0, 20_000, rows)
+    return {"size": size, "rooms": rooms, "price": price}
+
+
+def panel(figure, title):
+    (found,) = [axes for axes in figure.axes if axes.get_title().startswith(title)]
+    return found
+
+
+def texts(figure):
+    return [text.get_text() for text in figure.findobj(Text)]
+
+
+def assert_legible(figure):
+    """No text that is drawn leaves the figure or touches another."""
+    renderer, drawn = FigureCanvasAgg(figure).get_renderer(), {}
+    draw_text = renderer.draw_text
+
+    def record(*arguments, mtext=None, **keywords):
+        if mtext is not None:
+            drawn[mtext] = mtext.get_window_extent(renderer)
+        draw_text(*arguments, mtext=mtext, **keywords)
+
+    renderer.draw_text = record
+    figure.draw(renderer)
+    assert drawn
+    for text, box in drawn.items():
+        assert figure.bbox.padded(1).count_contains(box.corners()) == 4, text
+    upright = [(text, box) for text, box in drawn.items() if text.get_rotation() % 90 == 0]
+    for (one, box), (other, other_box) in combinations(upright, 2):
+        assert not box.padded(-1).overlaps(other_box.padded(-1)), (one, other)
+
+
+def test_one_feature_gives_the_line_through_the_points():
+    data = table()
+    axes = panel(scaleback.fit(data, features="size").plot(), "The fitted line")
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("size", "price")
+    x, y = axes.lines[0].get_data()
+    np.testing.assert_allclose(y, np.polyval(np.polyfit(data["size"], data["price"], 1), x))
+    np.testing.assert_array_equal(
+        axes.collections[0].get_offsets(), np.c_[data["size"], data["price"]]
+    )
+
+
+def test_descent_on_two_features_gives_the_cost_and_the_plane():
+    model = scaleback.fit(table(), rate=0.1, steps=50)
+    figure = model.plot()
+    steps, cost = panel(figure, "Gradient descent").lines[0].get_data()
+    assert (steps.tolist(), cost.tolist()) == (list(range(1, 51)), model.cost.tolist())
+    assert panel(figure, "The fitted plane").name == "3d"
+    assert_legible(figure)
+
+
+def test_the_boundary_curves_under_degree():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, (600, 2))
+    model = scaleback.fit(x * [1, 100], np.hypot(*x.T) < 1.2, degree=2, ridge="auto")
+    figure = model.plot()
+    boundary = panel(figure, "The decision boundary").collections[-1].get_paths()[0].vertices
+    np.testing.assert_allclose(np.hypot(*(boundary / [1, 100]).T), 1.2, atol=0.1)
+    np.testing.assert_array_equal(
+        panel(figure, "Cross-").lines[0].get_ydata(), model.penalty.losses
+    )
+    assert_legible(figure)
+
+
+def test_coefficients_are_drawn_with_their_intervals():
+    import statsmodels.api as sm
+
+    data = table()
+    x = np.c_[data["size"], data["rooms"]]
+    expected = sm.OLS(data["price"], sm.add_constant(x)).fit().conf_int()[1:]
+    bars = panel(scaleback.fit(data).plot(), "Coefficients").collections[0].get_segments()
+    np.testing.assert_allclose(np.array(bars)[:, :, 0], expected * np.ptp(x, axis=0)[:, None])
+
+
+@pytest.mark.parametrize(("outliers", "word"), [("report", "suspect"), ("drop", "dropped")])
+def test_suspects_are_marked_even_in_a_sample(outliers, word):
+    data = table(9000)
+    data["price"][4320] *= 10
+    figure = scaleback.fit(data, outliers=outliers).plot()
+    (marked,) = panel(figure, "Predicted against").collections[1].get_offsets()
+    assert marked[0] == data["price"][4320]
+    assert f"{word}: row 4,321" in texts(figure)
+    assert any("a sample" in text and "of 9,000 rows" in text for text in texts(figure))
+
+
+def test_all_rows_are_not_called_a_sample():
+    assert not any("sample" in text for text in texts(scaleback.fit(table()).plot()))
+
+
+@pytest.mark.parametrize("maker", cases.ALL)
+def test_hard_models_are_legible(maker):
+    assert_legible(case_of(maker).model.plot())
+
+
+@pytest.mark.parametrize("logistic", [False, True])
+def test_long_names_are_legible(logistic):
+    size, rooms, price = table().values()
+    target = np.where(rooms % 2, f"{LONG} yes", f"{LONG} no") if logistic else price * 1e3
+    data = {LONG: size * 1e3, "房屋面积" * 9: rooms + size % 7, "总价" * 20: target}
+    assert_legible(scaleback.fit(data).plot())
+
+
+def test_constant_columns_can_be_plotted():
+    assert_legible(scaleback.fit(np.ones((5, 2)), np.full(5, 3.0)).plot())
+
+
+def test_a_loaded_model_plots_what_needs_no_rows(tmp_path):
+    scaleback.fit(table()).save(tmp_path / "model.json")
+    titles = [axes.get_title() for axes in scaleback.load(tmp_path / "model.json").plot().axes]
+    assert titles == ["The fitted plane", "Coefficients, with 95% intervals", ""]
+
+
+def test_a_character_that_no_font_has_warns_once():
+    model = scaleback.fit({"a\U0010fff0": [1, 2, 3], "y": [1, 2, 4]})
+    with pytest.warns(scaleback.ScalebackWarning, match="No font") as caught:
+        assert_legible(model.plot())
+    assert len(caught) == 1
+
+
+def test_chinese_names_are_kept_where_a_font_has_them():
+    if not any("CJK" in font.name for font in matplotlib.font_manager.fontManager.ttflist):
+        pytest.skip("no Chinese font is installed")
+    figure = scaleback.fit({"面积": [1, 2, 3], "价格": [1, 2, 4]}).plot()
+    assert panel(figure, "The fitted line").get_xlabel() == "面积"
+    assert_legible(figure)  # a glyph that is missing would warn
+
+
+@pytest.mark.parametrize(
+    ("suffix", "start"), [("PNG", b"\x89PNG"), ("svg", b"<?xml"), ("pdf", b"%PDF")]
+)
+def test_formats(tmp_path, suffix, start):
+    case_of(cases.awkward_text).model.plot(tmp_path / f"plot.{suffix}")
+    assert [path.read_bytes()[: len(start)] for path in tmp_path.iterdir()] == [start]
+
+
+def test_an_unknown_format_is_a_wrong_call(tmp_path):
+    with pytest.raises(UsageError, match="png"):
+        case_of(cases.descended).model.plot(tmp_path / "plot.doc")
+
+
+@pytest.mark.parametrize("rate", [5, 1e100, 1e300])
+def test_a_run_that_diverges_still_writes_its_plot(cli, tmp_path, rate):
+    data, plot = tmp_path / "data.csv", tmp_path / "cost.png"
+    data.write_text("x,y\n1,2\n2,3\n3,7\n")
+    run = cli("fit", data, "--rate", rate, "--steps", 2000, "--plot", plot)
+    assert (run.status, "diverged" in run.err, plot.exists()) == (1, True, True)
+
+
+def test_plotting_leaves_pyplot_and_the_settings_alone():
+    script = """
+import sys, matplotlib, scaleback
+before = dict(dict.items(matplotlib.rcParams))
+assert scaleback.fit([[1], [2], [3]], [1, 2, 4]).plot()._repr_png_()
+assert "matplotlib.pyplot" not in sys.modules
+assert dict(dict.items(matplotlib.rcParams)) == before
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
