@@ -1,0 +1,31 @@
+"""Write the made-up tables that docs/tutorial.md uses."""
+
+from pathlib import Path
+
+import numpy as np
+
+rng = np.random.RandomState(11)
+
+
+def write(name: str, formats: str, **columns: np.ndarray) -> None:
+    rows = np.column_stack(list(columns.values()))
+    np.savetxt(Path(__file__).with_name(name), rows, formats, header=",".join(columns), comments="")
+
+
+population = 5 + rng.gamma(1.4, 2.6, 60)
+profit = -4 + 1.2 * population + rng.normal(0, 2, 60)
+write("trucks.csv", "%.2f,%.2f", population=population, profit=profit)
+
+size = rng.lognormal(7.55, 0.33, 50).round()
+bedrooms = np.clip(1.4 + size / 1150 + rng.normal(0, 0.7, 50), 1, 5).round()
+price = (80_000 + 140 * size - 8_000 * bedrooms + rng.normal(0, 35_000, 50)).round(-2)
+write("flats.csv", "%d,%d,%d", size=size, bedrooms=bedrooms, price=price)
+
+first, second = rng.uniform(30, 100, (2, 100)).round()
+admitted = 0.17 * first + 0.14 * second - 19.5 + rng.logistic(size=100) > 0
+write("exams.csv", "%d,%d,%d", exam1=first, exam2=second, admitted=admitted)
+
+radius, angle = np.sqrt(rng.uniform(0, 1, 150)), rng.uniform(0, 2 * np.pi, 150)
+first, second = radius * np.cos(angle), radius * np.sin(angle)
+passed = 4 - 9 * (first**2 + second**2 + 0.5 * first * second) + rng.logistic(size=150) > 0
+write("chips.csv", "%.3f,%.3f,%d", test1=first, test2=second, passed=passed)
