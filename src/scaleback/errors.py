@@ -1,5 +1,10 @@
 """The errors and warnings that users see."""
 
+NEEDS_SKLEARN = (
+    "This part of scaleback needs scikit-learn. Install the `sklearn` extra: in a clone of "
+    'scaleback, run pip install ".[sklearn]".'
+)
+
 
 class ScalebackError(ValueError):
     """The input gives no usable answer. The message names the cause and what to do."""

@@ -225,6 +225,9 @@ class Model:
 
         return notebook_html(self)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"sample": None}
+
     def __str__(self) -> str:
         from scaleback.show.text import describe
 

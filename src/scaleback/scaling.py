@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from scaleback.core.affine import Affine
 from scaleback.core.block import Array, Block, Floats
+from scaleback.core.gaps import CellError
 from scaleback.core.transform import Transform
 from scaleback.data.arrays import as_array, as_matrix, is_lazy, is_table, of_the_kind
 from scaleback.data.dataset import Schema
@@ -64,7 +65,11 @@ class Scaling:
         scaled, first = [], 0
         for part in block.x:
             part = part[:, None] if part.ndim == 1 else part
-            scaled.append(transform.select(slice(first, first + part.shape[1]))(part))
+            try:
+                scaled.append(transform.select(slice(first, first + part.shape[1]))(part))
+            except CellError as error:
+                name = self.features[first + error.column]
+                raise error.named(name, int(block.rows[error.row])) from None
             first += part.shape[1]
         return dict(
             zip(self.features, (column for part in scaled for column in part.T), strict=True)

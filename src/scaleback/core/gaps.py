@@ -25,11 +25,28 @@ WEIGHTS = -1
 
 
 class CellError(ScalebackError):
-    """A cell that stops the work. Whoever knows the table's names words the message."""
+    """A cell that stops the work. Whoever knows the table's names can put them in the message."""
 
     def __init__(self, row: int, column: int, value: float) -> None:
         super().__init__(row, column, value)
         self.row, self.column, self.value = row, column, value
+
+    def __str__(self) -> str:
+        return self.about(f"x{self.column + 1}", f"row {self.row + 1:,} (index {self.row})")
+
+    def about(self, name: str | None, where: str) -> str:
+        if self.column == WEIGHTS:
+            value = "missing" if np.isnan(self.value) else f"{self.value:g}"
+            return f"The weight in {where} is {value}. Weights must be finite and not negative."
+        if np.isnan(self.value):
+            return (
+                f"Column {name!r} is missing or unreadable in {where}. Fill it in, or use "
+                "--missing drop or --missing mean."
+            )
+        return f"Column {name!r} is infinite (inf) in {where}. Correct the cell, or empty it."
+
+    def named(self, name: str, row: int) -> ScalebackError:
+        return ScalebackError(self.about(name, f"row {row + 1:,} (index {row})"))
 
 
 class Gaps(NamedTuple):

@@ -100,7 +100,7 @@ def reliable_digits(standard: Standard, solution: Solution) -> float:
     unexplained = math.sqrt(max(1 - solution.metrics.get("r2", 0.0), 0.0))
     moved = math.hypot(rounding[-1], *(rounding[:-1] * slopes))
     tilted = unexplained * math.hypot(*(rounding[:-1] * np.sqrt(inflation)))
-    errors = np.sqrt(inflation / summary.rows) * (moved + tilted)
+    errors = np.sqrt(inflation) * (moved + tilted)
     # A slope that is all but 0 is judged by its effect on the target, not by its own size.
     worst = float((errors / np.maximum(slopes, 1e-3)).max(initial=0))
     return min(11.0, -math.log10(worst)) if worst else 11.0

@@ -38,7 +38,8 @@ def solve_linear(standard: Standard, penalty: Penalty | None = None) -> Solution
     factor = factorize(standard, candidates, ridge)
     slopes = factor.solve(pull - tilt) + 0.0
     equation, unexplained = standard.equation(slopes), _unexplained(standard, slopes)
-    if not standard.idle[-1] and _needs_rows(standard, factor, equation, slopes, unexplained):
+    sound = equation.is_finite() and not standard.idle[-1]
+    if sound and _needs_rows(standard, factor, equation, slopes, unexplained):
         equation, unexplained = _refine(standard, factor, equation, ridge, tilt)
     if sparse is not None and (equation.coefficients * sparse < 0).any():
         equation = standard.equation(sparse)  # a flat direction: the tilt doesn't hold out there

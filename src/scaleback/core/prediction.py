@@ -56,10 +56,7 @@ class Predictor(NamedTuple):
         try:
             gaps = find_gaps(block)
         except CellError as error:
-            raise ScalebackError(
-                f"Column {self.features.columns[error.column].name!r} is infinite (inf) in row "
-                f"{error.row + 1:,} (index {error.row}). Correct the cell, or empty it."
-            ) from None
+            raise error.named(self.features.columns[error.column].name, error.row) from None
         xp = namespace(values)
         lost = np.setdiff1d(to_host(xp.nonzero(~xp.isfinite(values))[0]), gaps.rows)
         if len(lost):

@@ -43,7 +43,7 @@ def separates(standard: Standard, direction: Equation) -> bool:
 def main_features(standard: Standard, direction: Equation) -> list[int]:
     shares = np.abs(direction.coefficients * standard.size[:-1])
     order = np.argsort(-shares, kind="stable")
-    return [int(j) for j in order if shares[j] > 0.02 * shares.max()]
+    return [int(j) for j in order if shares[j] > 0.1 * shares.max()]
 
 
 def _one_class(label: bool, block: Block) -> Block:

@@ -5,11 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaleback.core.block import Array, Floats, as_float64, beside, is_sparse, namespace
+from scaleback.core.block import Array, Block, Floats, as_float64, beside, is_sparse, namespace
+from scaleback.core.gaps import find_gaps
 from scaleback.core.kernels.tiles import with_values
 from scaleback.core.threads import in_order
 from scaleback.errors import ScalebackError
 
+WOULD_FILL_IN = (
+    "Subtracting a centre would fill this sparse matrix in. Use scale='maxabs', or "
+    "Scaler(with_mean=False)."
+)
 _TILE_CELLS = 1 << 15
 _TASK_CELLS = 1 << 20
 
@@ -22,7 +27,17 @@ class Transform(NamedTuple):
     inverse: bool
 
     def __call__(self, x: Array) -> Array:
-        """A new matrix like `x`. float32 stays float32, but the arithmetic is in float64."""
+        """A new matrix like `x`. float32 stays float32, but the arithmetic is in float64.
+
+        An infinite cell is a `CellError`.
+        """
+        try:
+            return self._matrix(x)
+        except OverflowError:
+            find_gaps(Block((x,), range(x.shape[0])))
+            raise
+
+    def _matrix(self, x: Array) -> Array:
         if is_sparse(x):
             return self._sparse(x)
         xp = namespace(x)
@@ -63,6 +78,8 @@ class Transform(NamedTuple):
     def _cells(self, x: Array, out: Array | None = None) -> Array:
         direct = {"out": out} if out is not None and out.dtype == np.float64 else {}
         xp = namespace(x)
+        if xp.any(xp.isinf(x)):
+            raise OverflowError
         if self.inverse:
             cells = xp.multiply(x, self.spread, **direct)
             cells += self.center
@@ -78,9 +95,6 @@ class Transform(NamedTuple):
 
     def _sparse(self, x: Array) -> Array:
         if self.center.any():
-            raise ScalebackError(
-                "Subtracting a centre would fill this sparse matrix in. Use scale='maxabs', or "
-                "Scaler(with_mean=False)."
-            )
+            raise ScalebackError(WOULD_FILL_IN)
         values = self.select(x.indices)._cells(x.data)
         return with_values(x, values.astype(np.float32) if x.dtype == np.float32 else values).copy()

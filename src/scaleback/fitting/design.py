@@ -20,6 +20,7 @@ from scaleback.core.features import Column, Features, Term
 from scaleback.core.folds import fold_of
 from scaleback.core.gaps import check_weights, filled, fills_of, find_gaps, without
 from scaleback.core.source import LocalSource, Source, pick
+from scaleback.core.standard import Standard
 from scaleback.core.summary import Summary, precision_of, summarize, summarize_around_gaps
 from scaleback.data.dataset import Dataset
 from scaleback.errors import ScalebackError
@@ -40,11 +41,9 @@ class Design:
     """Every row of the table, coded like `rows`, with its gaps."""
     rows: Source
     """The complete rows, as columns. A logistic target is 0 or 1."""
-    source: Source
-    """The same rows, as features."""
-    summary: Summary
+    standard: Standard
+    """The same rows as features, with their summary."""
     by_fold: list[Summary | None]
-    precision: Floats
     counts: bool
     """Whether the weights, if any, are whole numbers."""
     missing: int
@@ -53,6 +52,10 @@ class Design:
     """Cells that took their column's mean."""
     classes: Classes | None
     sample: Block | None
+
+    @property
+    def summary(self) -> Summary:
+        return self.standard.summary
 
 
 class _Look(NamedTuple):
@@ -130,7 +133,7 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
         assert whole is not None
         source = LocalSource([whole], raw.count)
     return Design(
-        features, raw, rows, source, summary, by_fold, precision,
+        features, raw, rows, Standard.of(source, summary, precision, options.intercept), by_fold,
         look.counts, look.missing, look.weightless, look.filled, classes, sample,
     )  # fmt: skip
 
@@ -191,7 +194,7 @@ def _first_pass(
         raise too_many_gaps(dataset, look.missing, look.gaps)
     summary = look and reduce(merge_summaries, look.by_fold)
     if look is None or summary is None:
-        cause = "Every weight is 0" if look is not None else "There are no data rows"
+        cause = "Every weight is zero" if look is not None else "There are no data rows"
         raise ScalebackError(f"{cause}, so there is nothing to fit.")
     _check_range(dataset, features, summary)
     return look, summary

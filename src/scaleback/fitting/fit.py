@@ -56,21 +56,24 @@ def warn_about(model: Model) -> None:
 
 def fit_with(data: Any, y: Any, options: Options, progress: Progress | None = None) -> Model:
     with open_dataset(data, y, options, progress) as dataset, naming_cells(dataset):
-        design = prepare(dataset, options)
-        if options.outliers == "off":
-            return fit_design(dataset, design, options)
-        suspects, marked = find_suspects(dataset, design)
-        screening = Screening(tuple(suspects), dropped=options.outliers == "drop")
-        if marked is None or not suspects:
-            return fit_design(dataset, design, options, screening)
+        return screen_and_fit(dataset, prepare(dataset, options), options)
 
-        rest = partial(prepare_without, dataset, design, options, suspects)
-        shown = rest() if screening.dropped else design
-        with suppress(ScalebackError):  # the comparison may have no answer where the fit has one
-            other = fit_design(dataset, design if screening.dropped else rest(), options)
-            screening = screening._replace(other=other.equation, other_features=other.expansion)
-        model = fit_design(dataset, shown, options, screening)
-        return replace(model, sample=sample_with(marked, design, shown))
+
+def screen_and_fit(dataset: Dataset, design: Design, options: Options) -> Model:
+    if options.outliers == "off":
+        return fit_design(dataset, design, options)
+    suspects, marked = find_suspects(dataset, design)
+    screening = Screening(tuple(suspects), dropped=options.outliers == "drop")
+    if marked is None or not suspects:
+        return fit_design(dataset, design, options, screening)
+
+    rest = partial(prepare_without, dataset, design, options, suspects)
+    shown = rest() if screening.dropped else design
+    with suppress(ScalebackError):  # the comparison may have no answer where the fit has one
+        other = fit_design(dataset, design if screening.dropped else rest(), options)
+        screening = screening._replace(other=other.equation, other_features=other.expansion)
+    model = fit_design(dataset, shown, options, screening)
+    return replace(model, sample=sample_with(marked, design, shown))
 
 
 def fit_design(

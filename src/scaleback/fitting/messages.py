@@ -32,20 +32,7 @@ def naming_cells(dataset: Dataset) -> Iterator[None]:
     except CellError as error:
         name = dataset.weights if error.column == WEIGHTS else column_names(dataset)[error.column]
         where = f"row {error.row + 1:,} ({dataset.locate(error.row, name)})"
-        if error.column == WEIGHTS:
-            value = "missing" if np.isnan(error.value) else f"{error.value:g}"
-            message = f"The weight in {where} is {value}. Weights must be finite and not negative."
-        elif np.isnan(error.value):
-            message = (
-                f"Column {name!r} is missing or unreadable in {where}. Fill it in, or use "
-                "--missing drop or --missing mean."
-            )
-        else:
-            message = (
-                f"Column {name!r} is infinite (inf) in {where}. Correct the cell, or empty it to "
-                "leave the row out."
-            )
-        raise ScalebackError(message) from None
+        raise ScalebackError(error.about(name, where)) from None
 
 
 def too_many_gaps(dataset: Dataset, lost: int, gaps: np.ndarray) -> ScalebackError:

@@ -50,8 +50,10 @@ class Problem:
     @classmethod
     def of(cls, design: Design, options: Options) -> "Problem":
         """Choose the scaling, and any penalty left to cross-validation."""
-        standard = Standard.of(design.source, design.summary, design.precision, options.intercept)
-        problem = cls(design, options, standard, _scaling(design, options, standard, design.source))
+        standard = design.standard
+        problem = cls(
+            design, options, standard, _scaling(design, options, standard, standard.source)
+        )
         ridge, lasso = (None if each == "auto" else each for each in (options.ridge, options.lasso))
         if ridge is None or lasso is None:
             problem.regularization = problem._validate(ridge, lasso)
@@ -62,7 +64,7 @@ class Problem:
     def rescaled(self, method: str) -> "Problem":
         """The same rows and penalty strengths under another scaling method."""
         options = replace(self.options, scale=method)
-        affine = _scaling(self.design, options, self.standard, self.design.source)
+        affine = _scaling(self.design, options, self.standard, self.standard.source)
         return Problem(self.design, options, self.standard, affine, self.regularization)
 
     @property
@@ -79,11 +81,10 @@ class Problem:
 
     def solve(self) -> Solution:
         size = self.standard.size
+        solver, target = (solve_logistic, 1.0) if self.logistic else (solve_linear, size[-1])
         try:
-            if self.logistic:
-                solution = solve_logistic(self.standard, self._penalty(size[:-1], 1.0))
-            else:
-                solution = solve_linear(self.standard, self._penalty(size[:-1], size[-1]))
+            with np.errstate(over="ignore", invalid="ignore"):  # the result is checked below
+                solution = solver(self.standard, self._penalty(size[:-1], target))
         except SeparationError as error:
             names = listed([repr(self.design.features.names[j]) for j in error.features])
             raise SeparableError(
@@ -117,7 +118,7 @@ class Problem:
         for fold, held in enumerate(design.by_fold):
             if held is None:
                 continue
-            source = design.source
+            source = self.standard.source
             train = reduce(merge_summaries, design.by_fold[:fold] + design.by_fold[fold + 1 :])
             outside, inside = partial(rows_outside, fold, count), partial(rows_in, fold, count)
             if design.summary.rows < count or train is None:
@@ -142,7 +143,7 @@ class Problem:
                     "the penalty as a number."
                 )
             rows = source.map(partial(weightless_in, fold, count))
-            standard = Standard.of(rows, train, design.precision, options.intercept)
+            standard = Standard.of(rows, train, self.standard.precision, options.intercept)
             affine = _scaling(design, options, standard, source.map(outside))
             yield Fold(
                 standard, _per(options, affine, standard.size[:-1]), held, source.map(inside)

@@ -73,7 +73,9 @@ def moments_of(dataset: Dataset) -> Moments:
     with naming_cells(dataset):
         moments = dataset.source.try_fold(_moments, Moments.merge)
     if moments is None:
-        raise ScalebackError("There are no rows to scale by: none was read, or every weight is 0.")
+        raise ScalebackError(
+            "There are no rows to scale by: none was read, or every weight is zero."
+        )
     return moments
 
 

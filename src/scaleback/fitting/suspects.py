@@ -7,7 +7,8 @@ import numpy as np
 
 from scaleback.core.block import Block, gather
 from scaleback.core.gaps import without_numbered
-from scaleback.core.screening.rows import Finding, screen
+from scaleback.core.screening.reasons import Finding
+from scaleback.core.screening.rows import screen
 from scaleback.data.dataset import Dataset
 from scaleback.fitting.design import Design, prepare
 from scaleback.fitting.messages import column_names
@@ -19,7 +20,7 @@ def find_suspects(dataset: Dataset, design: Design) -> tuple[list[Suspect], Bloc
     """The suspects, and their rows. Only a linear fit has a line to judge them by."""
     names, linear = column_names(dataset), design.classes is None
     findings, rows = screen(
-        design.rows, design.features, design.summary, design.precision, names, linear
+        design.rows, design.features, design.summary, design.standard.precision, names, linear
     )
     return name_findings(dataset, findings), rows
 

@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaleback.core.block import Block, Floats, as_float64, column_of, namespace
+from scaleback.core.block import Array, Block, Floats, as_float64, column_of, namespace
 from scaleback.core.screening.tails import Rule, detached_from, histogram, middle_and_scale
 from scaleback.core.source import Source
 
-FAR = Rule(beyond=8.0, gap=2.5, surprise=4.5)
-ABSURD = Rule(beyond=40.0, gap=8.0, surprise=6.0)
-_FEWEST_ROWS = 15
+FAR = Rule(beyond=8.0, gap=2.5, surprise=3.0)
+"""For cells that must also throw their row off the line."""
+FAR_ALONE = Rule(beyond=8.0, gap=2.5, surprise=8.0)
+ABSURD = Rule(beyond=40.0, gap=8.0, surprise=10.0)
+FEWEST_ROWS = 15
 
 
 class Cells(NamedTuple):
@@ -28,6 +30,13 @@ class Cells(NamedTuple):
     placeholders: Floats
     """Two rows, for a low and a high one; NaN where there is none."""
 
+    def values_of(self, block: Block) -> Floats:
+        """The screened columns of a block on the host."""
+        return np.column_stack(block.with_target())[:, self.columns]
+
+    def column(self, block: Block, j: int) -> Array:
+        return as_float64(column_of(block.with_target(), self.columns[j]))
+
     def distances(self, values: Floats) -> Floats:
         return np.abs(values - self.middle) / self.scale
 
@@ -37,9 +46,16 @@ class Cells(NamedTuple):
 
 
 def screen_cells(
-    source: Source, rows: int, sample: Floats, columns: list[int], low: Floats, high: Floats
+    source: Source,
+    rows: int,
+    sampled: Block,
+    columns: list[int],
+    low: Floats,
+    high: Floats,
+    far: Rule,
 ) -> Cells:
-    """`sample`, `low` and `high` are of `columns`. Only columns with odd extremes are read."""
+    """`low` and `high` are of `columns`. Only columns with odd extremes are read."""
+    sample = np.column_stack(sampled.with_target())[:, columns]
     placeholders = np.full((2, len(columns)), np.nan)
     middle, scale = middle_and_scale(sample)
     for j, extremes in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
@@ -53,10 +69,10 @@ def screen_cells(
     never = np.full(len(columns), np.inf)
     cells = Cells(columns, middle, scale, never, never.copy(), placeholders)
     reach = np.maximum(cells.distances(low), cells.distances(high))
-    odd = np.flatnonzero(reach > FAR.beyond).tolist()
-    if odd and rows >= _FEWEST_ROWS:
+    odd = np.flatnonzero(reach > far.beyond).tolist()
+    if odd and rows >= FEWEST_ROWS:
         for j, counts in zip(odd, source.fold(partial(_tails, cells, odd), np.add), strict=True):
-            cells.far[j] = detached_from(counts, rows, FAR) or np.inf
+            cells.far[j] = detached_from(counts, rows, far) or np.inf
             cells.absurd[j] = detached_from(counts, rows, ABSURD) or np.inf
     return cells
 
@@ -79,7 +95,7 @@ def _is_placeholder(extreme: float, values: Floats) -> bool:
 def _tails(cells: Cells, odd: list[int], block: Block) -> Floats:
     xp, counts = namespace(block.example), []
     for j in odd:
-        values = as_float64(column_of(block.with_target(), cells.columns[j]))
+        values = cells.column(block, j)
         for placeholder in cells.placeholders[:, j]:
             if not np.isnan(placeholder):
                 values = values[values != float(placeholder)]

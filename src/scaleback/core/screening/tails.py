@@ -11,6 +11,8 @@ _BINS = 64 * _PER_OCTAVE
 _FLOOR = 0.5
 """Distances below this many σ are not counted."""
 _NEIGHBOURS = 20
+_GROUP_BONUS = 2.5
+"""A gap is rarer below a group than below one value, by the root of its size, up to this."""
 
 
 class Rule(NamedTuple):
@@ -39,17 +41,29 @@ def detached_from(counts: Floats, rows: int, rule: Rule) -> float | None:
     bins = np.flatnonzero(counts)[::-1]
     logs = np.log(_FLOOR) + (np.append(bins, 0) + 0.5) * np.log(2) / _PER_OCTAVE
     above, gaps = np.cumsum(counts[bins]), -np.diff(logs)
-    cut = None
+    # Few rows can't show their tail's shape, and their nearest values overstate its spacing.
+    cut, surprise = None, rule.surprise * float(np.clip(np.sqrt(rows / 250), 0.4, 1))
     for at in np.flatnonzero((logs[:-1] > np.log(rule.beyond)) & (gaps > np.log(rule.gap))):
         if above[at] > rows / 4:
             break
-        # In a power-law tail, rank times log spacing is exponential with one mean throughout.
-        last = min(np.searchsorted(above, above[at] + _NEIGHBOURS), len(bins) - 1)
-        below = slice(at + 1, last + 1)
-        spacing = (above[below] - above[at]) @ gaps[below] / max(above[last] - above[at], 1)
-        if np.sqrt(above[at]) * gaps[at] > rule.surprise * spacing:
+        spacing = _usual_spacing(logs[at + 1 :], above[at + 1 :] - above[at])
+        if min(np.sqrt(above[at]), _GROUP_BONUS) * gaps[at] > surprise * spacing:
             cut = float(np.exp(logs[at] - gaps[at] / 2))
     return cut
+
+
+def _usual_spacing(logs: Floats, ranks: Floats) -> float:
+    """The mean log gap above the largest of these values, were their tail a power law.
+
+    It is Hill's estimate from the nearest few, or the slope of the whole tail if that is larger:
+    honest data comes in clumps, whose own spacing says nothing.
+    """
+    if not len(ranks):
+        return 0.0
+    last = min(int(np.searchsorted(ranks, _NEIGHBOURS)), len(ranks) - 1)
+    nearest = ranks[: last + 1] @ -np.diff(logs[: last + 2]) / ranks[last]
+    tail = ranks[logs[:-1] > 0].max(initial=0)
+    return max(float(nearest), 0.8 * logs[0] / np.log(2 + tail / ranks[0]))
 
 
 def middle_and_scale(values: Floats) -> tuple[Floats, Floats]:

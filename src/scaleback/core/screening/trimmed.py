@@ -1,7 +1,5 @@
 """A least-trimmed-squares fit of a sample: the line that a quarter of wrong rows can't move."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from scaleback.core.block import Floats, Indices
@@ -14,13 +12,8 @@ _WORK = 2e7
 """Multiplications to spend on each step of the search, over all its starts."""
 
 
-class Robust(NamedTuple):
-    line: Equation
-    sigma: float
-
-
-def trimmed_fit(x: Floats, y: Floats, groups: list[Indices]) -> Robust:
-    """`groups` holds, for each category among the features, the level of each row."""
+def trimmed_fit(x: Floats, y: Floats, groups: list[Indices]) -> tuple[Equation, float]:
+    """The line and its σ. `groups` holds, for each category among the features, the level of each row."""
     table = np.column_stack([x, y])
     middle, scale = middle_and_scale(table)
     scale[np.isinf(scale)] = 1.0
@@ -45,7 +38,7 @@ def trimmed_fit(x: Floats, y: Floats, groups: list[Indices]) -> Robust:
         fit = _least_squares(table[near])
     slopes = fit[1:] / scale[:-1] * scale[-1]
     line = Equation.through(float(fit[0] * scale[-1] + middle[-1]), slopes, middle[:-1])
-    return Robust(line, sigma * float(scale[-1]))
+    return line, float(sigma * scale[-1])
 
 
 class _Search:

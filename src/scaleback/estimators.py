@@ -1,0 +1,281 @@
+"""scikit-learn estimators over the same core. `coef_` and `intercept_` are in original units."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from scaleback.errors import NEEDS_SKLEARN, ScalebackError
+
+try:
+    from sklearn.base import (
+        BaseEstimator,
+        ClassifierMixin,
+        OneToOneFeatureMixin,
+        RegressorMixin,
+        TransformerMixin,
+    )
+    from sklearn.utils import assert_all_finite, check_array
+    from sklearn.utils.metaestimators import available_if
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(NEEDS_SKLEARN, name="sklearn") from error
+
+from scaleback.core.affine import CENTRING
+from scaleback.core.block import Array, Floats, is_sparse
+from scaleback.core.features import Column
+from scaleback.core.prediction import sigmoid
+from scaleback.core.transform import WOULD_FILL_IN
+from scaleback.data.arrays import array_dataset, as_matrix, map_rows
+from scaleback.data.dataset import Dataset, Schema
+from scaleback.fitting.batches import Seen, add_batch
+from scaleback.fitting.design import prepare
+from scaleback.fitting.fit import screen_and_fit, warn_about
+from scaleback.fitting.messages import naming_cells
+from scaleback.fitting.scale import moments_of, scaling_from
+from scaleback.model import Model
+from scaleback.options import Options
+
+__all__ = ["Classifier", "Regressor", "Scaler"]
+
+# The fit finds NaN and inf in its own pass, which spares scikit-learn's.
+_UNSCANNED = {"accept_sparse": "csr", "ensure_all_finite": False}
+
+
+@contextmanager
+def _scikit_learn_errors(x: Array, allow_nan: bool = False) -> Iterator[None]:
+    """Where a cell is to blame, let scikit-learn say so in the words that its users know."""
+    try:
+        yield
+    except ScalebackError:
+        assert_all_finite(x, allow_nan=allow_nan, input_name="X")
+        raise
+
+
+def _options(estimator: Any, weights: Any, **fixed: Any) -> Options:
+    names = getattr(estimator, "feature_names_in_", None)
+    if weights is not None:
+        weights = np.asarray(weights)
+    return Options.of(weights=weights, names=names, missing="error", **fixed)
+
+
+def _can_merge(estimator: Any) -> bool:
+    return bool(estimator.scale != "robust" and getattr(estimator, "outliers", "off") == "off")
+
+
+class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """`(x − center_) / spread_` by any of scaleback's methods. NaN is ignored and passed through.
+
+    `Scaler(ddof=0)` gives the numbers of `StandardScaler()`.
+    """
+
+    def __init__(self, scale: str = "zscore", *, ddof: int = 1, with_mean: bool = True) -> None:
+        self.scale = scale
+        self.ddof = ddof
+        self.with_mean = with_mean
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        return self._fit(X, sample_weight, first=True)
+
+    @available_if(_can_merge)  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add a batch. The result is that of one `fit` of every batch so far."""
+        return self._fit(X, sample_weight, first=not hasattr(self, "scaling_"))
+
+    def _fit(self, data: Any, weights: Any, first: bool) -> Self:
+        x = validate_data(self, data, reset=first, **_UNSCANNED)
+        if is_sparse(x) and self._centres():
+            raise ScalebackError(WOULD_FILL_IN)
+        options = _options(
+            self, weights, scale=self.scale, ddof=self.ddof, intercept=self.with_mean
+        )
+        dataset = array_dataset(x, None, options)
+        with _scikit_learn_errors(x, allow_nan=True):
+            moments = moments_of(dataset)
+        self._moments: Any = moments if first else self._moments.merge(moments)
+        schema = Schema(dataset.columns, dataset.named)
+        self.scaling_ = scaling_from(self._moments, schema, options, dataset.source)
+        self.center_, self.spread_ = self.scaling_.center, self.scaling_.spread
+        # The names that code written for StandardScaler reads.
+        self.mean_, self.scale_ = self._moments.summary.mean, self.spread_
+        return self
+
+    def transform(self, X: Any) -> Array:
+        check_is_fitted(self)
+        x = validate_data(self, X, reset=False, **_UNSCANNED)
+        with _scikit_learn_errors(x, allow_nan=True):
+            return self.scaling_.transform(x)
+
+    def inverse_transform(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return self.scaling_.inverse_transform(check_array(X, **_UNSCANNED))
+
+    def _centres(self) -> bool:
+        return bool(self.with_mean) and self.scale in CENTRING
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = not self._centres()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class _Linear(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        *,
+        scale: str = "zscore",
+        ddof: int = 1,
+        scale_target: bool = True,
+        intercept: bool = True,
+        solver: str | None = None,
+        rate: float | str | None = None,
+        steps: int | None = None,
+        start: Any = None,
+        ridge: float | str = 0.0,
+        lasso: float | str = 0.0,
+        penalize: str = "scaled",
+        folds: int = 5,
+        degree: int = 1,
+        outliers: str = "off",
+    ) -> None:
+        for name, value in dict(locals()).items():
+            if name != "self":
+                setattr(self, name, value)
+
+    def _dataset(self, x: Array, y: Array, weights: Any, model: str) -> tuple[Dataset, Options]:
+        chosen = {name: getattr(self, name) for name in _KEYWORDS}
+        options = _options(self, weights, model=model, **chosen)
+        return array_dataset(x, y, options), options
+
+    def _adopt(self, model: Model) -> None:
+        self.model_ = model
+        warn_about(model)
+
+    def _margins(self, data: Any) -> Floats:
+        check_is_fitted(self)
+        x = validate_data(self, data, reset=False, **_UNSCANNED)
+        with _scikit_learn_errors(x):
+            values: Floats = map_rows(as_matrix(x), self.model_.predictor.values, np.empty(0))
+        if np.isnan(values).any():
+            assert_all_finite(x, input_name="X")
+        return values
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+_KEYWORDS = tuple(_Linear.__init__.__kwdefaults__ or ())
+
+
+class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
+    """Linear regression with the modelling keywords of `scaleback.fit`. `model_` is the `Model`."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        x, y = validate_data(self, X, y, y_numeric=True, **_UNSCANNED)
+        dataset, options = self._dataset(x, y, sample_weight, "linear")
+        with _scikit_learn_errors(x), naming_cells(dataset):
+            design = prepare(dataset, options)
+            self._adopt(screen_and_fit(dataset, design, options))
+        self._seen = Seen.of(design)
+        return self
+
+    @available_if(_can_merge)  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add a batch. The result is that of one `fit` of every batch so far."""
+        before = getattr(self, "_seen", None)
+        x, y = validate_data(self, X, y, y_numeric=True, reset=before is None, **_UNSCANNED)
+        dataset, options = self._dataset(x, y, sample_weight, "linear")
+        with _scikit_learn_errors(x), naming_cells(dataset):
+            self._seen, model = add_batch(before, dataset, options)
+        self._adopt(model)
+        return self
+
+    def _adopt(self, model: Model) -> None:
+        self.coef_, self.intercept_ = model.coefficients, model.intercept
+        super()._adopt(model)
+
+    def predict(self, X: Any) -> Floats:
+        return self._margins(X)
+
+
+class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
+    """Logistic regression for two classes. `ridge=1` is scikit-learn's default, `C=1`."""
+
+    def __init__(
+        self,
+        *,
+        scale: str = "zscore",
+        ddof: int = 1,
+        scale_target: bool = True,
+        intercept: bool = True,
+        solver: str | None = None,
+        rate: float | str | None = None,
+        steps: int | None = None,
+        start: Any = None,
+        ridge: float | str = 1.0,
+        lasso: float | str = 0.0,
+        penalize: str = "scaled",
+        folds: int = 5,
+        degree: int = 1,
+        outliers: str = "off",
+    ) -> None:
+        given = locals()
+        super().__init__(**{name: given[name] for name in _KEYWORDS})
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        x, y = validate_data(self, X, y, **_UNSCANNED)
+        self.classes_, is_positive = _two_classes(y)
+        dataset, options = self._dataset(x, is_positive, sample_weight, "logistic")
+        labels = tuple(self.classes_.tolist())
+        target = Column("y", "category", tuple(map(str, labels)))
+        dataset, options = (
+            replace(dataset, target=target, labels=labels),
+            replace(options, positive=labels[1]),
+        )
+        with _scikit_learn_errors(x), naming_cells(dataset):
+            model = screen_and_fit(dataset, prepare(dataset, options), options)
+        self.coef_, self.intercept_ = model.coefficients[None, :], np.array([model.intercept])
+        self._adopt(model)
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        return self._margins(X)
+
+    def predict(self, X: Any) -> Array:
+        is_positive = self._margins(X) >= 0
+        return self.classes_[is_positive.view(np.int8)]
+
+    def predict_proba(self, X: Any) -> Floats:
+        margins = self._margins(X)
+        return np.column_stack([sigmoid(-margins), sigmoid(margins)])
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        margins = self._margins(X)
+        return -np.logaddexp(0, np.column_stack([margins, -margins]))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+def _two_classes(y: Array) -> tuple[Array, Array]:
+    """The classes in order, and which rows have the second. Two need no sort of all the rows."""
+    is_other = y != y[0]
+    other = is_other.argmax()
+    is_second = y == y[other]
+    two = is_other[other] and np.array_equal(is_other, is_second)
+    check_classification_targets(y[[0, other, 0, other]] if two else y)
+    if not two:
+        count = len(np.unique(y))
+        raise ScalebackError(
+            f"Only binary classification is supported, and y has {count} class{'es' * (count > 1)}."
+        )
+    return (y[[0, other]], is_second) if y[0] < y[other] else (y[[other, 0]], ~is_second)

@@ -1,0 +1,268 @@
+"""`scaleback.unscale`: the equation in original units of a fitted scikit-learn pipeline."""
+
+import warnings
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scaleback.errors import NEEDS_SKLEARN, ScalebackError
+
+try:
+    from sklearn import preprocessing
+    from sklearn.base import is_classifier
+    from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+    from sklearn.exceptions import NotFittedError
+    from sklearn.pipeline import Pipeline
+    from sklearn.utils.validation import check_is_fitted
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(NEEDS_SKLEARN, name="sklearn") from error
+
+from scaleback.core.affine import Affine
+from scaleback.core.block import Floats, to_host
+from scaleback.core.equation import Equation
+from scaleback.core.features import Column, Term
+from scaleback.core.prediction import sigmoid
+from scaleback.data.dataset import Schema
+from scaleback.estimators import Scaler
+from scaleback.model import Model
+
+
+class _Wire(NamedTuple):
+    """A column between two steps: `(value − center) / spread`, composed without rounding.
+
+    The value is an input column, or 1 where that column holds one of `levels`.
+    """
+
+    source: int
+    levels: tuple[int, ...] | None = None
+    center: Fraction = Fraction(0)
+    spread: Fraction = Fraction(1)
+
+    def scaled(self, center: Fraction, spread: Fraction) -> "_Wire":
+        return self._replace(center=self.center + center * self.spread, spread=self.spread * spread)
+
+
+def unscale(pipeline: Any) -> Model:
+    """A chain of scalers that ends in a linear or binary logistic model, as one `Model`."""
+    pipeline = getattr(pipeline, "best_estimator_", pipeline)
+    try:
+        check_is_fitted(pipeline)
+    except (NotFittedError, TypeError) as error:
+        raise ScalebackError(f"unscale needs a fitted scikit-learn pipeline: {error}") from None
+    steps, final, target = _unroll("model", pipeline)
+    first = next((step for _, step in steps if hasattr(step, "n_features_in_")), final[1])
+    given = getattr(first, "feature_names_in_", None)
+    if not hasattr(first, "n_features_in_"):
+        raise _refusal(*final, "is not a linear model")
+    names = [f"x{j + 1}" for j in range(first.n_features_in_)] if given is None else list(given)
+
+    tracer = _Tracer()
+    wires = [_Wire(j) for j in range(len(names))]
+    for name, step in steps:
+        wires = tracer.through(name, step, wires)
+    intercept, slopes, classes = _linear_part(*final, len(wires))
+    centers = np.array([float(wire.center) for wire in wires])
+    spreads = np.array([float(wire.spread) for wire in wires])
+    for wire, center, slope in zip(wires, centers, slopes, strict=True):
+        intercept += slope * float((Fraction(center) - wire.center) / wire.spread)  # its rounding
+    by_wire = Affine(centers, spreads, float(target.center), float(target.spread))
+    line = by_wire.unscale(intercept, slopes)
+    terms, equation, affine = _by_feature(wires, line, by_wire, tracer.levels, names)
+
+    used = sorted({term.columns[0] for term in terms})
+    columns = [
+        Column(names[j], "category", tracer.levels[j]) if j in tracer.levels else Column(names[j])
+        for j in used
+    ]
+    return Model(
+        schema=Schema(tuple(columns), given is not None, tuple(names), "y"),
+        terms=tuple(Term((used.index(term.columns[0]),), term.level) for term in terms),
+        equation=equation,
+        classes=classes,
+        has_intercept=True,
+        method="pipeline",
+        ddof=0,
+        affine=affine,
+        scaled=affine.rescale(equation),
+        rows=None,
+        metrics={},
+        ignored={names[j]: "dropped by the pipeline" for j in range(len(names)) if j not in used},
+    )
+
+
+def _unroll(name: str, estimator: Any) -> tuple[list[tuple[str, Any]], tuple[str, Any], _Wire]:
+    """The steps that the features pass, the final estimator, and the target's scaling."""
+    if isinstance(estimator, Pipeline):
+        steps, final, target = _unroll(*estimator.steps[-1])
+        return [*estimator.steps[:-1], *steps], final, target
+    if isinstance(estimator, TransformedTargetRegressor):
+        steps, final, inner = _unroll(name, estimator.regressor_)
+        (outer,) = _Tracer().through("target", estimator.transformer_, [_Wire(0)])
+        return steps, final, outer.scaled(inner.center, inner.spread)
+    return [], (name, estimator), _Wire(0)
+
+
+class _Tracer:
+    def __init__(self) -> None:
+        self.levels: dict[int, tuple[str, ...]] = {}
+        """The levels of each input column that is one-hot encoded."""
+
+    def through(self, name: str, step: Any, wires: list[_Wire]) -> list[_Wire]:
+        if step is None or step == "passthrough":
+            return wires
+        if step == "drop" or not wires:
+            return []
+        if isinstance(step, Pipeline):
+            for inner_name, inner in step.steps:
+                wires = self.through(inner_name, inner, wires)
+            return wires
+        if isinstance(step, ColumnTransformer):
+            return self._branches(step, wires)
+        if type(step) is preprocessing.OneHotEncoder:
+            return self._one_hot(name, step, wires)
+        if type(step) is preprocessing.FunctionTransformer and step.func is None:
+            return wires
+        centers, spreads = _scaler_map(name, step, len(wires))
+        return list(map(_Wire.scaled, wires, centers, spreads))
+
+    def _branches(self, step: Any, wires: list[_Wire]) -> list[_Wire]:
+        joined, weights = [], step.transformer_weights or {}
+        for name, branch, columns in step.transformers_:
+            chosen = [wires[j] for j in _positions(step, columns)]
+            for wire in self.through(name, branch, chosen):
+                weight = Fraction(float(weights.get(name, 1)))
+                joined.append(
+                    wire.scaled(Fraction(0), 1 / weight) if weight else wire._replace(levels=())
+                )
+        return joined
+
+    def _one_hot(self, name: str, step: Any, wires: list[_Wire]) -> list[_Wire]:
+        """Which levels light which output is found by trying each, so drops and pooling follow."""
+        from scaleback.data.spelling import level_name, number_name
+
+        found: dict[int, _Wire] = {}
+        for j, (wire, categories) in enumerate(zip(wires, step.categories_, strict=True)):
+            if wire != _Wire(wire.source) or wire.source in self.levels:
+                raise _refusal(name, step, "encodes a column that was already transformed")
+            known = [level for level in categories.tolist() if level is not None and level == level]
+            self.levels[wire.source] = tuple(
+                number_name(float(level)) if type(level) in (int, float) else level_name(str(level))
+                for level in known
+            )
+            trial = np.array([[each[0] for each in step.categories_]] * len(known), dtype=object)
+            trial[:, j] = known
+            lit = to_host(_quietly(step.transform, trial))
+            for output in _outputs_of(step, j):
+                found[output] = _Wire(wire.source, tuple(np.flatnonzero(lit[:, output]).tolist()))
+        return [found[output] for output in sorted(found)]
+
+
+def _outputs_of(encoder: Any, column: int) -> range:
+    """The encoder's outputs for one of its inputs. They stand together, in the inputs' order."""
+    counts = []
+    for j, categories in enumerate(encoder.categories_):
+        pooled = getattr(encoder, "infrequent_categories_", None)
+        rare = 0 if pooled is None or pooled[j] is None else len(pooled[j]) - 1
+        dropped = encoder.drop_idx_ is not None and encoder.drop_idx_[j] is not None
+        counts.append(len(categories) - rare - dropped)
+    return range(sum(counts[:column]), sum(counts[: column + 1]))
+
+
+def _positions(step: Any, columns: Any) -> list[int]:
+    places = {name: j for j, name in enumerate(getattr(step, "feature_names_in_", ()))}
+    if isinstance(columns, slice) and str in (type(columns.start), type(columns.stop)):
+        stop = None if columns.stop is None else places[columns.stop] + 1  # by name, ends count
+        columns = slice(places.get(columns.start), stop)
+    if not isinstance(columns, slice):
+        columns = [places.get(column, column) for column in np.atleast_1d(columns).tolist()]
+    positions: list[int] = np.arange(step.n_features_in_)[columns].tolist()
+    return positions
+
+
+def _scaler_map(name: str, step: Any, width: int) -> tuple[list[Fraction], list[Fraction]]:
+    kind, zeros, ones = type(step), np.zeros(width), np.ones(width)
+    if getattr(step, "clip", False):
+        raise _refusal(name, step, "clips its output, so it is not affine")
+    if kind is preprocessing.MinMaxScaler:  # it computes x · scale_ + min_
+        spreads = [1 / Fraction(scale) for scale in step.scale_.tolist()]
+        return [
+            -Fraction(low) * s for low, s in zip(step.min_.tolist(), spreads, strict=True)
+        ], spreads
+    if kind is preprocessing.StandardScaler:  # with_mean=False still sets mean_
+        pair = step.mean_ if step.with_mean else zeros, step.scale_ if step.with_std else ones
+    elif kind is preprocessing.RobustScaler:
+        pair = (
+            step.center_ if step.with_centering else zeros,
+            step.scale_ if step.with_scaling else ones,
+        )
+    elif kind is preprocessing.MaxAbsScaler:
+        pair = zeros, step.scale_
+    elif kind is Scaler:
+        pair = step.center_, step.spread_
+    else:
+        raise _refusal(name, step, "is not an affine scaler or a one-hot encoder")
+    return list(map(Fraction, pair[0].tolist())), list(map(Fraction, pair[1].tolist()))
+
+
+def _linear_part(name: str, final: Any, width: int) -> tuple[float, Floats, tuple[Any, ...] | None]:
+    """Having `coef_` doesn't rule out a link or another loss, so the model is also tried."""
+    if not hasattr(final, "coef_") or to_host(final.coef_).size != width:
+        raise _refusal(name, final, "is not a linear model of one target or two classes")
+    slopes = to_host(final.coef_).ravel().astype(np.float64)
+    intercept = float(np.ravel(final.intercept_)[0])
+    trial = np.random.default_rng(0).normal(size=(8, width)) / (1 + np.abs(slopes).sum())
+    expected, classes = trial @ slopes + intercept, None
+    if not is_classifier(final):
+        actual = np.ravel(_quietly(final.predict, trial))
+    elif hasattr(final, "predict_proba"):
+        expected, actual = sigmoid(expected), _quietly(final.predict_proba, trial)[:, 1]
+        classes = tuple(final.classes_.tolist())
+    else:
+        raise _refusal(name, final, "gives no probabilities, so it is not logistic")
+    if not np.allclose(actual, expected, rtol=1e-5, atol=1e-6):
+        raise _refusal(name, final, "is neither linear nor logistic in its coefficients")
+    return intercept, slopes, classes
+
+
+def _by_feature(
+    wires: list[_Wire],
+    line: Equation,
+    by_wire: Affine,
+    levels: dict[int, tuple[str, ...]],
+    names: list[str],
+) -> tuple[list[Term], Equation, Affine]:
+    """Several wires may carry one feature, and one wire several levels."""
+    carriers: dict[Term, list[int]] = {}
+    for at, wire in enumerate(wires):
+        if wire.levels is None and wire.source in levels:
+            raise ScalebackError(
+                f"Column {names[wire.source]!r} is used both as a number and one-hot encoded. "
+                "A Model reads each column one way: drop one of the two."
+            )
+        for level in (None,) if wire.levels is None else wire.levels:
+            carriers.setdefault(Term((wire.source,), level), []).append(at)
+    terms = sorted(carriers, key=lambda term: (term.columns, term.level or 0))
+    slopes = np.array([line.coefficients[carriers[term]].sum() for term in terms])
+    firsts = [carriers[term][0] for term in terms]
+    center, spread = by_wire.center[firsts], np.abs(by_wire.spread[firsts])
+    numeric = np.array([term.level is None for term in terms])
+    anchor = np.where(numeric & (np.abs(center) > 1000 * spread), center, 0.0)
+    point = np.zeros(len(wires))
+    for term, base in zip(terms, anchor, strict=True):
+        point[carriers[term]] = base
+    affine = Affine(center, spread, by_wire.target_center, by_wire.target_spread)
+    return terms, Equation.through(line.at(point), slopes, anchor), affine
+
+
+def _quietly(method: Any, rows: Any) -> Any:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "X does not have valid feature names")
+        return method(rows)
+
+
+def _refusal(name: str, step: Any, cause: str) -> ScalebackError:
+    return ScalebackError(
+        f"Step {name!r} ({type(step).__name__}) {cause}, so the pipeline has no equation that "
+        "unscale can give in original units. Remove the step, or apply it before the pipeline."
+    )

@@ -1,0 +1,126 @@
+"""The summary's algebra, and the compiled kernels against their portable twins."""
+
+import threading
+from fractions import Fraction
+from functools import reduce
+
+import numpy as np
+import pytest
+from scipy import sparse
+from support import make_line, theta
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from scaleback import fit
+from scaleback.core import threads
+from scaleback.core.block import Block
+from scaleback.core.kernels import compiled, compiled_sparse, portable
+from scaleback.core.kernels.tiles import Shift
+from scaleback.core.summary import Summary, summarize
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_merged_summaries_equal_the_summary_of_all_rows(seed):
+    rng = np.random.default_rng(seed)
+    small = rng.integers(-50, 50, (300, 3)).astype(float)
+    small[: rng.integers(300), 2] = 7  # constant in some pieces only
+    unit, offset = 2.0 ** rng.integers(-600, 600, 3), rng.choice([0, 1e8, 1e14], 3)
+    weights = rng.uniform(0.1, 3, 300) if seed % 2 else None
+    whole = Block(((small + offset) * unit,), range(300), None, weights, large=seed % 3 == 0)
+    pieces = np.split(rng.permutation(300), np.unique(rng.integers(1, 300, 6)))
+    merged = reduce(Summary.merge, [summarize(whole.take(np.sort(piece))) for piece in pieces])
+    for summary in (merged, summarize(whole)):
+        ratio = summary.unit / unit
+        covariance = summary.cross * ratio * ratio[:, None] / summary.weight
+        np.testing.assert_allclose(
+            covariance, np.cov(small.T, aweights=weights, ddof=0), atol=1e-11
+        )
+        mean = (summary.origin / unit - offset) + summary.offset / unit
+        np.testing.assert_allclose(mean, np.average(small, axis=0, weights=weights), atol=1e-12)
+        assert (summary.low == whole.x[0].min(0)).all() and (
+            summary.high == whole.x[0].max(0)
+        ).all()
+
+
+def mixed_block(seed, rows):
+    rng = np.random.default_rng(seed)
+    cells = rng.uniform(0, 100, (2 * rows, 12))
+    parts = [cells[:rows, :3].copy(), np.asfortranarray(cells[:rows, :2]), cells[::-2, ::5]]
+    parts += [
+        cells[:rows, j].astype(t) for j, t in enumerate(["f4", "f2", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", ">f8"])
+    ]
+    parts.append(cells[:rows, :2] > 50)
+    weights = rng.integers(1, 5, rows) if seed % 2 else None
+    block = Block(tuple(parts[seed % 4 :]), range(rows), rng.random(rows) < 0.4, weights)
+    width = block.width + 1
+    return block, Shift(np.zeros(width), np.full(width, 2.0**-7)), rng.normal(size=width)
+
+
+@pytest.mark.parametrize("rows", [1, 127, 128, 129, 1000])
+@pytest.mark.parametrize("seed", range(4))
+def test_compiled_kernels_equal_the_portable_ones(seed, rows):
+    block, shift, vector = mixed_block(seed, rows)
+    moved, of_x = shift._replace(origin=vector), Shift(vector[:-1], shift.factor[:-1])
+    for name, arguments in [
+        ("products", (moved, False)),
+        ("products", (moved, True)),
+        ("margins", (of_x, vector[:-1], 0.5)),
+        ("log_loss", (of_x, vector[:-1], 0.5, True)),
+        ("log_loss", (of_x, 1e4 * vector[:-1], 0.5, True)),
+    ]:
+        results = [getattr(module, name)(block, *arguments) for module in (compiled, portable)]
+        for fast, plain in zip(*results, strict=True):
+            np.testing.assert_allclose(fast, plain, rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize("module", [compiled, portable])
+@pytest.mark.parametrize("seed", range(2))
+def test_residual_sums_hold_far_more_than_float64(module, seed):
+    block, shift, vector = mixed_block(seed, 150)
+    table = np.column_stack(block.with_target()).astype(float) * shift.factor
+    rows = np.vectorize(Fraction)(table)
+    weights = 1 if block.weights is None else block.weights.astype(object)
+    pulls = (rows @ np.vectorize(Fraction)(vector) + Fraction(0.3)) * weights
+    found = module.residuals(block, shift, vector, 0.3)
+    for exact, high, low in zip(
+        [pulls.sum(), *(pulls @ rows)], found.high[1:], found.low[1:], strict=True
+    ):
+        assert abs(exact - Fraction(high) - Fraction(low)) < 1e-20
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+@pytest.mark.parametrize("has_target", [False, True])
+def test_sparse_products_equal_dense_ones(diagonal, has_target):
+    rng = np.random.default_rng(0)
+    x = rng.normal(3, 1, (200, 5)) * (rng.random((200, 5)) < [1, 0.5, 0.1, 0, 0.9])
+    dense = Block((x,), range(200), x.sum(axis=1) if has_target else None, rng.random(200))
+    shift = Shift(np.array([3, 0, 0, 0, 2.5, 9])[: 5 + has_target], np.full(5 + has_target, 0.5))
+    expected = portable.products(dense, shift, diagonal)
+    for module in (portable, compiled_sparse):
+        found = module.products(dense._replace(x=(sparse.csr_array(x),)), shift, diagonal)
+        for fast, plain in zip(found, expected, strict=True):
+            np.testing.assert_allclose(fast, plain, atol=1e-11)
+
+
+def test_concurrent_fits_agree_and_leave_blas_as_found():
+    x, y = make_line(0, 100_000, 12)
+    with threadpool_limits(2):
+        expected, found = theta(fit(x, y)), []
+        before = [pool["num_threads"] for pool in threadpool_info()]
+        callers = [
+            threading.Thread(target=lambda: found.append(theta(fit(x, y)))) for _ in range(8)
+        ]
+        for caller in callers:
+            caller.start()
+        for caller in callers:
+            caller.join()
+        assert [pool["num_threads"] for pool in threadpool_info()] == before
+    assert np.array_equal(found, [expected] * 8)
+
+
+def test_digits_do_not_depend_on_the_number_of_cores(monkeypatch):
+    x, y = make_line(1, 300_000, 6)
+    expected = fit(x, y, lasso="auto").to_dict()
+    monkeypatch.setattr(threads, "cores", lambda: 7)
+    threads._pool.cache_clear()
+    assert fit(x, y, lasso="auto").to_dict() == expected
+    threads._pool.cache_clear()

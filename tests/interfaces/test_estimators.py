@@ -1,0 +1,143 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn import linear_model as lm
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+from support import SCALES, assert_same, make_classes, make_line
+
+from scaleback import fit
+from scaleback.estimators import Classifier, Regressor, Scaler
+
+
+@pytest.mark.parametrize(
+    "estimator", [Scaler(), Scaler("robust"), Scaler("maxabs"), Regressor(), Classifier()], ids=repr
+)
+def test_scikit_learns_own_checks(estimator):
+    results = check_estimator(estimator, on_skip=None)
+    assert {r["status"] for r in results} <= {"passed", "skipped"} and len(results) > 40
+
+
+def test_one_changed_line_gives_the_same_predictions_in_original_units():
+    x, y = make_classes(0)
+    labels = np.where(y, "Yes", "no")  # scikit-learn's order, unlike fit's, minds case
+    theirs = make_pipeline(StandardScaler(), lm.LogisticRegression(tol=1e-12)).fit(x, labels)
+    ours = Classifier(ddof=0).fit(x, labels)
+    np.testing.assert_allclose(ours.predict_proba(x), theirs.predict_proba(x), atol=1e-7)
+    np.testing.assert_allclose(x @ ours.coef_[0] + ours.intercept_, ours.decision_function(x))
+    assert ours.predict(x).tolist() == theirs.predict(x).tolist() == ours.model_.predict(x).tolist()
+
+
+def test_in_a_parallel_search_with_names_weights_and_pickle():
+    x, y = make_line(1)
+    frame, weights = pd.DataFrame(x, columns=list("abcd")), np.arange(200) % 3 + 1
+    columns = make_column_transformer((Scaler(), ["a", "b"]), remainder="passthrough")
+    pipeline = make_pipeline(columns, Regressor()).set_output(transform="pandas")
+    search = GridSearchCV(pipeline, {"regressor__ridge": [0, 1e5]}, n_jobs=2)
+    search.fit(frame, y, regressor__sample_weight=weights)
+    best = pickle.loads(pickle.dumps(search.best_estimator_))
+    assert best[-1].model_.features == ["scaler__a", "scaler__b", "remainder__c", "remainder__d"]
+    assert best[-1].model_.sample is None  # no training rows travel in a pickle
+    expected = fit(x, y, weights=weights).predict(x)
+    np.testing.assert_allclose(best.predict(frame), expected)
+    assert not hasattr(clone(best)[-1], "coef_")
+
+
+def batches(seed, rows):
+    cuts = np.unique(np.r_[1, 2, np.random.default_rng(seed).integers(1, rows, 12)])
+    return np.split(np.arange(rows), cuts)
+
+
+@pytest.mark.parametrize("start_with_fit", [False, True])
+@pytest.mark.parametrize("data", ["plain", "redundant", "offset", "weighted", "sparse"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"ridge": 5, "scale": "minmax"},
+        {"lasso": "auto"},
+        {"intercept": False},
+        {"solver": "gd"},
+    ],
+)
+def test_any_batches_give_the_answer_of_one_fit(options, data, start_with_fit):
+    x, y = make_line(2, 300)
+    weights = np.arange(300) % 3 + 1 if data == "weighted" else np.ones(300)
+    if data == "redundant" and "lasso" not in options:
+        x[:, 3] = x[:, 0] / x[:, 0].std() + x[:, 1] / x[:, 1].std()
+    if data == "offset" and "intercept" not in options:
+        x[:, 0] = 1e14 + np.round(20 * x[:, 0] / x[:, 0].std())
+    x = sparse.csr_array(x) if data == "sparse" else x
+    whole, growing = Regressor(**options).fit(x, y, weights), Regressor(**options)
+    pieces = batches(0, 300)
+    if start_with_fit:
+        first = np.concatenate(pieces[:6])
+        growing.fit(x[first], y[first], weights[first])
+    for rows in pieces[6 * start_with_fit :]:
+        growing.partial_fit(x[rows], y[rows], weights[rows])
+    assert_same(growing.model_, whole.model_, rtol=1e-7 if "solver" in options else 1e-10)
+    assert growing.model_.metrics == pytest.approx(whole.model_.metrics)
+    assert (growing.model_.aliased, growing.model_.rows) == (
+        whole.model_.aliased,
+        whole.model_.rows,
+    )
+
+
+def test_batches_keep_the_digits_of_an_ill_conditioned_fit():
+    x = np.linspace(5, 9, 200)[:, None]
+    y, growing = np.sin(3 * x[:, 0]), Regressor(degree=7)
+    for rows in batches(1, 200):
+        growing.partial_fit(x[rows], y[rows])
+    assert_same(growing.model_, fit(x, y, degree=7), rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", SCALES)
+def test_the_scaler_in_batches_with_gaps(method):
+    x = make_line(3)[0].astype(np.float32)
+    x[:30, 1] = np.nan
+    whole, growing = Scaler(method).fit(x), Scaler(method)
+    z = whole.transform(x)
+    assert z.dtype == np.float32 and (np.isnan(z) == np.isnan(x)).all()
+    np.testing.assert_allclose(whole.inverse_transform(z), x, atol=1e-6 * np.nanmax(np.abs(x)))
+    if method == "robust":
+        assert not hasattr(growing, "partial_fit")
+        assert not hasattr(Regressor(scale="robust"), "partial_fit")
+        return
+    for rows in batches(2, 200):
+        growing.partial_fit(x[rows])
+    np.testing.assert_allclose(
+        np.r_[growing.center_, growing.spread_], np.r_[whole.center_, whole.spread_]
+    )
+
+
+def test_the_scaler_on_sparse_data():
+    x = sparse.random(60, 5, density=0.3, format="csr", rng=0)
+    with pytest.raises(ValueError, match=r"maxabs.*with_mean=False"):
+        Scaler().fit(x)
+    ours, theirs = Scaler(ddof=0, with_mean=False), StandardScaler(with_mean=False)
+    np.testing.assert_allclose(ours.fit_transform(x).toarray(), theirs.fit_transform(x).toarray())
+
+
+def test_without_scikit_learn_or_polars_arrays_still_fit_and_the_extra_is_named():
+    script = """
+import sys
+sys.modules["sklearn"] = sys.modules["polars"] = None
+import scaleback
+print(scaleback.fit([1, 2, 3, 4], [2, 4, 7, 8]).to_dict()["status"], "numba" in sys.modules)
+for attempt in (lambda: scaleback.unscale(None), lambda: __import__("scaleback.estimators")):
+    try:
+        attempt()
+    except ImportError as error:
+        print(error)
+"""
+    out = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert out.startswith("converged False") and out.count("[sklearn]") == 2

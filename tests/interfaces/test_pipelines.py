@@ -1,0 +1,114 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import linear_model as lm
+from sklearn import preprocessing as pre
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeRegressor
+from support import make_line
+
+from scaleback import ScalebackError, load, unscale
+from scaleback.estimators import Classifier, Regressor, Scaler
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+SCALERS = [
+    pre.StandardScaler,
+    lambda: pre.StandardScaler(with_mean=False),
+    lambda: pre.StandardScaler(with_std=False),
+    lambda: pre.MinMaxScaler((-2, 5)),
+    pre.MaxAbsScaler,
+    pre.RobustScaler,
+    lambda: pre.RobustScaler(with_centering=False, unit_variance=True),
+    Scaler,
+    lambda: Scaler("units"),
+]
+ENCODERS = [{}, {"drop": "first"}, {"drop": "if_binary"}, {"max_categories": 3, "drop": "first"}]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_pipelines_predict_the_same_from_raw_rows(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+
+    def pick(options):
+        return options[rng.integers(len(options))]
+
+    def chain():
+        return make_pipeline(*(pick(SCALERS)() for _ in range(rng.integers(1, 4))))
+
+    x, y = make_line(seed, 150)
+    data, steps = x, [chain()]
+    if seed % 3:
+        data = pd.DataFrame(x, columns=list("abcd")).assign(
+            city=rng.choice(["Oslo", "北京", "lima", "Rome"], 150), rank=rng.integers(1, 3, 150)
+        )
+        branches = [
+            ("scaled", chain(), pick([["b", "a"], [0, 1], slice("a", "b"), slice(0, 2)])),
+            ("again", chain(), ["a"]),
+            ("hot", pre.OneHotEncoder(sparse_output=False, **pick(ENCODERS)), ["rank", "city"]),
+            ("c", pick(["passthrough", "drop"]), ["c"]),
+        ]
+        remainder = pick(["drop", "passthrough", pre.StandardScaler()])
+        columns = ColumnTransformer(branches, remainder=remainder, transformer_weights={"again": 3})
+        steps = [columns, *steps[: rng.integers(2)]]
+    if seed % 4 == 0:
+        pipeline = make_pipeline(*steps, pick([lm.LogisticRegression(), Classifier()]))
+        pipeline.fit(data, np.where(y > 5, "high", "low"))
+    else:
+        final = pick([lm.Ridge(), lm.Lasso(0.01), lm.HuberRegressor(), Regressor()])
+        if seed % 4 == 1:
+            final = TransformedTargetRegressor(final, transformer=chain())
+        pipeline = make_pipeline(*steps, final)
+        if seed % 4 == 2:
+            pipeline = TransformedTargetRegressor(pipeline, transformer=pick(SCALERS)())
+        pipeline.fit(data, y)
+
+    unscale(pipeline).save(tmp_path / "model.json")
+    model = load(tmp_path / "model.json")
+    table = pd.get_dummies(data, columns=["city", "rank"], prefix_sep="=") if seed % 3 else None
+    raw = x if table is None else table[model.features].to_numpy(float)
+    by_hand = model.intercept + raw @ model.coefficients
+    if model.classes:
+        np.testing.assert_allclose(by_hand, pipeline.decision_function(data), rtol=0, atol=1e-9)
+        assert model.predict(data).tolist() == pipeline.predict(data).tolist()
+    else:
+        np.testing.assert_allclose(by_hand, pipeline.predict(data), rtol=0, atol=1e-9)
+        np.testing.assert_allclose(model.predict(data), by_hand, rtol=0, atol=1e-9)
+    assert model.to_dict()["features"] == model.features and "Verdict" in str(model)
+    assert "def predict" in model.export("python")
+
+
+def test_a_huge_offset_keeps_its_digits():
+    x = 1e14 + np.arange(100.0)[:, None]
+    pipeline = make_pipeline(pre.StandardScaler(), pre.MinMaxScaler(), lm.Ridge()).fit(x, x - 1e14)
+    np.testing.assert_allclose(
+        unscale(pipeline).predict(x), np.ravel(pipeline.predict(x)), atol=1e-9
+    )
+
+
+@pytest.mark.parametrize(
+    ("step", "final", "message"),
+    [
+        (pre.MinMaxScaler(clip=True), lm.Ridge(), "'first'.*clips"),
+        (pre.PowerTransformer(), lm.Ridge(), "'first'.*PowerTransformer.*not an affine"),
+        (pre.FunctionTransformer(np.abs), lm.Ridge(), "'first'.*not an affine"),
+        (pre.StandardScaler(), lm.PoissonRegressor(), "'last'.*neither linear nor logistic"),
+        (pre.StandardScaler(), DecisionTreeRegressor(), "'last'.*not a linear model"),
+        (pre.StandardScaler(), LinearSVC(), "'last'.*no probabilities"),
+        (pre.StandardScaler(), lm.SGDClassifier("modified_huber"), "'last'.*neither"),
+        (pre.StandardScaler(), Regressor(degree=2), "'last'.*not a linear model"),
+        (
+            "passthrough",
+            TransformedTargetRegressor(func=np.log1p, inverse_func=np.expm1),
+            "'target'",
+        ),
+    ],
+)
+def test_steps_without_an_equation_are_named(step, final, message):
+    x, y = make_line(0)
+    pipeline = Pipeline([("first", step), ("last", final)])
+    with pytest.raises(ScalebackError, match="fitted"):
+        unscale(pipeline)
+    with pytest.raises(ScalebackError, match=message):
+        unscale(pipeline.fit(x, 1 * (y > 5)))
