@@ -88,6 +88,14 @@ def test_the_types_of_pandas():
     assert_values(found, [[1, 1.5, 1, 1.125, 1, 1], [NAN, 2.5, 0, 2, 1, 2], [3, NAN, 1, NAN, 1, 4]])
 
 
+@pytest.mark.parametrize("dtype", [pl.Categorical, pl.Enum(["unused", "b", "a"])])
+def test_the_categories_of_polars(dtype):
+    frame = pl.DataFrame({"c": pl.Series(["b", None, "a"] * 200, dtype=dtype), "y": range(600)})
+    found = read(frame)
+    assert found.dataset.columns[0].levels == ("a", "b")
+    np.testing.assert_array_equal(found.values[:, 0], [1, NAN, 0] * 200)
+
+
 def test_numbered_columns_have_no_names():
     frame = pd.DataFrame(np.eye(3))
     assert read(frame).names == ["x1", "x2", "y"]

@@ -48,6 +48,11 @@ def test_a_late_name_that_is_not_ascii(save, encoding):
     assert_values(found, [*TABLE, [7, 2, 1], *TABLE])
 
 
+def test_a_row_of_gaps_is_never_blank(save):
+    found = read(save("a,y\n" + "1,NA\n" * 5 * COUNT + "NA,NA\n,\n" + "2,3\n" * COUNT))
+    assert_values(found, [[1, np.nan]] * 5 * COUNT + [[np.nan] * 2] + [[2, 3]] * COUNT)
+
+
 def test_a_late_bad_cell_is_found_by_line(save):
     assert f"'oops' (line {COUNT + 3})" in read(save(TEXT + "\noops,x,1\n" + LINES)).notes
 

@@ -52,7 +52,7 @@ def polars_cells(column: "pl.Series", gaps: Gaps, trust: Trust | None = None) ->
         truths = column.cast(pl.Float32) if column.has_nulls() else column
         return Cells(size, truths.to_numpy(), sp.TRUTH)
     if dtype in (pl.Categorical, pl.Enum):
-        texts, codes = _coded(column.cast(pl.String))
+        texts, codes = _coded_categories(column)
         return Cells(size, traits=_DECLARED, texts=texts, codes=codes, gaps=gaps)
     if dtype in (pl.Date, pl.Datetime):
         return Cells(size, column.dt.epoch("us").to_numpy() / _MICROSECONDS_A_DAY, sp.DATE)
@@ -100,6 +100,17 @@ def _coded(column: "pl.Series") -> "tuple[list[str] | pl.Series, Codes]":
         return column.drop_nulls(), np.where(filled, np.cumsum(filled, dtype=np.int32) - 1, -1)
     texts, codes = factorize(column)
     return texts.to_list() if len(texts) <= FEW_TEXTS else texts, codes
+
+
+def _coded_categories(column: "pl.Series") -> tuple[list[str], Codes]:
+    if len(column) <= FEW_TEXTS:
+        return _coded_list(column.to_list())
+    present = column.unique().drop_nulls()
+    own = present.to_physical().to_numpy()
+    null = int(own.max(initial=0)) + 1
+    ranks = np.full(null + 1, -1, dtype=np.int32)
+    ranks[own] = np.arange(len(own))
+    return present.to_list(), ranks.take(column.to_physical().fill_null(null).to_numpy())
 
 
 def _coded_list(values: list[Any]) -> tuple[list[str], Codes]:

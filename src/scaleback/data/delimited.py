@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -68,7 +68,8 @@ class Delimited(Part):
         self._notes = notes_on_top(layout, rows, place)
         self._encoding_was_given = options.encoding is not None
         self._skip = starts[layout.start] if layout.start < len(rows) else text.count("\n")
-        self._plain = layout.plain
+        # What pieces teach about the file spares later ones a failed parse, and changes no result.
+        self._plain, self._gap = layout.plain, ""
         self._piece_bytes = min(PIECE_BYTES * max(1, self.width // 400), 4 * PIECE_BYTES)
 
     def _head(self) -> str:
@@ -175,11 +176,15 @@ class Delimited(Part):
         return bookmark._replace(data=self.file.read_at(bookmark.offset, int(bookmark.data)))
 
     def read(self, piece: Piece, as_text: frozenset[int]) -> Chunk:
-        data = piece.data
-        if self.delimiter == ALIGNED and data:
-            data = records.squeeze(data)
-        plain = self._plain - as_text
+        data, plain = piece.data, self._plain - as_text
         frame = self._parse_strictly(data, plain)
+        if (
+            self.delimiter == ALIGNED
+            and data
+            and (frame is None or b"\t" in data or _has_nulls(frame))
+        ):
+            data = records.squeeze(data)
+            frame = self._parse_strictly(data, plain)
         if frame is not None and self._has_every_cell(frame, data, piece.lines):
             lines: Lines = range(piece.line, piece.line + piece.lines)
             fields = None
@@ -196,7 +201,7 @@ class Delimited(Part):
         sums_above = partial(self._sums_before, piece.number) if piece.is_last else None
         return margins.data(self.name, self.blank, sums_above)._replace(done=piece.done)
 
-    def _parse(self, data: bytes, plain: frozenset[int], comma: bool, strict: bool) -> pl.DataFrame:
+    def _parse(self, data: bytes, plain: frozenset[int], strict: bool, **how: Any) -> pl.DataFrame:
         marks = map(self.assumed_mark, range(self.width))
         schema = {
             f"c{at}": pl.String if at not in plain else pl.Float64 if mark else pl.Int64
@@ -213,8 +218,8 @@ class Delimited(Part):
             has_header=False,
             schema=schema,
             separator=self.delimiter,
-            decimal_comma=comma,
             truncate_ragged_lines=not strict,
+            **how,
         )
         return frame.slice(1) if spacer else frame
 
@@ -223,10 +228,13 @@ class Delimited(Part):
         marks = {at: self.assumed_mark(at) for at in plain}
         comma = sp.COMMA in marks.values()
         plain = frozenset(at for at, mark in marks.items() if not (comma and mark == sp.POINT))
+        gaps = {f"c{at}": self._gap for at in plain} if self._gap and plain else None
         try:
-            frame = self._parse(data, plain, comma, strict=True)
+            frame = self._parse(data, plain, True, decimal_comma=comma, null_values=gaps)
         except pl.exceptions.PolarsError:
             return None
+        if gaps and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
+            return None  # a row of gaps is a data row, and a blank row is not
         # Told of decimal commas, polars still reads 1.234 as a little over one.
         if comma and b"." in data and count_byte(data, ord(".")) != _count_in_text(frame, "."):
             return None
@@ -234,7 +242,7 @@ class Delimited(Part):
 
     def _parse_as_text(self, data: bytes) -> pl.DataFrame:
         try:
-            return self._parse(data, frozenset(), comma=False, strict=False)
+            return self._parse(data, frozenset(), strict=False)
         except pl.exceptions.PolarsError as error:
             cause = str(error).partition("\n")[0][:200]
             raise ScalebackError(f"{self.name} can't be read as a table: {cause}") from error
@@ -278,8 +286,15 @@ class Delimited(Part):
         trust = None if examine else self.layout.trust[position]
         cells = polars_cells(chunk.frame.to_series(position), gaps, trust)
         if position in self._plain and cells.has_text:
-            self._plain -= {position}  # so that later pieces are not parsed twice for its sake
+            first = cells.texts[0]
+            self._gap = self._gap or (first if first.lower() in sp.GAPS else "")
+            if len(cells.texts) > 1 or first != self._gap:
+                self._plain -= {position}
         return cells
+
+
+def _has_nulls(frame: pl.DataFrame) -> bool:
+    return any(column.has_nulls() for column in frame)
 
 
 def _count_in_text(frame: pl.DataFrame, character: str) -> int:

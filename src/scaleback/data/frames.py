@@ -13,7 +13,7 @@ from scaleback.errors import ScalebackError, UsageError
 if TYPE_CHECKING:
     import polars as pl
 
-BATCH_CELLS = 1 << 20
+BATCH_CELLS = 3 << 20
 _FEWEST_CELLS_TO_KEEP_APART = 50_000
 
 
@@ -55,8 +55,9 @@ class _Typed(Part):
     def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
         return polars_cells(chunk.frame.to_series(position), gaps)
 
-    def read(self, piece: Chunk, as_text: frozenset[int]) -> Chunk:
-        return piece
+    def read(self, piece: Any, as_text: frozenset[int]) -> Chunk:
+        chunk: Chunk = piece
+        return chunk
 
 
 class PandasFrame(_Typed):
@@ -115,9 +116,7 @@ class PolarsFrame(_Typed):
             start += size
 
 
-class LazyFrame(_Typed):
-    """A polars query, such as a scan of a Parquet file, run in batches."""
-
+class _Query(_Typed):
     def __init__(self, query: "pl.LazyFrame", name: str) -> None:
         self.query, self.name = query, name
         with self._reading():
@@ -135,40 +134,37 @@ class LazyFrame(_Typed):
             cause = str(error).partition("\n")[0][:200]
             raise ScalebackError(f"{self.name} is truncated or damaged: {cause}") from error
 
-    def _count(self) -> int | None:
-        return None
 
+class LazyFrame(_Query):
     def pieces(self) -> Iterator[Chunk]:
         start = 0
         with self._reading():
-            count = self._count()
             for batch in self.query.collect_batches(chunk_size=self._batch):
-                end = start + batch.height
-                yield Chunk(batch, range(start, end), done=end / count if count else None)
-                start = end
+                yield Chunk(batch, range(start, start := start + batch.height))
             if not start:
                 yield Chunk(self.query.clear().collect(), range(0))
 
 
-class Parquet(LazyFrame):
+class Parquet(_Query):
+    """Read in slices, since a streaming scan runs many row groups ahead of its reader."""
+
     def __init__(self, path: str, name: str) -> None:
         import polars as pl
 
         super().__init__(pl.scan_parquet(path, glob=False, hive_partitioning=False), name)
+        with self._reading():
+            self._count = int(self.query.select(pl.len()).collect().item())
 
     def place(self, line: int, position: int | None) -> str:
         return f"row {line + 1}"
 
-    def _count(self) -> int:
-        import polars as pl
+    def pieces(self) -> Iterator[range]:
+        for start in range(0, self._count or 1, self._batch):
+            yield range(start, min(start + self._batch, self._count))
 
-        return int(self.query.select(pl.len()).collect().item())
-
-    def bookmarks(self) -> list[range]:
+    def read(self, piece: range, as_text: frozenset[int]) -> Chunk:
         with self._reading():
-            count, size = self._count(), 4 * self._batch
-        return [range(start, min(start + size, count)) for start in range(0, count or 1, size)]
-
-    def fetch(self, bookmark: range) -> Chunk:
-        with self._reading():
-            return Chunk(self.query.slice(bookmark.start, len(bookmark)).collect(), bookmark)
+            frame = self.query.slice(piece.start, len(piece)).collect()
+        if frame.height != len(piece):
+            raise ScalebackError(f"{self.name} is damaged: it lacks rows that it claims to have.")
+        return Chunk(frame, piece, done=piece.stop / (self._count or 1))

@@ -39,7 +39,7 @@ class Layout(NamedTuple):
     trust: tuple[Trust | None, ...]
     """For each column, how it may be read as numbers; None for text."""
     plain: frozenset[int]
-    """Columns that so far hold nothing but bare numbers."""
+    """Columns that so far hold nothing but bare numbers and gaps."""
 
 
 def is_comment(row: Row) -> bool:
@@ -107,11 +107,13 @@ def _trust(forms: set[str], shown: set[str], delimiter: str | None, decimal: str
 
 
 def _are_plain(cells: list[str], forms: set[str], mark: str | None, delimiter: str | None) -> bool:
-    allowed = {sp.BLANK, sp.WHOLE, mark, f"{mark}?"}
+    allowed = {sp.BLANK, sp.GAP, sp.WHOLE, mark, f"{mark}?"}
     return (
         mark != delimiter
         and forms <= allowed
-        and all(_PLAIN_NUMBER.fullmatch(cell.lstrip(" ")) for cell in cells)
+        and all(
+            _PLAIN_NUMBER.fullmatch(cell.lstrip(" ")) or cell.lower() in sp.GAPS for cell in cells
+        )
     )
 
 

@@ -54,6 +54,7 @@ _NUMBER = re.compile(
     rf"(?P<unit>(?:{_IN_UNIT})(?:{_IN_UNIT}|[.·^ ]|[23](?=/)){{0,20}}+(?:(?<=[mtn^])[23])?)?"
     r"(?P<close>\)?)"
 )
+_PLAIN = re.compile(r"-?([0-9]+(\.(?![0-9]{3}$)[0-9]+)?)")
 _VALID_UNDER = {
     mark: re.compile(
         rf"(?:\d*|[1-9]\d{{0,2}}([{other}{GROUPERS}])(?:\d\d\1)*\d{{3}}(?:\1\d{{3}})*)"
@@ -91,6 +92,8 @@ def spelling_of(cell: str) -> Spelling:
         return Spelling(BLANK)
     if len(cell) > LONGEST_NUMBER:
         return Spelling(WORD)
+    if plain := _PLAIN.fullmatch(cell):  # the commonest cell, spared the full grammar
+        return Spelling(POINT if plain[2] else WHOLE, "", cell[0] == "-", *plain.span(1))
     lower = cell.lower()
     if lower in GAPS:
         return Spelling(GAP)
