@@ -127,6 +127,12 @@ def test_long_names_are_legible(logistic):
     assert_legible(scaleback.fit(data).plot())
 
 
+def test_huge_offsets_are_legible():
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 50))
+    assert_legible(scaleback.fit(np.c_[1.7e12 + 1e3 * a, 1.7e9 + b], a + noise).plot())
+    assert_legible(scaleback.fit(np.c_[a], 1e14 + noise).plot())
+
+
 def test_constant_columns_can_be_plotted():
     assert_legible(scaleback.fit(np.ones((5, 2)), np.full(5, 3.0)).plot())
 

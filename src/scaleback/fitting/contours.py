@@ -83,12 +83,13 @@ def _root_of_curvature(plane: Landscape, best: Floats, free: Floats, away: Float
     nudges = 1e-4 * np.where(away > 0, away, away.max())
 
     def gradient(point: Floats) -> Floats:
-        return free @ (plane.smooth(point @ free)[1] + plane.ridge * (point @ free))
+        theta = point @ free
+        return np.asarray(free @ (plane.smooth(theta)[1] + plane.ridge * theta))
 
     hessian = np.array([gradient(best + step) - gradient(best - step) for step in np.diag(nudges)])
     hessian /= 2 * nudges[:, None]
     try:
-        lower: Floats = np.linalg.cholesky((hessian + hessian.T) / 2)
+        lower: Floats = np.asarray(np.linalg.cholesky((hessian + hessian.T) / 2), dtype=np.float64)
     except np.linalg.LinAlgError:  # the valley is too narrow for float64
         return None
     return lower.T

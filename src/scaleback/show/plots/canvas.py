@@ -58,13 +58,21 @@ def new_axes(place: FigureBase, title: str, across: str, up: str) -> Axes:
     return axes
 
 
-def add_legend(place: FigureBase, axes: Axes, columns: int = 3) -> None:
+def add_legend(place: FigureBase, axes: Axes, columns: int = 3, title: str | None = None) -> None:
     """Below the axes, where it hides no point."""
     handles, labels = axes.get_legend_handles_labels()
     if handles:
         labels = [label.removeprefix(" ") for label in labels]
         look = {"frameon": False, "fontsize": 9, "columnspacing": 1.0, "handletextpad": 0.4}
-        place.legend(handles, labels, loc="outside lower center", ncols=columns, **look)
+        place.legend(
+            handles,
+            labels,
+            loc="outside lower center",
+            ncols=columns,
+            title=title,
+            title_fontsize=9,
+            **look,
+        )
 
 
 def entry(label: str) -> str:

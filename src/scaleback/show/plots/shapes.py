@@ -13,7 +13,7 @@ from scaleback.model import Model
 from scaleback.show.plots.canvas import BLUE, COLOURS, INK, ORANGE, add_legend, entry, new_axes
 from scaleback.show.plots.lettering import shorten
 from scaleback.show.plots.points import Points, class_label, margins, response
-from scaleback.show.plots.ticks import mark_numbers
+from scaleback.show.plots.ticks import longest_label, mark_numbers
 
 
 def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:
@@ -37,7 +37,7 @@ def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:
     if points is not None:
         points.ring_suspects(axes, points.x[:, j], points.y)
     mark_numbers(axes.xaxis, dates=columns[j].kind == "date")
-    add_legend(place, axes)
+    add_legend(place, axes, title=_label(model, categories[0]) if categories else None)
 
 
 def draw_surface(model: Model, points: Points | None, place: FigureBase) -> None:
@@ -66,7 +66,7 @@ def draw_surface(model: Model, points: Points | None, place: FigureBase) -> None
 def _mark_in_depth(axis: Any, dates: bool, room: int, pad_per_character: float) -> int:
     """Tick a 3D axis, and give the length of its longest label."""
     mark_numbers(axis, dates=dates, room=room)
-    longest = max(map(len, axis.get_major_formatter().format_ticks(axis.get_major_locator()())))
+    longest = longest_label(axis)
     axis.set_tick_params(labelsize=8, pad=pad_per_character * longest - 3)
     axis.set_pane_color("#fafafa")
     return longest

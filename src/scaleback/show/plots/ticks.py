@@ -31,15 +31,27 @@ class _Roomy(Locator):
         self.dates, self.whole, self.room = dates, whole, room
 
     def __call__(self) -> Sequence[float]:
-        assert self.axis is not None
-        low, high = sorted(self.axis.get_view_interval())
+        axis: Any = self.axis
+        low, high = sorted(axis.get_view_interval())
+        room = self.room
+        if axis.axis_name == "x":  # long labels on the other axis narrow this one
+            room -= max(longest_label(axis.axes.yaxis) - 9, 0)
         for bins in range(6, 0, -1):
             locator = MaxNLocator(bins, steps=_ROUND_STEPS, integer=self.whole or self.dates)
             ticks = [float(tick) for tick in locator.tick_values(low, high) if low <= tick <= high]
             longest = max(map(len, _spell(ticks, self.dates)), default=0)
-            if len(ticks) < 2 or (longest + 2) * (high - low) <= self.room * (ticks[1] - ticks[0]):
-                break
-        return ticks or [(low + high) / 2]
+            if len(ticks) < 2 or (longest + 2) * (high - low) <= room * (ticks[1] - ticks[0]):
+                return ticks or [(low + high) / 2]
+        fit = longest * (high - low) <= room * (ticks[-1] - ticks[0])
+        return [ticks[0], ticks[-1]] if fit else [ticks[len(ticks) // 2]]
+
+
+def longest_label(axis: Any) -> int:
+    """Of an axis ticked by `mark_numbers`; otherwise 0."""
+    locator = axis.get_major_locator()
+    if not isinstance(locator, _Roomy):
+        return 0
+    return max(map(len, _spell(locator(), locator.dates)))
 
 
 def mark_numbers(axis: Any, dates: bool = False, whole: bool = False, room: int = 0) -> None:
@@ -69,16 +81,18 @@ def _spell_power(value: float, _: int) -> str:
 
 def _spell(ticks: Sequence[float], dates: bool) -> list[str]:
     largest = max(map(abs, ticks), default=0.0)
-    step = abs(ticks[1] - ticks[0]) if len(ticks) > 1 else largest / 1000
+    step = abs(ticks[1] - ticks[0]) if len(ticks) > 1 else largest / 1e14
     if dates and largest < _LAST_DAY:
         texts = [str(np.datetime64(round(tick * 86_400), "s")).replace("T", " ") for tick in ticks]
-        return [text[: 10 if step >= 1 else 16 if step > 1e-3 else 19] for text in texts]
+        whole = all(text.endswith("00:00:00") for text in texts)
+        return [text[: 10 if whole else 16 if step > 1e-3 else 19] for text in texts]
     if not step or not largest:
         return [number(tick) for tick in ticks]
     digits = min(math.floor(math.log10(largest)) - math.floor(math.log10(step)) + 2, 17)
     rounded = [0.0 if abs(tick) < step / 1e6 else float(f"{tick:.{digits}g}") for tick in ticks]
-    if 1e4 <= largest < 1e7 or (1e7 <= largest < 1e16 and digits > 6):
+    short = [_scientific(tick) for tick in rounded]
+    if 1e4 <= largest < 1e7 or (1e7 <= largest < 1e16 and max(map(len, short)) > 9):
         return [f"{tick:,}".removesuffix(".0") for tick in rounded]
     if 1e-3 <= largest < 1e4:
         return [np.format_float_positional(tick, trim="-") for tick in rounded]
-    return [_scientific(tick) for tick in rounded]
+    return short
