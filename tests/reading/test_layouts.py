@@ -55,6 +55,12 @@ NAMED = {
     "title and header again": "Houses\n" + HEADER + TOP + "Houses\n" + HEADER + BOTTOM,
     "total": HEADER + BODY + f"Total,{SUMS[1]},{SUMS[2]}\n",
     "bare total": HEADER + BODY + rows(table=[SUMS]),
+    "bare total and mean": HEADER + BODY + rows(table=[SUMS, (SUMS / len(HOUSES)).round(2)]),
+    "pasted with totals": "".join(
+        HEADER + rows(table=[*part, np.sum(part, axis=0)]) for part in (HOUSES[:5], HOUSES[5:])
+    ),
+    "a year above": "2024,,\n" + HEADER + BODY,
+    "a row struck out": HEADER + TOP + "#1,2,3\n" + BOTTOM,
     "total of one column": HEADER + BODY + f",,{SUMS[2]}\n",
     "total, mean and notes": HEADER
     + BODY
@@ -102,8 +108,10 @@ def test_a_spoilt_first_row_is_still_a_row(save, first, values):
     assert_values(read(save(f"{HEADER}{first}\n{BODY}")), [values, *HOUSES])
 
 
-@pytest.mark.parametrize("header", ["2019,2020,2021", "Size,2020,2021"])
-def test_years_can_be_names(save, header):
+@pytest.mark.parametrize(
+    "header", ["2019,2020,2021", "Size,2020,2021", "0,1,2", "a,2024-01,2024-02", "5G,10yr,y"]
+)
+def test_names_may_look_like_values(save, header):
     found = read(save(f"{header}\n{BODY}"))
     assert found.names == header.split(",")
     assert_values(found, HOUSES)
@@ -200,6 +208,20 @@ def test_a_level_that_sounds_like_a_total_is_data(save, label):
     assert len(read(save("kind," + HEADER + "".join(lines))).values) == len(HOUSES)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y\n1,2\n2,4\n3,6\n",
+        "x,y,\n1,2,\n2,4,\n3,6,\n",
+        "x,y\n1,2\n2,4\n3,\n",
+        "x,y\n1,2\n2,4\n3,6\n6,12\n",
+        "kind,y\ndent,1\ndent,2\ntotal loss,3\ndent,1\ntotal loss,900\ntotal loss,800\n",
+    ],
+)
+def test_rows_that_add_up_by_chance_are_data(save, text):
+    assert len(read(save(text)).values) == text.count("\n") - 1
+
+
 def test_subtotals_are_left_out(save):
     def group(table):
         return rows("shop,{},{},{}\n", table) + rows("Shop Total,{},{},{}\n", [np.sum(table, 0)])
@@ -207,6 +229,11 @@ def test_subtotals_are_left_out(save):
     text = (
         "name," + HEADER + group(HOUSES[:5]) + group(HOUSES[5:]) + rows("Total,{},{},{}\n", [SUMS])
     )
+    assert_values(read(save(text)), HOUSES)
+
+
+def test_a_total_on_top_is_left_out(save):
+    text = "name," + HEADER + rows("Total,{},{},{}\n", [SUMS]) + rows("shop,{},{},{}\n")
     assert_values(read(save(text)), HOUSES)
 
 
@@ -224,6 +251,7 @@ def test_quotes_inside_text_are_text(save):
         (HEADER, "no data rows"),
         (HEADER + TOP + "1,2\n" + BOTTOM, "ragged: line 7 has 2 cells"),
         (HEADER + TOP + "1,2,3,4\n" + BOTTOM, "ragged: line 7 has 4 cells"),
+        ("n," + HEADER + "a,b,1,2,3\n" + rows("a,{},{},{}\n"), "ragged: line 2"),
         (HEADER + BODY + "2104,3", "truncated or ragged: line 14"),
         (HEADER + BODY + "2104;3;399900\n", "line 14"),
         (HEADER + rows("{},{},{:,}\n"), "ragged: its header"),

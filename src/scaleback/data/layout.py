@@ -117,6 +117,16 @@ def _are_plain(cells: list[str], forms: set[str], mark: str | None, delimiter: s
     )
 
 
+def _kind(spelling: sp.Spelling) -> str:
+    """What a value shares with its column, but a name such as `5G` or `2024-01` does not."""
+    return sp.DATE if spelling.form == sp.DATE else spelling.unit
+
+
+def _starts_with_label(row: Row) -> bool:
+    colons = [cell.endswith((":", "：")) for cell in row if cell]
+    return colons[0] and not (len(colons) > 1 and all(colons))
+
+
 def _trimmed_length(row: Row) -> int:
     return max((at + 1 for at, cell in enumerate(row) if cell), default=0)
 
@@ -140,12 +150,13 @@ class _Head:
         self.sample = [index for index in sample if len(rows[index]) == self.width]
         body = [self.forms(i) for i in self.sample if self._count_values(i)]
         self.numeric: list[int] = []
-        self.units: dict[int, set[str]] = {}
+        self.kinds: dict[int, set[str]] = {}
         for at in range(self.width):
             forms = Counter(row[at].form for row in body)
             if sum(forms[form] for form in _VALUES) >= max(1, forms[sp.WORD]):
                 self.numeric.append(at)
-                self.units[at] = {"", *(row[at].unit for row in body[len(body) > 1 :])}
+                usual = {_kind(row[at]) for row in body[len(body) // 2 :]}
+                self.kinds[at] = usual if sp.DATE in usual else {"", *usual}
         filled = [self.cells(index) for index in self.sample]
         self.used = [at for at in range(self.width) if any(row[at] for row in filled)]
 
@@ -165,7 +176,7 @@ class _Head:
         """How many of the number columns hold a number in this row, and how many hold text."""
         forms = self.forms(index)
         numbers = sum(
-            forms[at].form in _VALUES and forms[at].unit in self.units[at] for at in self.numeric
+            forms[at].form in _VALUES and _kind(forms[at]) in self.kinds[at] for at in self.numeric
         )
         row = self.rows[index]
         empty = sum(
@@ -187,14 +198,13 @@ class _Head:
         """A line of export details above a table, such as `Rows:,47`."""
         row = self.cells(index)
         filled = [at for at, cell in enumerate(row) if cell]
-        is_labelled = self.forms(index)[filled[0]].form == sp.WORD
         if len(filled) == 1 and len(row) < self.width:
             return True
-        if not is_labelled or len(filled) > 2:
-            return False
-        if row[filled[0]].endswith((":", "：")) or len(row) < self.width:
+        is_labelled = self.forms(index)[filled[0]].form == sp.WORD and len(filled) <= 2
+        if is_labelled and (_starts_with_label(row) or len(row) < self.width):
             return True
-        if self.forms(index)[filled[-1]].form not in _VALUES:
+        is_alone = len(filled) == 1 < len(self.used)
+        if not (is_labelled or is_alone) or self.forms(index)[filled[-1]].form not in _VALUES:
             return False
         # Otherwise it takes a header further down, and none above.
         at = self.filled.index(index)
@@ -219,7 +229,7 @@ class _Head:
         if len(filled) == 1:
             lone_name = filled[0] > self.used[0] or self._could_lack_row_name(index)
             return len(self.used) == 1 or (len(self.used) == 2 and lone_name)
-        return 2 * len(filled) >= len(self.used) and not row[filled[0]].endswith((":", "："))
+        return 2 * len(filled) >= len(self.used) and not _starts_with_label(row)
 
     def _could_lack_row_name(self, index: int) -> bool:
         """R leaves the row names' column out of the header. They count up, or are text."""
@@ -237,7 +247,7 @@ class _Head:
         if has_header is False or first is None:
             wide = [i for i in self.filled if self._is_wide(i) and not is_comment(self.rows[i])]
             top = min([*wide[:1], *([] if first is None else [first])], default=self.filled[0])
-            if has_header is False:
+            if has_header is False or (has_header is None and self._recurs(top)):
                 return None, None, top
             return top, self._names(top, []), top + 1
         start = self.filled.index(first)
@@ -257,9 +267,22 @@ class _Head:
             self._refuse(best, "has both text and numbers")
         if has_header is None and self._has_years(top) and not self._names_every_number(best):
             return top, self._names(top, group), top + 1
-        between = (i for i in self.filled if group[-1] < i < top and not is_comment(self.rows[i]))
-        top = next((i for i in between if self._numbers_and_words(i)[0]), top)
+        # Whatever has numbers below the header is data, to be read or refused but never skipped.
+        between = (i for i in self.filled if best < i < top and not is_comment(self.rows[i]))
+        top = next(filter(self._has_bare_number, between), top)
         return best, self._names(best, group), top
+
+    def _recurs(self, index: int) -> bool:
+        """Whether a row of text holds levels of its columns, rather than their names."""
+        row = self.cells(index)
+        below = [cells for i in self.sample if i > index and (cells := self.cells(i)) != row]
+        return all(
+            cell in [other[at] for other in below] for at, cell in enumerate(row[: self.width])
+        )
+
+    def _has_bare_number(self, index: int) -> bool:
+        is_odd = len(self.rows[index]) != self.width and self._count_values(index)
+        return bool(is_odd or self._numbers_and_words(index)[0])
 
     def _is_spoilt_data(self, at: int) -> bool:
         """Whether a row above the first sound one is data with gaps or a bad cell."""
@@ -348,12 +371,16 @@ class _Head:
         counted = row[1:] if not row[0] else row  # pandas numbers the columns that have no names
         if numbers < 2 or counted != tuple(map(str, range(len(counted)))):
             return False
-        below = [cell for i in self.sample if i > index for cell in self.cells(i)[-len(counted) :]]
         if not row[0] and self.cells(self.filled[-1])[0]:
             return True
-        if 2 * sum(not cell.lstrip("-").isdecimal() for cell in below) > len(below) > 20:
-            self._refuse(index, "counts 0, 1, 2 over columns of decimals")
-        return False
+        below = [self.cells(i)[-len(counted) :] for i in self.sample if i > index]
+        columns = list(zip(*below, strict=True)) if len(below) > 4 else []
+        far = any(all(re.match(r"-?\d{3}", cell) for cell in column) for column in columns)
+        if not (far or any(not any(map(str.isdecimal, column)) for column in columns)):
+            return False
+        if len(counted) + far < 4:
+            self._refuse(index, "counts 0, 1, … over columns of quite other numbers")
+        return True
 
     def _check_lone_column(self, top: int) -> None:
         """One name over rows such as 1,5 may be a single column with decimal commas."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -13,10 +14,11 @@ from scaleback.data import spelling as sp
 from scaleback.data.cells import NO_GAPS
 from scaleback.data.chunks import Chunk, LateColumn, Lines, Skipped, skip_note
 from scaleback.data.columns import polars_cells
-from scaleback.data.layout import Layout, Row, is_comment, is_rule
+from scaleback.data.layout import Layout, Row, is_comment, is_rule, spread
 from scaleback.errors import ScalebackError
 
 _MOST_FOOTER_ROWS = 100
+_REPEATED = "a repeated header"
 _TOTALS = (
     "totals?|sums?|summe|gesamt|gesamtsumme|insgesamt|totale|totaal|totalt|somme|suma|итого|всего"
     "|average|avg|mean|median|min|max|minimum|maximum|count|std|stdev|std dev|sd|mittelwert|moyenne"
@@ -65,9 +67,10 @@ class Margins:
         """The data rows. Only a part's last chunk has `sums_above`, its earlier chunks' sums."""
         self._drop_comments()
         self._drop_repeats()
-        self._drop_subtotals()
-        if sums_above is not None:
-            self._drop_footer(sums_above)
+        if self.layout.numeric:
+            with np.errstate(all="ignore"):
+                self._drop_subtotals()
+                self._drop_footers(sums_above)
         self._refuse_other_tables()
         self._refuse_ragged(blank_columns)
         frame, lines = self.frame, self.lines
@@ -116,7 +119,8 @@ class Margins:
             cells = self._cells(row)
             is_whole_line = len(cells) != self.layout.width or not any(cells[1:])
             is_remark = cells[0] == "#" or (is_comment(cells) and is_whole_line)
-            if is_rule(cells) or (is_remark and len(self.columns) > 1):
+            is_struck_out = 0 in self.layout.numeric and re.match(r"#\s*-?\d", cells[0])
+            if is_rule(cells) or is_struck_out or (is_remark and len(self.columns) > 1):
                 self._drop(row, "a comment")
 
     def _drop_repeats(self) -> None:
@@ -127,7 +131,7 @@ class Margins:
             padded = (above + ("",) * self.layout.width)[: self.layout.width]
             names = dict(zip(self.frame.columns, padded, strict=True))
             for row in self._rows_where(self.columns, lambda c: _equals(c, names[c.name])):  # noqa: B023
-                self._drop(row, "a repeated header")
+                self._drop(row, _REPEATED)
 
     def _label_column(self) -> pl.Series | None:
         at = next(at for at in range(self.layout.width + 1) if at not in self.layout.blank)
@@ -135,23 +139,41 @@ class Margins:
 
     def _drop_subtotals(self) -> None:
         labels = self._label_column()
-        if labels is None or not self.layout.numeric:
+        if labels is None:
             return
         pattern = rf"(?i)^\s*(?:{_ALWAYS_TOTALS})[:：]?\s*$"
         for row in self._rows_where([labels], lambda column: column.str.contains(pattern)):
             self._drop(row, "a totals row")
-        # Any other row called a total must add up the rows above it, back to the last total.
+        # "Total" may also be a level, as in "total loss", so these rows must add others up.
         rows = self._rows_where([labels], lambda c: c.str.contains(r"(?i)\btotal\b|\bsumme\b"))
-        if len(rows):
-            numbers, since = self._numbers(), 0
-            for row in rows:
-                above = numbers[since:row][self.keep[since:row]]
-                if len(above) > 1 and _count_sums(numbers[row], np.nansum(above, axis=0)) > 0.5:
-                    self._drop(row, "a totals row")
-                    since = row + 1
+        if not len(rows):
+            return
+        others = np.delete(self._numbers, rows, axis=0)[np.delete(self.keep, rows)]
+        edges, whole, largest = [-1, *rows, len(self.keep)], np.nansum(others, 0), _largest(others)
 
+        def adds_up(at: int) -> bool:
+            before, row, after = edges[at : at + 3]
+            numbers, sides = (
+                self._numbers[row],
+                (self._kept(before + 1, row), self._kept(row + 1, after)),
+            )
+            if len(rows) == 1 and _TOTAL.fullmatch(labels[int(row)].strip()):
+                return _share(np.abs(numbers) > 1.5 * largest, numbers) > 0.5
+            sums = [whole, *(np.nansum(side, axis=0) for side in sides if len(side) > 1)]
+            return any(_share(_matches(numbers, total), numbers) > 0.5 for total in sums)
+
+        # Not quite all need do so, since a group may have begun in the chunk before.
+        tried = spread(range(len(rows)), 40)
+        if sum(map(adds_up, tried)) >= 0.75 * len(tried):
+            for row in rows:
+                self._drop(row, "a totals row")
+
+    @cached_property
     def _numbers(self) -> Floats:
         return self.sums_of(self.frame, self.layout, lambda values: values).T
+
+    def _kept(self, start: int, stop: int) -> Floats:
+        return self._numbers[start:stop][self.keep[start:stop]]
 
     @staticmethod
     def sums_of(
@@ -164,20 +186,24 @@ class Margins:
                 dtype=np.float64,
             )
 
-    def _drop_footer(self, sums_above: Callable[[], Floats]) -> None:
-        if not self.layout.numeric:
-            return
-        kept = np.flatnonzero(self.keep)
-        for row in kept[:0:-1][:_MOST_FOOTER_ROWS]:
-            cells = self._cells(row)
-            if self._is_labelled_total(row, cells):
-                self._drop(row, "a totals row")
-            elif self._is_footnote(row, cells):
-                self._drop(row, "a footnote")
-            else:
-                if self._is_bare_total(row, cells, sums_above):
+    def _drop_footers(self, sums_above: Callable[[], Floats] | None) -> None:
+        """Below the last table, and below each one that another was pasted after."""
+        seams = sorted(row for row, what in self.dropped.items() if what == _REPEATED)
+        stops = seams if sums_above is None else [*seams, self.frame.height]
+        for start, stop in zip([0, *seams], stops, strict=False):
+            rows = start + np.flatnonzero(self.keep[start:stop])
+            for row in rows[:0:-1][:_MOST_FOOTER_ROWS]:
+                cells = self._cells(row)
+                if self._is_labelled_total(row, cells):
                     self._drop(row, "a totals row")
-                return
+                elif self._is_footnote(row, cells):
+                    self._drop(row, "a footnote")
+                elif self._is_bare_total(row, start, None) or (
+                    stop == self.frame.height and self._is_bare_total(row, 0, sums_above)
+                ):
+                    self._drop(row, "a totals row")
+                else:
+                    break
 
     def _is_labelled_total(self, row: int, cells: tuple[str, ...]) -> bool:
         labels = [(at, c) for at, c in enumerate(cells) if sp.spelling_of(c).form == sp.WORD]
@@ -187,7 +213,7 @@ class Margins:
         if at in self.layout.numeric:
             return True
         # "Max" may be someone's name, and "Average" a grade, which the column would have before.
-        above = self.columns[at].filter(pl.Series(self.keep)).head(-1)
+        above = self.columns[at].filter(pl.Series(self.keep)).head(int(self.keep[:row].sum()))
         is_plainly_total = label.lower() not in (
             "min",
             "max",
@@ -228,27 +254,31 @@ class Margins:
             return first in numeric or is_sentence or (is_short and " " in text)
         return is_sentence and (is_short or first in numeric)
 
-    def _is_bare_total(
-        self, row: int, cells: tuple[str, ...], sums_above: Callable[[], Floats]
-    ) -> bool:
-        """A last row without a usual label, whose numbers add up their columns."""
-        numbers = self._numbers()
-        last, above = numbers[row], numbers[:row][self.keep[:row]]
+    def _is_bare_total(self, row: int, start: int, sums_above: Callable[[], Floats] | None) -> bool:
+        """A row without a usual label, whose numbers add up or average the rows from `start`."""
+        cells, numbers, above = self._cells(row), self._numbers[row], self._kept(start, row)
         has_label = any(map(_MAYBE_TOTAL.fullmatch, cells))
-        has_hint = has_label or not all(cells)
-        if len(above) < (2 if has_hint else 5):
+        if len(above) < 2:
             return False
-        with np.errstate(all="ignore"):
-            sums, largest = np.nansum(above, axis=0), np.fmax.reduce(np.abs(above), axis=0)
-            towers = np.abs(last) > 3 * largest
-            if has_label and 2 * towers.sum() > np.count_nonzero(~np.isnan(last)):
-                return True
-            if towers.any():  # only then is it worth reading the rest again
-                sums = sums + sums_above()
-            share = _count_sums(last, sums)
-        matches = round(share * np.count_nonzero(~np.isnan(last)))
-        stands_out = bool((np.abs(last) > largest).any())
-        return stands_out and share >= 0.5 and (matches > 1 or (has_hint and share == 1))
+        previous = self._cells(np.flatnonzero(self.keep[:row])[-1])
+        has_hint = has_label or any(p and not c for p, c in zip(previous, cells, strict=False))
+        if len(above) < 5 and not (has_label or (has_hint and len(above) > 2)):
+            return False  # a few small numbers, such as 1, 2, 3, add up by chance
+        sums, largest = np.nansum(above, axis=0), _largest(above)
+        towers = np.abs(numbers) > 3 * largest
+        if has_label and _share(towers, numbers) > 0.5:
+            return True
+        if sums_above and towers.any():  # only then is it worth reading the rest again
+            sums = sums + sums_above()
+        matches = _matches(numbers, sums)
+        if (np.abs(numbers) > largest).any() and _share(matches, numbers) >= 0.5:
+            return matches.sum() > 1 or (has_hint and _share(matches, numbers) == 1)
+        # A designed experiment may well end on its means, so those need more of a sign.
+        is_after_sums = _share(_matches(above[-1], sums - above[-1]), above[-1]) > 0.5
+        data = above[:-1] if is_after_sums else above
+        means = np.nansum(data, axis=0) / (~np.isnan(data)).sum(axis=0)
+        is_signalled = has_label or (is_after_sums and len(data) > 4)
+        return is_signalled and _share(_matches(numbers, means, 1e-2), numbers) > 0.5
 
     def _refuse_other_tables(self) -> None:
         """Another header over columns in another order would put numbers under wrong names."""
@@ -283,10 +313,19 @@ class Margins:
             )
 
 
-def _count_sums(row: Floats, sums: Floats) -> float:
-    """The share of the row's numbers that equal these sums, to within the rounding of a total."""
-    close = np.isclose(row, sums, rtol=1e-4, atol=0) & (row != 0) & np.isfinite(row)
-    return int(close.sum()) / max(1, int((~np.isnan(row)).sum()))
+def _matches(row: Floats, totals: Floats, rounding: float = 1e-4) -> NDArray[np.bool_]:
+    return np.asarray(
+        (np.abs(row - totals) <= rounding * np.abs(row)) & (row != 0) & np.isfinite(row)
+    )
+
+
+def _share(holds: NDArray[np.bool_], row: Floats) -> float:
+    """The share of a row's numbers for which something holds."""
+    return int(holds.sum()) / max(1, int((~np.isnan(row)).sum()))
+
+
+def _largest(rows: Floats) -> Floats:
+    return np.asarray(np.fmax.reduce(np.abs(rows), axis=0, initial=np.nan))
 
 
 def _is_blank(column: pl.Series) -> pl.Series:

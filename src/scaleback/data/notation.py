@@ -28,9 +28,16 @@ def nine_in_ten(part: int, whole: int) -> bool:
 
 def is_numeric(survey: Survey) -> bool:
     numbers = survey.count(sv.PARSED, *sp.NUMBER_FORMS)
-    if len(_units(survey)) > _MOST_UNITS:  # addresses or codes, not measurements
+    if _are_codes({unit for _, unit in survey.counts if unit}):
         numbers -= sum(count for (_, unit), count in survey.counts.items() if unit)
     return nine_in_ten(numbers, survey.count(*sv.FILLED))
+
+
+def _are_codes(units: set[str]) -> bool:
+    """Whether what follows the numbers makes them addresses or classes (1A, 2B), not measures."""
+    letters = len(units) > 1 and all(len(unit) == 1 and unit.isupper() for unit in units)
+    measures = units <= set("KMBGT") or units <= set("CFK")
+    return (letters and not measures) or len(set(map(sp.unit_key, units))) > _MOST_UNITS
 
 
 def marks_shown(surveys: Iterable[Survey]) -> set[str]:

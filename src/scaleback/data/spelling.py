@@ -41,6 +41,8 @@ _DAY = (
 DATE_PATTERN = rf"(?i)^(?:(?:{_DAY})(?:[t ,]+{_CLOCK})?|\d{{8}}t\d{{4,6}}z?|{_CLOCK}|\d\d? ?[ap]m)$"
 """Dates and times of day, in syntax that both Python and polars read."""
 
+NOTHING_OWED = r"^(?:[$€£¥] *-|- *[$€£¥])$"
+"""How a spreadsheet's accounting format shows zero."""
 _CURRENCY = (
     r"(?:[A-Z]{0,2}[$＄]|[€£¥￥₹₩₽₺₫₪₱฿]|(?:USD|EUR|GBP|CNY|RMB|JPY|CHF|INR|CAD|AUD)(?= )|Rs\.?"
     r"|(?:kr|Fr|Rp)\.?(?= ))"
@@ -48,11 +50,11 @@ _CURRENCY = (
 _SIGNS_OF_UNITS = r"%‰°℃℉$＄€£¥￥₹₩₽₺₫₪₱฿\u3380-\u33df"
 _IN_UNIT = rf"[^\W\d_]|[{_SIGNS_OF_UNITS}/]"
 _NUMBER = re.compile(
-    rf"'?(?P<before>[-+(]?\s*+(?P<currency>{_CURRENCY})?\s*+[-(]?)"
+    rf"(?:'|=\")?(?P<before>[-+(]?\s*+(?P<currency>{_CURRENCY})?\s*+[-(]?)"
     rf"(?P<digits>(?:[0-9](?:[0-9.,{GROUPERS}]*[0-9])?\.?|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?)"
-    r"(?P<after>-?\)?)\s*+"
+    r"(?P<no_cents>,--?)?(?P<after>-?\)?)\s*+"
     rf"(?P<unit>(?:{_IN_UNIT})(?:{_IN_UNIT}|[.·^ ]|[23](?=/)){{0,20}}+(?:(?<=[mtn^])[23])?)?"
-    r"(?P<close>\)?)"
+    r'(?P<close>\)?)"?'
 )
 _PLAIN = re.compile(r"-?([0-9]+(\.(?![0-9]{3}$)[0-9]+)?)")
 _VALID_UNDER = {
@@ -101,6 +103,8 @@ def spelling_of(cell: str) -> Spelling:
         return Spelling(TRUTH)
     if lower in INFINITIES:
         return Spelling(WHOLE)
+    if re.fullmatch(NOTHING_OWED, cell):
+        return Spelling(WHOLE, cell.strip(" -"))
     if _DATE.match(cell):
         return Spelling(DATE)
     found = _NUMBER.fullmatch(cell)
@@ -114,6 +118,8 @@ def _number_spelling(found: re.Match[str]) -> Spelling | None:
     if minuses > 1 or signs.count("(") != signs.count(")") or suffix.lower() in _ORDINALS:
         return None
     marks = [mark for mark, valid in _VALID_UNDER.items() if valid.fullmatch(digits)]
+    if found["no_cents"]:
+        marks = [COMMA] * (COMMA in marks)
     if not marks:
         return None
     form = marks[0]
@@ -135,7 +141,7 @@ def value_of(cell: str, spelling: Spelling, mark: str) -> float:
     if not reads_under(spelling.form, mark):
         return math.nan
     if not spelling.stop:
-        return INFINITIES[cell.lower()]
+        return INFINITIES.get(cell.lower(), 0.0)
     value = float(cell[spelling.start : spelling.stop].translate(_UNGROUP[mark]))
     return -value if spelling.negative else value
 

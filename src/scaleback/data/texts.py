@@ -66,6 +66,7 @@ def _parse_by_shape(texts: "pl.Series") -> Parsed:
     readable = (
         cells.str.contains(_MAY_BE_NUMBER)
         | cells.str.contains(sp.DATE_PATTERN)
+        | cells.str.contains(sp.NOTHING_OWED)
         | cells.str.to_lowercase().is_in(["", *sp.GAPS, *_NAMED_VALUES])
     )
     at = np.flatnonzero(readable.to_numpy())
