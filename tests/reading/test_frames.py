@@ -96,6 +96,12 @@ def test_the_categories_of_polars(dtype):
     np.testing.assert_array_equal(found.values[:, 0], [1, NAN, 0] * 200)
 
 
+def test_what_pandas_adds_on_the_right_is_not_the_target(tmp_path):
+    frame = pd.DataFrame({"a": [1, 2, 3], "y": [2, 4, 7], "Unnamed: 2": NAN}, index=[5, 1, 9])
+    frame.to_parquet(path := tmp_path / "table.parquet")
+    assert read(path).names == ["a", "y"]
+
+
 def test_numbered_columns_have_no_names():
     frame = pd.DataFrame(np.eye(3))
     assert read(frame).names == ["x1", "x2", "y"]

@@ -40,7 +40,7 @@ NAMED = {
     "title with a quote": 'The 5" survey\n' + HEADER + BODY,
     "export details": "Exported:,2024-01-05,\nRows,12,\n,,\n" + HEADER + BODY,
     "comments": "# from, the, county\n# 2008\n" + HEADER + TOP + "# checked, twice\n" + BOTTOM,
-    "many comments": "# note 1\n" * 300 + HEADER + BODY,
+    "many comments": "# note 1\n" * 20_000 + HEADER + BODY,
     "commented header": "# " + HEADER + BODY,
     "units row": HEADER + "sqft,,USD\n" + BODY,
     "full units row": HEADER + "[ft2],[-],[$]\n" + BODY,

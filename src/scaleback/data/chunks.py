@@ -123,7 +123,11 @@ class Table:
         self.named = header is not None
         self.header = header
         self.names = distinct_names(header) if header else made_up_names(self.width, None)
-        self.unnamed = frozenset(at for at, name in enumerate(header or ()) if not name.strip())
+        self.unnamed = frozenset(
+            at
+            for at, name in enumerate(header or ())
+            if not name.strip() or name.startswith("Unnamed: ")
+        )
 
     def _in_order_of(self, header: tuple[str, ...] | None, part: Part, own: list[int]) -> list[int]:
         first = self.parts[0].name

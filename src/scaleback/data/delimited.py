@@ -27,6 +27,7 @@ HEAD_BYTES = 1 << 17
 _FEWEST_HEAD_LINES = 12
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": ALIGNED, "whitespace": ALIGNED}
 _DELIMITER_NAMES |= {"\\s+": ALIGNED, "comma": ",", "semicolon": ";", "pipe": "|"}
+_CONTENT_LINE = re.compile(rb"(?m)^(?!#)[^\w\n]*+\w.*")
 _GARBLED_NUMBER = r"^(?:[^\x00-\x7f\xa0]{2,4} ?[0-9.,]+|[0-9.,-]+ ?[^\x00-\x7f\xa0][^\x00-\x7f].*)$"
 _LOOKS_COMPRESSED = (b"x", b"(", b"\x1f", b"\xef")
 
@@ -73,13 +74,13 @@ class Delimited(Part):
         self._piece_bytes = min(PIECE_BYTES * max(1, self.width // 400), 4 * PIECE_BYTES)
 
     def _head(self) -> str:
-        head = b""
+        head, lines = b"", 0
         for block in self.file.blocks(HEAD_BYTES):
             head += block.data
             if len(re.findall(rb"[\x00-\x08\x0e-\x1a]", head[:4096])) > 2 + len(head[:4096]) // 20:
                 raise not_text(self.name)
-            enough = head.count(b"\n") >= _FEWEST_HEAD_LINES and re.search(rb"\w", block.data)
-            if enough or len(head) > MAX_LINE:
+            lines += sum(1 for _ in islice(_CONTENT_LINE.finditer(block.data), _FEWEST_HEAD_LINES))
+            if lines >= _FEWEST_HEAD_LINES or len(head) > MAX_LINE:
                 break
         text = head.decode().replace("\r\n", "\n")
         if not text.strip(sp.PADDING + ",;|"):
@@ -88,7 +89,8 @@ class Delimited(Part):
             raise ScalebackError(
                 f"{self.name} holds JSON, HTML, XML or PDF, not a delimited table. Save it as CSV."
             )
-        first = text.count("\n", 0, len(text) - len(text.lstrip()))
+        content = _CONTENT_LINE.search(head)
+        first = head.count(b"\n", 0, content.start() if content else 0)
         return "\n".join(text.split("\n", first + HEAD_ROWS)[:-1]) + "\n"
 
     def _rows(self, text: str) -> tuple[list[int], list[list[str]]]:

@@ -24,11 +24,10 @@ from scaleback.data.roles import (
     choose,
     is_ref,
     labels_of,
-    too_many_features,
 )
 from scaleback.data.scanning import Scan, scan_until_sure
 from scaleback.errors import ScalebackError, UsageError
-from scaleback.options import MAX_FEATURES, Options
+from scaleback.options import Options
 
 
 @contextmanager
@@ -115,8 +114,6 @@ def _dataset(table: Table, passes: Passes, options: Options, y: Any, for_fit: bo
     ignored = {names[index]: reasons[index] for index in sorted(reasons)}
     if not features:
         raise _nothing_to_use(ignored, for_fit)
-    if len(features) > MAX_FEATURES:
-        raise too_many_features(len(features))
     source, bad = passes.source(Plan(columns, features, target_values, weights), request, scan)
     return Dataset(
         source,

@@ -69,7 +69,10 @@ def choose(
         free = [i for i in range(len(names)) if i not in ignore and i != weights]
         if not free:
             raise UsageError("No column is left to be the target.")
-        target = ([index for index in free if index not in unnamed] or free)[-1]
+        own = (
+            i for i in reversed(free) if i not in unnamed and not names[i].startswith("__index_")
+        )
+        target = next(own, free[-1])
     claims = {"--ignore": ignore, "--features": listed or (), "--weights": (weights,)}
     for option, claimed in claims.items():
         if target is not None and target in claimed:
@@ -85,8 +88,10 @@ def choose(
             left_out[index] = "not in --features"
     candidates = (i for i in range(len(names)) if i != weights) if listed is None else listed
     features = [index for index in candidates if index != target and index not in left_out]
-    if len(features) > 2 * MAX_FEATURES:
-        raise too_many_features(len(features))
+    if len(features) > MAX_FEATURES:
+        count = sum(not (i in unnamed or names_an_identifier(names[i])) for i in features)
+        if count > MAX_FEATURES:
+            raise _too_many_features(count)
     return Choice(names, unnamed, target, weights, features, categorical, left_out)
 
 
@@ -94,7 +99,7 @@ def is_ref(value: Any) -> bool:
     return value is not None and (isinstance(value, str) or not hasattr(value, "__len__"))
 
 
-def too_many_features(count: int) -> ScalebackError:
+def _too_many_features(count: int) -> ScalebackError:
     return ScalebackError(
         f"The table has {count:,} columns to use, and the limit is {MAX_FEATURES:,} features. "
         "Choose fewer with --features or --ignore."
