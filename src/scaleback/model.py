@@ -41,6 +41,8 @@ class Regularization(NamedTuple):
     ridge: float
     lasso: float
     penalize: str
+    target_size: float
+    """The target's population deviation; without an intercept, its root mean square."""
     tuned: str | None = None
     """Which penalty cross-validation chose, from `values` by their `losses`."""
     values: Floats | None = None

@@ -52,9 +52,9 @@ class Scaling:
         if is_lazy(x):
             from scaleback.data.lazy import lazy_transform
 
-            result = lazy_transform(x, transform)
+            result = lazy_transform(x, transform.apply)
         else:
-            result = transform(x)
+            result = transform.apply(x)
         if given.ndim < 2:
             result = result[:, 0] if len(self.center) == 1 else result[0, :]
         return of_the_kind(data, result)
@@ -66,7 +66,7 @@ class Scaling:
         for part in block.x:
             part = part[:, None] if part.ndim == 1 else part
             try:
-                scaled.append(transform.select(slice(first, first + part.shape[1]))(part))
+                scaled.append(transform.select(slice(first, first + part.shape[1])).apply(part))
             except CellError as error:
                 name = self.features[first + error.column]
                 raise error.named(name, int(block.rows[error.row])) from None

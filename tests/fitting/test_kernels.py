@@ -46,7 +46,8 @@ def mixed_block(seed, rows):
     cells = rng.uniform(0, 100, (2 * rows, 12))
     parts = [cells[:rows, :3].copy(), np.asfortranarray(cells[:rows, :2]), cells[::-2, ::5]]
     parts += [
-        cells[:rows, j].astype(t) for j, t in enumerate(["f4", "f2", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", ">f8"])
+        cells[:rows, j].astype(t)
+        for j, t in enumerate(["f4", "f2", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", ">f8"])
     ]
     parts.append(cells[:rows, :2] > 50)
     weights = rng.integers(1, 5, rows) if seed % 2 else None

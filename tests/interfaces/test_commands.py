@@ -165,7 +165,8 @@ def test_a_small_fit_loads_nothing_heavy():
 import sys
 from scaleback.cli.main import main
 main(["fit", {str(HOUSES)!r}])
-print([name for name in ("numba", "pandas", "matplotlib", "sklearn", "rich") if name in sys.modules])
+heavy = ("numba", "pandas", "matplotlib", "sklearn", "rich")
+print([name for name in heavy if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("[]\n")
 

@@ -31,8 +31,10 @@ def client():
 @pytest.mark.parametrize("case", CASES)
 def test_arrays_match_the_fit_in_memory(case):
     x, y, options = case_data(case)
-    lazy, expected = da.from_array(x, chunks=(UNEVEN, (2, 1))), fit(x, y, **options)
-    model = fit(lazy, da.from_array(y, chunks=400), **options)
+    # A logistic path takes hundreds of passes, so it gets a graph that is quick to schedule.
+    of_x, of_y = ((500, 3), 500) if case == "logistic path" else ((UNEVEN, (2, 1)), 400)
+    lazy, expected = da.from_array(x, chunks=of_x), fit(x, y, **options)
+    model = fit(lazy, da.from_array(y, chunks=of_y), **options)
     assert_same_model(model, expected)
     predicted = model.predict(lazy)
     assert isinstance(predicted, da.Array)

@@ -8,6 +8,8 @@ import pytest
 from showing import cases
 from showing.cases import case_of
 
+import scaleback
+
 TYPES = {
     pl.Float64: "DOUBLE PRECISION",
     pl.Int32: "INTEGER",
@@ -90,3 +92,19 @@ def test_sqlite_gives_no_number_where_a_column_is_absent(maker, lost):
             assert set(select(database, model, rows.drop(lost))) == {None}
         except sqlite3.OperationalError as error:  # builds that take no name for a string
             assert "no such column" in str(error)
+
+
+def test_a_leap_day_exists_only_in_a_leap_year(database, tmp_path):
+    (tmp_path / "days.csv").write_text("day,y\n1970-01-01,0\n1970-01-03,2\n1970-01-06,5\n")
+    model = scaleback.fit(tmp_path / "days.csv", features=["day"])
+    rows = pl.DataFrame({"day": ["2000-02-29", "2024-02-29", "2023-02-29", "1900-02-29"]})
+    assert select(database, model, rows) == pytest.approx([11016, 19782, None, None])
+
+
+def test_decimal_comma_text_is_not_read_with_a_point(database, tmp_path):
+    (tmp_path / "de.csv").write_text("x;y\n1.000,5;2\n2.000,5;3\n4.000,5;5\n")
+    model = scaleback.fit(tmp_path / "de.csv")
+    assert select(database, model, pl.DataFrame({"x": [3000.5]})) == pytest.approx([4])
+    if isinstance(database, sqlite3.Connection):
+        query = f"SELECT {model.export('sql')} FROM (SELECT CAST('2.104' AS TEXT) AS x)"
+        assert database.execute(query).fetchone() == (None,)

@@ -106,14 +106,10 @@ def predict(given: Namespace) -> None:
             replace=False,
             progress=progress,
         )
-    if tally["empty"]:
-        _tell(
-            f"No prediction for {counted(tally['empty'], 'row')} with a missing cell or an unseen level."
-        )
-    if tally["far"]:
-        _tell(
-            f"Extrapolated for {counted(tally['far'], 'row')} far outside the range that was fitted."
-        )
+    if empty := tally["empty"]:
+        _tell(f"No prediction for {counted(empty, 'row')} with a missing cell or an unseen level.")
+    if far := tally["far"]:
+        _tell(f"Extrapolated for {counted(far, 'row')} far outside the range that was fitted.")
 
 
 def scale(given: Namespace) -> None:

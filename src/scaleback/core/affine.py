@@ -28,7 +28,8 @@ class Affine:
     def rescale(self, equation: Equation) -> Floats:
         """The inverse of `unscale`: θ′ with its intercept first."""
         scaled = np.empty(len(self.center) + 1)
-        scaled[0] = equation._replace(level=equation.level - self.target_center).at(self.center)
+        scaled[0] = equation.level - self.target_center
+        scaled[0] += (self.center - equation.anchor) @ equation.coefficients
         scaled[1:] = equation.coefficients * self.spread
         scaled /= self.target_spread
         return scaled

@@ -11,6 +11,7 @@ Array = Any
 """A NumPy array, a SciPy CSR matrix, or an array on a device that follows the array API."""
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
+_NUMPY = (np.ndarray, np.generic)
 
 
 class Block(NamedTuple):
@@ -67,7 +68,8 @@ class Block(NamedTuple):
         if isinstance(rows, range):
             return wanted - rows.start
         positions = np.searchsorted(rows, wanted)
-        return positions[rows[positions] == wanted]
+        held: Indices = positions[rows[positions] == wanted]
+        return held
 
     def take(self, positions: Indices) -> "Block":
         """A copy of the rows at these positions within the block."""
@@ -112,7 +114,10 @@ def _sparse_rows(part: Array, where: slice) -> Array:
 
 
 def width_of(parts: Sequence[Array]) -> int:
-    return sum(1 if part.ndim == 1 else part.shape[1] for part in parts)
+    width = 0
+    for part in parts:
+        width += 1 if part.ndim == 1 else part.shape[1]
+    return width
 
 
 def select_columns(parts: Sequence[Array], wanted: Sequence[int]) -> tuple[Array, ...]:
@@ -149,14 +154,21 @@ def column_of(parts: Sequence[Array], index: int) -> Array:
     raise IndexError(index)
 
 
+def indices_of(mask: NDArray[Any]) -> Indices:
+    """`np.flatnonzero` of a vector, without the overhead that would show in a fit of 50 rows."""
+    return mask.nonzero()[0]
+
+
 def is_sparse(array: Array) -> bool:
+    if type(array) is np.ndarray:
+        return False
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(array))
 
 
 def namespace(array: Array) -> Any:
     """The array API namespace that computes where `array` lives."""
-    if isinstance(array, np.ndarray | np.generic) or is_sparse(array):
+    if isinstance(array, _NUMPY) or is_sparse(array):
         return np
     from array_api_compat import array_namespace
 
@@ -165,20 +177,23 @@ def namespace(array: Array) -> Any:
 
 def beside(array: Array, values: NDArray[Any]) -> Array:
     """Host `values`, moved to the device that holds `array`."""
-    xp = namespace(array)
-    return values if xp is np else xp.asarray(np.array(values), device=array.device)
+    if type(array) is np.ndarray or (xp := namespace(array)) is np:
+        return values
+    return xp.asarray(np.array(values), device=array.device)
 
 
 def to_host(array: Array) -> NDArray[Any]:
     """A dense NumPy version of a small array."""
+    if isinstance(array, _NUMPY):
+        return np.asarray(array)
     if is_sparse(array):
         return np.asarray(array.toarray())
-    if namespace(array) is np:
-        return np.asarray(array)
     return np.from_dlpack(array, device="cpu")
 
 
 def as_float64(array: Array) -> Array:
+    if type(array) is np.ndarray:
+        return array.astype(np.float64, copy=False)
     xp = namespace(array)
     return xp.astype(array, xp.float64, copy=False)
 
@@ -186,15 +201,22 @@ def as_float64(array: Array) -> Array:
 def gather(blocks: Sequence[Block]) -> Block:
     """A few small blocks as one on the host, its `x` a single float64 matrix."""
 
-    def joined(arrays: list[Array]) -> Floats | None:
-        if arrays[0] is None:
-            return None
-        return np.concatenate([to_host(array) for array in arrays], dtype=np.float64)
-
-    matrices = [np.column_stack([to_host(part) for part in block.x]) for block in blocks]
+    matrices = [
+        b.x[0] if len(b.x) == 1 and b.x[0].ndim == 2 else _side_by_side(b.x) for b in blocks
+    ]
     return Block(
-        (joined(matrices),),
+        (_stacked(matrices),),
         np.concatenate([block.row_numbers for block in blocks]),
-        joined([block.y for block in blocks]),
-        joined([block.weights for block in blocks]),
+        _stacked([block.y for block in blocks]),
+        _stacked([block.weights for block in blocks]),
     )
+
+
+def _side_by_side(parts: Sequence[Array]) -> NDArray[Any]:
+    return np.column_stack([to_host(part) for part in parts])
+
+
+def _stacked(arrays: list[Array]) -> Floats | None:
+    if arrays[0] is None:
+        return None
+    return np.concatenate([to_host(array) for array in arrays], dtype=np.float64)

@@ -6,7 +6,7 @@ rows come from a QR factorisation, which keeps the digits that cross-products lo
 
 from dataclasses import fields
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class Condensed(NamedTuple):
     def standing_in(self, standard: Standard) -> Standard:
         """`standard` with these rows as its source, and allowance made for their rounding."""
         reach = np.hypot((standard.anchor + standard.offset) / standard.size, 1.0)
-        changes = {
+        changes: dict[str, Any] = {
             "source": LocalSource.of(self._rows(standard.anchor)),
             "precision": standard.precision + 256 * EPSILON / reach,
         }
@@ -84,4 +84,4 @@ def _triangle(origin: Floats, block: Block) -> Floats:
 
 
 def _stacked(upper: Floats, lower: Floats) -> Floats:
-    return np.linalg.qr(np.concatenate([upper, lower]), mode="r")
+    return np.asarray(np.linalg.qr(np.concatenate([upper, lower]), mode="r"))

@@ -145,6 +145,7 @@ class Landscape:
         self._tilt[held] = (pull * size[:-1] / affine.spread)[held - 1]
 
     def _quadratic(self, theta: Floats) -> tuple[float, Floats]:
+        assert self.optimum is not None
         away = theta - self.optimum
         gradient = self._hessian @ away + self._tilt
         return self._least + 0.5 * float(away @ (gradient + self._tilt)), gradient
@@ -158,6 +159,7 @@ class Landscape:
 
     def _remaining(self, theta: Floats) -> Floats:
         """The way from the optimum to θ, less any part along which the cost is flat."""
+        assert self.optimum is not None
         away: Floats = theta - self.optimum
         if self._flat:
             away[self.moves] = self._vectors @ (away[self.moves] @ self._vectors)
@@ -228,7 +230,7 @@ class Landscape:
                 costs.append(cost)
                 if trail is not None:
                     trail.append(theta)
-                if steps is None and arrived(self._remaining(theta)):
+                if steps is None and self.optimum is not None and arrived(self._remaining(theta)):
                     break
         reached = self.optimum is not None and arrived(self._remaining(theta))
         return theta, np.array(costs), reached

@@ -3,11 +3,10 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from scaleback.core.block import Array, Block, Floats
 from scaleback.core.kernels import kernels_for
 from scaleback.core.kernels.tiles import Shift
+from scaleback.core.summary import all_finite
 
 
 class Equation(NamedTuple):
@@ -39,4 +38,4 @@ class Equation(NamedTuple):
 
     def is_finite(self) -> bool:
         finite = math.isfinite(self.level) and math.isfinite(self.intercept)
-        return finite and bool(np.isfinite(self.coefficients).all())
+        return finite and all_finite(self.coefficients)

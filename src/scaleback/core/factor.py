@@ -27,6 +27,10 @@ class Factor(NamedTuple):
     inflation: Floats
     """How many times collinearity multiplies the variance of each slope."""
 
+    @property
+    def aliased(self) -> list[int]:
+        return sorted(set(range(len(self.root))).difference(self.kept.tolist()))
+
     def solve(self, gradient: Floats) -> Floats:
         return self.root @ (gradient @ self.root)
 
@@ -66,6 +70,11 @@ class _Judge:
             return combinations
         return self.basis[:, : len(combinations)] @ combinations
 
+    def is_beyond_doubt(self, cancelled: float) -> bool:
+        """A quick bound that settles most panels, given their largest squared combination."""
+        coarsest = float(self.reach @ self.precision)
+        return self.basis is None and 2 * cancelled * coarsest * coarsest < 1
+
     def rounding(self, combinations: Floats) -> Floats:
         """The mean square of that rounding, for each column of `combinations`."""
         terms = self.in_features(combinations).T
@@ -99,7 +108,10 @@ def _orthogonalize(
         together = _whole_panel(remainders, rest) if len(kept) + count <= most else None
         if together is not None:
             cancelled = squares[:end] @ (together * together)
-            if cancelled.max() < 1 / _TRUSTED and judge.rounding(together).max() < 1:
+            worst = cancelled.max()
+            if worst < 1 / _TRUSTED and (
+                judge.is_beyond_doubt(worst) or judge.rounding(together).max() < 1
+            ):
                 root[:end, len(kept) : len(kept) + count] = together
                 kept += panel.tolist()
                 continue
@@ -141,7 +153,7 @@ def _gram_from_rows(
     per = 1 / (standard.size * whole.factor)[:-1]
     slopes, center = combinations * per[:, None], (standard.offset * whole.factor)[:-1]
     visit = partial(_project, shift, slopes, center @ slopes)
-    sums = standard.source.fold(visit, np.add) / standard.weight
+    sums = standard.source.total(visit) / standard.weight
     width = len(gram)
     means = sums[-1] * standard.intercept
     with_features = (sums[:width] - center[:, None] * means) * per[:, None]

@@ -156,6 +156,7 @@ class Features:
 def _products(parts: Sequence[Array], terms: list[Term]) -> list[Array]:
     """Each product is a shorter one times a column, in float64 so that integers can't overflow."""
     used = sorted({index for term in terms for index in term.columns})
+    made: dict[tuple[int, ...], Array]
     if any(map(is_sparse, parts)):
         from scipy.sparse import csc_array, hstack
 

@@ -35,7 +35,7 @@ class Inference:
         errors[1:] = _row_lengths(root)
         errors[errors == 0] = np.nan
         errors *= noise
-        estimates = np.append(equation.intercept, equation.coefficients)
+        estimates = np.concatenate([[equation.intercept], equation.coefficients])
         small = freedom is not None and len(center) <= WIDEST_COVARIANCE
         return cls(estimates, errors, freedom, covariance if small else None)
 
@@ -90,9 +90,9 @@ def reliable_digits(standard: Standard, solution: Solution) -> float:
     """
     summary, inflation = standard.summary, solution.inflation
     reach = np.abs(standard.anchor + standard.offset) / standard.size + 1
-    reach[standard.idle] = 0.0
-    if inflation.max(initial=0) * reach.max() < 1e5:
+    if inflation @ reach[:-1] + reach[-1] < 1e4:
         return 11.0
+    reach[standard.idle] = 0.0
     seen = np.stack([summary.low, summary.high, summary.origin])
     reach[(seen % 1 == 0).all(axis=0) & (summary.magnitude < 2.0**53)] = 0.0
     slopes = np.abs(solution.equation.coefficients) * standard.size[:-1] / standard.size[-1]

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from scaleback.core.block import Block, Floats
+from scaleback.core.block import Block, Floats, indices_of
 from scaleback.core.equation import Equation
 from scaleback.core.factor import Factor, factorize
 from scaleback.core.kernels import kernels_for
@@ -25,7 +25,7 @@ _REFINEMENTS = 8
 
 def solve_linear(standard: Standard, penalty: Penalty | None = None) -> Solution:
     gram, pull = standard.gram[:-1, :-1], standard.gram[:-1, -1]
-    candidates = np.flatnonzero(~standard.idle[:-1])
+    candidates = indices_of(~standard.idle[:-1])
     ridge = penalty.ridge if penalty is not None and penalty.ridge.any() else None
     tilt, sparse, settled = np.zeros(len(pull)), None, True
     if penalty is not None and penalty.lasso.any():
@@ -48,7 +48,7 @@ def solve_linear(standard: Standard, penalty: Penalty | None = None) -> Solution
     aliased, covariance = [], None
     rmse = math.sqrt(unexplained) * float(standard.size[-1])
     if penalty is None:
-        aliased = sorted(set(range(standard.width)).difference(factor.kept.tolist()))
+        aliased = factor.aliased
         weight = standard.weight
         freedom = weight - len(factor.kept) - standard.intercept
         if freedom > 0:
@@ -77,8 +77,9 @@ def linear_metrics(standard: Standard, equation: Equation) -> dict[str, float]:
 
 def _unexplained(standard: Standard, slopes: Floats) -> float:
     """The mean squared residual of a line through the means, in standard units."""
-    vector = np.append(slopes, -1.0)
-    return max(float(vector @ standard.gram @ vector), 0.0)
+    gram = standard.gram
+    pulled = slopes @ gram[:-1]
+    return max(float(gram[-1, -1] - 2 * pulled[-1] + pulled[:-1] @ slopes), 0.0)
 
 
 def _needs_rows(

@@ -27,6 +27,7 @@ from scaleback.core.summary import Summary, summarize
 from scaleback.core.twofold import EPSILON
 
 TOLERANCE = 1e-8
+_PATH_TOLERANCE = 1e-6
 _ROUNDS = 100
 _STEPS_PER_ROUND = 40
 _ILL_CONDITIONED = 1e9
@@ -34,17 +35,15 @@ _ILL_CONDITIONED = 1e9
 
 def solve_logistic(standard: Standard, penalty: Penalty | None = None) -> Solution:
     kept, inflation = np.flatnonzero(~standard.idle[:-1]), np.ones(standard.width)
+    aliased: list[int] = []
     if penalty is None:
         factor = factorize(standard, kept)
-        kept, inflation = factor.kept, factor.inflation
+        kept, inflation, aliased = factor.kept, factor.inflation, factor.aliased
         if inflation.max(initial=0) > _ILL_CONDITIONED:
             return _solve_whitened(standard, factor)
     search = Search.start(standard, kept)
     converged = search.converge(penalty)
-    aliased, covariance = [], None
-    if penalty is None:
-        aliased = sorted(set(range(standard.width)).difference(kept.tolist()))
-        covariance = search.covariance() if converged else None
+    covariance = search.covariance() if converged and penalty is None else None
     unconverged = (
         None
         if converged
@@ -91,8 +90,10 @@ class Search:
 
     @property
     def equation(self) -> Equation:
-        line = self.affine.unscale(self.theta[0], self.theta[1:])
-        return line.anchored(self.standard.anchor[:-1])
+        return self._equation_at(self.theta)
+
+    def _equation_at(self, theta: Floats) -> Equation:
+        return self.affine.unscale(theta[0], theta[1:]).anchored(self.standard.anchor[:-1])
 
     @property
     def _free(self) -> Indices:
@@ -118,6 +119,9 @@ class Search:
                 decrement = abs(float(step @ self.hessian @ step))
                 if self._length(step) <= tolerance or (penalty is not None and decrement < 1e-26):
                     self.theta = self.theta + step
+                    self.loss = self.loss._replace(
+                        gradient=self.loss.gradient + self.hessian @ step
+                    )
                     return True
                 if penalty is None and attempt >= 3:
                     direction = self.affine.unscale(step[0], step[1:])
@@ -131,6 +135,14 @@ class Search:
             alone = separating_features(self.standard, self.kept)
             raise SeparationError(alone or main_features(self.standard, suspect))
         return False
+
+    def follow(self, penalty: Penalty) -> Equation:
+        """The optimum at the next penalty along a path, starting from the last one's Hessian.
+
+        The final, short step is taken on trust, which spares a pass.
+        """
+        self.converge(penalty, _PATH_TOLERANCE, certify=False)
+        return self._equation_at(self.theta + self._step(penalty))
 
     def covariance(self) -> Covariance:
         kept, weight = self.kept, self.standard.weight
@@ -257,7 +269,7 @@ def _solve_whitened(standard: Standard, factor: Factor) -> Solution:
         covariance = covariance._replace(center=affine.center + moved, root=lift @ covariance.root)
     return inner._replace(
         equation=line.anchored(anchor),
-        aliased=sorted(set(range(standard.width)).difference(factor.kept.tolist())),
+        aliased=factor.aliased,
         inflation=factor.inflation,
         covariance=covariance,
     )

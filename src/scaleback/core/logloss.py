@@ -37,7 +37,7 @@ class LogLoss:
 
     def __call__(self, affine: Affine, theta: Floats) -> Loss:
         line = affine.unscale(theta[0], theta[1:]).anchored(self.anchor)
-        return self._loss(affine, self.standard.source.fold(partial(_sums, line), np.add))
+        return self._loss(affine, self.standard.source.total(partial(_sums, line)))
 
     def curvature(self, equation: Equation) -> Curvature:
         standard = self.standard

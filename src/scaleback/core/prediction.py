@@ -91,7 +91,7 @@ def labels_for(classes: tuple[Any, ...], always_gappy: bool, margins: Array) -> 
     gaps, positive = xp.isnan(margins), xp.astype(margins >= 0, xp.int8)
     known = np.array(classes, dtype=object if isinstance(classes[0], str) else None)
     if known.dtype == object:
-        return np.where(to_host(gaps), None, known[to_host(positive)])  # type: ignore[call-overload]
+        return np.where(to_host(gaps), None, known[to_host(positive)])
     labels = xp.take(beside(margins, known), xp.astype(positive, xp.int64))
     if always_gappy or xp.any(gaps):
         return xp.where(gaps, np.nan, as_float64(labels))

@@ -15,7 +15,7 @@ def minimize_quadratic(
     Coordinate steps let slopes enter; a Newton step then solves for all that are in play, and
     stops short where one would change sign. Both lower the cost, so the search can't cycle.
     """
-    slopes, squares = start.copy(), hessian.diagonal()
+    slopes, squares = start.copy(), np.maximum(hessian.diagonal(), 0)
     for _ in range(_ROUNDS):
         _solve_in_play(hessian, pull, lasso, slopes)
         slack = pull - hessian @ slopes

@@ -36,7 +36,7 @@ def separating_features(standard: Standard, kept: np.ndarray) -> list[int]:
 
 def separates(standard: Standard, direction: Equation) -> bool:
     """Whether moving this way helps some row a good deal, and harms none."""
-    harm, gain = standard.source.fold(partial(_extreme_changes, direction), np.maximum)
+    harm, gain = standard.source.fold(partial(_extreme_changes, direction), _larger)
     return bool(gain > 0.1 and harm < 1e-6 * gain)
 
 
@@ -44,6 +44,10 @@ def main_features(standard: Standard, direction: Equation) -> list[int]:
     shares = np.abs(direction.coefficients * standard.size[:-1])
     order = np.argsort(-shares, kind="stable")
     return [int(j) for j in order if shares[j] > 0.1 * shares.max()]
+
+
+def _larger(a: Floats, b: Floats) -> Floats:
+    return np.maximum(a, b)
 
 
 def _one_class(label: bool, block: Block) -> Block:

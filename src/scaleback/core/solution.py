@@ -7,7 +7,7 @@ from scaleback.core.equation import Equation
 
 
 class Covariance(NamedTuple):
-    """The variance of the equation's value at x is `level + ‖(x − center) @ root‖²`, times `noise`².
+    """The equation's variance at x is `level + ‖(x − center) @ root‖²`, times `noise`².
 
     A slope's standard error is therefore `noise` times the length of its row of `root`.
     """

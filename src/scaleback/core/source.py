@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from scaleback.core.block import Block, Indices, gather, is_sparse, namespace
+from scaleback.core.block import Block, Floats, Indices, gather, is_sparse, namespace
 from scaleback.core.threads import in_order
 
 T = TypeVar("T")
@@ -39,6 +39,10 @@ class Source(ABC):
         result = self.try_fold(visit, merge)
         assert result is not None
         return result
+
+    def total(self, visit: Callable[[Block], Floats]) -> Floats:
+        """The sum of an array over all blocks."""
+        return self.fold(visit, add)
 
     def map(self, change: Callable[[Block], Block], rows: int = 1 << 62) -> "Source":
         """The same source with `change` applied, on each pass, to at most `rows` rows at a time."""

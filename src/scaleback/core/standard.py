@@ -87,7 +87,7 @@ class Standard:
 
     @property
     def weight(self) -> float:
-        return self.summary.weight
+        return float(self.summary.weight)
 
     @property
     def shift(self) -> Shift:
@@ -110,4 +110,5 @@ class Standard:
 
 def power_of_two(values: Floats) -> Floats:
     """The least one above each value; 1 for 0."""
-    return np.ldexp(1.0, np.clip(np.frexp(values)[1], -1000, 1023))
+    powers: Floats = np.ldexp(1.0, np.minimum(np.maximum(np.frexp(values)[1], -1000), 1023))
+    return powers

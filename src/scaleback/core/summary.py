@@ -56,7 +56,7 @@ class Summary(NamedTuple):
     def deviation(self, ddof: int = 0) -> Floats:
         """Standard deviations; 0 where there are too few rows to have one."""
         freedom = self.weight - ddof
-        deviation: Floats = np.sqrt(self.squares * (freedom > 0) / _nonzero(freedom)) * self.unit
+        deviation: Floats = np.sqrt(self.squares * ((freedom > 0) / _nonzero(freedom))) * self.unit
         return deviation
 
     def merge(self, other: "Summary") -> "Summary":
@@ -90,7 +90,11 @@ class Summary(NamedTuple):
 
     def is_finite(self) -> bool:
         """False where a cell was NaN or infinite."""
-        return bool(np.isfinite(self.offset + self.squares).all())
+        return all_finite(self.offset + self.squares)
+
+
+def all_finite(values: Floats) -> bool:
+    return bool(np.count_nonzero(np.isfinite(values)) == values.size)
 
 
 def _nonzero(divisor: Any) -> Any:
@@ -105,20 +109,20 @@ def summarize(block: Block, diagonal: bool = False) -> Summary:
         for attempt in range(3):
             weight, sums, cross, low, high = products(block, shift, diagonal)
             unit = _unit_for(low, high)
-            if shift.factor is None and unit.min(initial=1) != unit.max(initial=1):
+            if shift.factor is None and np.count_nonzero(unit != 1):
                 shift = Shift(shift.origin, 1 / unit)
                 continue
             offset = sums / (weight or 1.0)
             excess = offset * sums
             squares = cross if diagonal else cross.diagonal()
             far = excess > 0.99 * squares  # the origin was an outlier, so centring would cancel
-            if attempt == 2 or not far.any():
+            if attempt == 2 or not np.count_nonzero(far):
                 break
             moved = np.where(low == high, low, shift.origin + offset * unit)
             shift = Shift(np.where(far, moved, shift.origin), shift.factor)
         half = offset * np.sqrt(weight)
         cross = cross - (excess if diagonal else half[:, None] * half)
-        if far.any():
+        if attempt == 2:
             np.maximum(
                 cross, 0, out=cross, where=True if diagonal else np.eye(len(far), dtype=bool)
             )
@@ -171,7 +175,8 @@ def _typical_row(block: Block) -> Floats:
 
 def _unit_for(low: Floats, high: Floats) -> Floats:
     exponent = np.frexp(high * 0.5 - low * 0.5)[1]
-    return np.ldexp(1.0, np.maximum(exponent, -1000) * (np.abs(exponent) > 200))
+    unit: Floats = np.ldexp(1.0, np.maximum(exponent, -1000) * (np.abs(exponent) > 200))
+    return unit
 
 
 def precision_of(block: Block) -> Floats:

@@ -1,5 +1,6 @@
 """Scale or unscale cells at the speed of a copy."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ class Transform(NamedTuple):
     """How far a constant column's cells lay from its centre. That close scales to exactly 0."""
     inverse: bool
 
-    def __call__(self, x: Array) -> Array:
+    def apply(self, x: Array) -> Array:
         """A new matrix like `x`. float32 stays float32, but the arithmetic is in float64.
 
         An infinite cell is a `CellError`.
@@ -43,7 +44,7 @@ class Transform(NamedTuple):
         xp = namespace(x)
         dtype = xp.float32 if x.dtype == xp.float32 else xp.float64
         if xp is not np:
-            moved = Transform(*(v if v is None else beside(x, v) for v in self[:3]), self.inverse)
+            moved = self._each(partial(beside, x))
             return xp.astype(moved._cells(as_float64(x)), dtype, copy=False)
         by_columns = abs(x.strides[0]) < abs(x.strides[1])
         out = np.empty(x.shape, dtype, order="F" if by_columns else "C")
@@ -58,10 +59,9 @@ class Transform(NamedTuple):
     def _by_rows(self, x: Array, out: Array, where: slice) -> None:
         """Repeating the centres for a whole tile gives NumPy one long loop in place of many."""
         x, out, rows = x[where], out[where], max(1, _TILE_CELLS // x.shape[1])
-        tiled = [v if v is None else np.tile(v, (rows, 1)) for v in self[:3]]
+        tiled = self._each(lambda values: np.tile(values, (rows, 1)))
         for start in range(0, len(x), rows):
-            size = min(rows, len(x) - start)
-            tile = Transform(*(v if v is None else v[:size] for v in tiled), self.inverse)
+            tile = tiled if start + rows <= len(x) else self
             tile._cells(x[start : start + rows], out[start : start + rows])
 
     def _by_columns(self, x: Array, out: Array, where: slice) -> None:
@@ -72,8 +72,11 @@ class Transform(NamedTuple):
             self.select(some)._cells(x[:, some], out[:, some])
 
     def select(self, columns: Array) -> "Transform":
-        jitter = None if self.jitter is None else self.jitter[columns]
-        return Transform(self.center[columns], self.spread[columns], jitter, self.inverse)
+        return self._each(lambda values: values[columns])
+
+    def _each(self, change: Callable[[Floats], Array]) -> "Transform":
+        jitter = None if self.jitter is None else change(self.jitter)
+        return Transform(change(self.center), change(self.spread), jitter, self.inverse)
 
     def _cells(self, x: Array, out: Array | None = None) -> Array:
         direct = {"out": out} if out is not None and out.dtype == np.float64 else {}

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from scaleback.core.block import Block, Floats, as_float64, beside, namespace, to_host
-from scaleback.core.equation import Equation
 from scaleback.core.kernels.tiles import Shift, matrix, tiles, weighted
 from scaleback.core.logistic import Search
 from scaleback.core.quadratic import minimize_quadratic
@@ -98,21 +97,18 @@ def _linear_losses(fold: Fold, path: Path) -> Floats:
     apart = ((held.origin - train.anchor) + held.offset - train.offset) / train.size
     per = held.unit / train.size
     within = ((vectors * per) @ held.cross * (vectors * per)).sum(axis=1)
-    squares: Floats = np.maximum(within, 0) + held.weight * (vectors @ apart) ** 2
+    squares = np.maximum(within, 0) + held.weight * (vectors @ apart) ** 2
     with np.errstate(over="ignore"):
-        return np.minimum(0.5 * squares * train.size[-1] * train.size[-1], 1e300)
+        losses: Floats = np.minimum(0.5 * squares * train.size[-1] * train.size[-1], 1e300)
+    return losses
 
 
 def _logistic_losses(fold: Fold, path: Path) -> Floats:
     search = Search.start(fold.train, np.flatnonzero(~fold.train.idle[:-1]))
-    lines: list[Equation] = []
-    for penalty in path.penalties(fold, 1.0):
-        # The last optimum and its Hessian are an excellent start for the next.
-        search.converge(penalty, certify=False)
-        lines.append(search.equation)
+    lines = [search.follow(penalty) for penalty in path.penalties(fold, 1.0)]
     slopes = np.stack([line.coefficients for line in lines], axis=1)
     levels = np.array([line.level for line in lines])
-    return fold.held_rows.fold(partial(_log_losses, Shift(lines[0].anchor), slopes, levels), np.add)
+    return fold.held_rows.total(partial(_log_losses, Shift(lines[0].anchor), slopes, levels))
 
 
 def _log_losses(shift: Shift, slopes: Floats, levels: Floats, block: Block) -> Floats:

@@ -51,7 +51,7 @@ def as_array(data: Any, name: str) -> Array:
         return data
     try:
         if isinstance(data, np.ndarray) and hasattr(data, "mask"):
-            data = data.astype(np.float64).filled(np.nan)
+            data = np.ma.filled(data.astype(np.float64), np.nan)
         array = np.asarray(data)
         if array.dtype.kind in "cmMV":
             raise TypeError(f"its dtype is {array.dtype}")
@@ -167,7 +167,9 @@ def _coded(y: Any) -> tuple[Array, tuple[Any, ...]]:
             ), ()
         return code_labels(y, labels), labels
     y = as_array(y, "y")
-    boolean = y.dtype == bool if is_lazy(y) else namespace(y).isdtype(y.dtype, "bool")
+    boolean = (
+        y.dtype == bool if isinstance(y.dtype, np.dtype) else namespace(y).isdtype(y.dtype, "bool")
+    )
     return y, (False, True) if boolean else ()
 
 

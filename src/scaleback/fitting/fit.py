@@ -6,8 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
+from scaleback.core.block import indices_of
 from scaleback.core.inference import Inference, reliable_digits
 from scaleback.core.solution import Solution
 from scaleback.data.dataset import Dataset, Progress, Schema
@@ -123,7 +122,7 @@ def fit_design(
         target_deviation=float(summary.deviation()[-1]),
         ignored=dataset.ignored,
         aliased=[names[j] for j in solution.aliased],
-        collinear=[names[j] for j in np.flatnonzero(solution.inflation > _COLLINEAR)],
+        collinear=[names[j] for j in indices_of(solution.inflation > _COLLINEAR)],
         unconverged=solution.unconverged,
         descent=descent,
         penalty=problem.regularization,

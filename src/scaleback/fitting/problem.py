@@ -58,7 +58,9 @@ class Problem:
         if ridge is None or lasso is None:
             problem.regularization = problem._validate(ridge, lasso)
         elif ridge or lasso:
-            problem.regularization = Regularization(ridge, lasso, options.penalize)
+            problem.regularization = Regularization(
+                ridge, lasso, options.penalize, float(standard.size[-1])
+            )
         return problem
 
     def rescaled(self, method: str) -> "Problem":
@@ -111,7 +113,9 @@ class Problem:
         best = int(losses.argmin())
         tuned, values = ("lasso", path.lassos) if lasso is None else ("ridge", path.ridges)
         chosen = float(path.ridges[best]), float(path.lassos[best])
-        return Regularization(*chosen, self.options.penalize, tuned, values, losses)
+        return Regularization(
+            *chosen, self.options.penalize, float(self.standard.size[-1]), tuned, values, losses
+        )
 
     def _folds(self) -> Iterator[Fold]:
         design, options, count = self.design, self.options, self.options.folds

@@ -120,13 +120,13 @@ def _without_binary(scaling: Scaling, rows: Source, summary: Summary) -> Scaling
     maybe = np.flatnonzero((summary.low == 0) & (summary.high == 1))
     if not len(maybe):
         return scaling
-    binary = maybe[rows.fold(partial(_are_binary, maybe.tolist()), np.logical_and)]
+    binary = maybe[rows.total(partial(_fractions_in, maybe.tolist())) == 0]
     kept = np.setdiff1d(np.arange(len(summary.low)), binary)
     schema = replace(scaling.schema, columns=tuple(scaling.schema.columns[j] for j in kept))
     jitter = None if scaling.jitter is None else scaling.jitter[kept]
     return Scaling(scaling.method, schema, scaling.center[kept], scaling.spread[kept], jitter)
 
 
-def _are_binary(columns: list[int], block: Block) -> np.ndarray:
+def _fractions_in(columns: list[int], block: Block) -> Floats:
     xp, cells = namespace(block.example), (as_float64(column_of(block.x, j)) for j in columns)
-    return np.array([not xp.any((values > 0) & (values < 1)) for values in cells])
+    return np.array([float(xp.count_nonzero((values > 0) & (values < 1))) for values in cells])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scaleback.core.descent import Descent, descend
+from scaleback.core.descent import Descent, descend, short_number
 from scaleback.core.linear import linear_metrics
 from scaleback.core.logistic import logistic_metrics
 from scaleback.core.logloss import LogLoss
@@ -70,5 +70,6 @@ def _shortfall(
         outlook = f"No number of steps would reach it at rate {descent.rate:g}."
     else:
         needed = descent.steps_needed
-        outlook = f"About {f'{needed:,}' if needed < 10**9 else f'{needed:.1e}'} steps would reach it at this rate."
+        about = f"{needed:,}" if needed < 10**9 else short_number(needed)
+        outlook = f"About {about} steps would reach it at this rate."
     return f"Descent stopped short after {counted(len(descent.cost), 'step')}{gap}. {outlook}"

@@ -29,7 +29,7 @@ def spellings(model: Model) -> dict[str, str]:
     after = "" if raw else f" after {scaler}" if standard else " on the scaled features"
 
     # glmnet standardises a gaussian target inside, which divides its ridge by that deviation.
-    curved = ridge / m * (1.0 if model.classes is not None else model.target_deviation or 1.0)
+    curved = ridge / m * (1.0 if model.classes is not None else model.penalty.target_size)
     glmnet = f"glmnet(alpha={lasso / (lasso + curved):.9g}, lambda={lasso + curved:.9g}"
     glmnet += ', family="binomial"' if model.classes is not None else ""
     glmnet += "" if standard else ", standardize=FALSE"

@@ -48,10 +48,10 @@ def describe(model: Model) -> str:
 def aligned(table: Table) -> list[str]:
     """Names to the left and numbers to the right."""
     rows = [[printable(cell) for cell in row] for row in (table.headings, *table.rows)]
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(screen_width, column)) for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:
-        pads = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        pads = [" " * (width - screen_width(cell)) for cell, width in zip(row, widths, strict=True)]
         cells = [row[0] + pads[0], *map(str.__add__, pads[1:], row[1:])]
         lines.append("  ".join(cells).rstrip())
     return lines
@@ -69,14 +69,14 @@ def _labelled(label: str, words: Iterable[str], hanging: int = 0) -> list[str]:
 def _wrapped(words: Iterable[str], first: str, later: str) -> list[str]:
     lines: list[str] = []
     for word in map(printable, words):
-        if lines and _width(lines[-1]) + 1 + _width(word) <= WIDTH:
+        if lines and screen_width(lines[-1]) + 1 + screen_width(word) <= WIDTH:
             lines[-1] += f" {word}"
         else:
             lines.append((later if lines else first) + word)
     return lines
 
 
-def _width(text: str) -> int:
+def screen_width(text: str) -> int:
     """Chinese characters take two places, and combining accents none."""
     if text.isascii():
         return len(text)

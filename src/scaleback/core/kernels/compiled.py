@@ -18,6 +18,7 @@ from scaleback.core.kernels.machine import (
     TILE,
     Lanes,
     Layout,
+    aligned_zeros,
     as_exponent,
     fill,
     fma,
@@ -48,13 +49,13 @@ def _inputs(block: Block, parts: tuple[Array, ...], shift: Shift) -> tuple[Any, 
 
 
 @kernel
-def _next_tile(layout: Layout, start: int, size: int, tile: Floats) -> int:
+def _next_tile(layout: Layout, start: int, size: int, tile: Floats) -> np.int64:
     """Fill the tile, giving rows past the end no weight. Returns its address."""
     count = min(TILE, size - start)
     fill(layout, start, count, tile)
     for i in range(count, TILE):
         tile[len(layout) - 1, i] = 0.0
-    return np.int64(tile.ctypes.data)  # type: ignore[return-value]
+    return np.int64(tile.ctypes.data)
 
 
 @kernel
@@ -66,9 +67,9 @@ def products(block: Block, shift: Shift, diagonal: bool) -> Products:
     inputs, _alive = _inputs(block, block.with_target(), shift)
     width = len(shift.origin)
     groups = 0 if diagonal else -(-width // 4)
-    totals = np.zeros((width + 1, 4, LANES))
+    totals = aligned_zeros(width + 1, 4, LANES)
     totals[:, 2], totals[:, 3] = np.inf, -np.inf
-    pairs = np.zeros((groups * (groups + 1) // 2, 4, 4, LANES))
+    pairs = aligned_zeros(groups * (groups + 1) // 2, 4, 4, LANES)
     cross = np.empty((4 * groups, 4 * groups))
     weighs = block.weights is not None
     _products(*inputs, scratch(width + 3), weighs, totals, pairs, cross)
@@ -212,7 +213,7 @@ def log_loss(
     block: Block, shift: Shift, slopes: Floats, level: float, curvature: bool
 ) -> tuple[Floats, Array | None]:
     inputs, _alive = _inputs(block, block.with_target(), shift)
-    totals = np.zeros((3 + len(slopes), LANES))
+    totals = aligned_zeros(3 + len(slopes), LANES)
     bends = np.empty(block.size + TILE if curvature else 0)
     _log_loss(*inputs, np.array(slopes), float(level), totals, bends)
     return totals.sum(axis=1), bends[: block.size] if curvature else None
@@ -296,7 +297,7 @@ def _log1p(x: Lanes) -> Lanes:
 
 def residuals(block: Block, shift: Shift, vector: Floats, constant: float) -> Twofold:
     inputs, _alive = _inputs(block, block.with_target(), shift)
-    totals = np.zeros((2 + len(vector), 2, LANES))
+    totals = aligned_zeros(2 + len(vector), 2, LANES)
     _residuals(*inputs, np.array(vector), float(constant), totals)
     lanes = totals.reshape(len(totals), -1).tolist()
     high = [math.fsum(row) for row in lanes]

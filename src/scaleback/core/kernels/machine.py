@@ -1,8 +1,9 @@
 """What the compiled kernels need from the processor: any column's memory, and SIMD lanes."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -13,7 +14,6 @@ from numpy.typing import NDArray
 
 from scaleback.core.block import Array, Floats
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Layout = NDArray[np.int64]
 """A row per column: its address, the bytes from one cell to the next, and its dtype's number."""
 
@@ -26,15 +26,16 @@ _DTYPES = {
 } | {np.dtype(bool): 8}
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _LANE = ir.IntType(32)
+_njit: Callable[..., Callable[[Callable[..., Any]], Callable[..., Any]]] = numba.njit
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile once per machine, and run without the GIL."""
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
+        return _njit(cache=True, **options)(function)
     except RuntimeError:  # no writable cache folder: compile in each process
-        return cast(Function, numba.njit(**options)(function))
+        return _njit(**options)(function)
 
 
 def layout_of(parts: Sequence[Array]) -> tuple[Layout, list[Array]]:
@@ -205,10 +206,17 @@ PITCH = COLUMN + 64
 """Bytes from one column of a tile to the next: padded, or they would share cache sets."""
 
 
+def aligned_zeros(*shape: int) -> Floats:
+    """A register that straddles two cache lines takes twice as long to load or store."""
+    size = math.prod(shape)
+    room = np.zeros(size + 8)
+    first = -room.ctypes.data % 64 // 8
+    return room[first : first + size].reshape(shape)
+
+
 def scratch(columns: int) -> Floats:
-    """Zeroed room for a tile, aligned to cache lines."""
-    room = np.zeros(columns * PITCH // 8 + 8)
-    return room[-room.ctypes.data % 64 // 8 :][: columns * PITCH // 8].reshape(columns, -1)
+    """Room for a tile."""
+    return aligned_zeros(columns, PITCH // 8)
 
 
 @kernel

@@ -71,7 +71,7 @@ def screen_cells(
     reach = np.maximum(cells.distances(low), cells.distances(high))
     odd = np.flatnonzero(reach > far.beyond).tolist()
     if odd and rows >= FEWEST_ROWS:
-        for j, counts in zip(odd, source.fold(partial(_tails, cells, odd), np.add), strict=True):
+        for j, counts in zip(odd, source.total(partial(_tails, cells, odd)), strict=True):
             cells.far[j] = detached_from(counts, rows, far) or np.inf
             cells.absurd[j] = detached_from(counts, rows, ABSURD) or np.inf
     return cells

@@ -28,7 +28,7 @@ class Line(NamedTuple):
     features: Features
     equation: Equation
     sigma: float
-    known_levels: dict[int, Floats]
+    known_levels: dict[int, Array]
     cells: Cells
 
     @classmethod

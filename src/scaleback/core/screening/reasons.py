@@ -28,7 +28,7 @@ def explain(found: Block, cells: Cells, line: Line | None, names: list[str]) -> 
     largest = sizes.max(axis=1)
     odd = sizes > np.maximum(_UNUSUAL, largest / 10)[:, None]
     alone = (largest > _UNUSUAL) & ((sizes > largest[:, None] / 3).sum(axis=1) == 1)
-    is_coded, odd_count = coded.any(axis=1), odd.sum(axis=1)
+    is_coded, odd_count = np.asarray(coded.any(axis=1)), odd.sum(axis=1)
     blamed = np.where(is_coded, coded.argmax(axis=1), sizes.argmax(axis=1)).tolist()
     misses = np.zeros(found.size) if line is None else line.misses(found)
     expected = misses if line is None else line.expected(found)
@@ -54,7 +54,7 @@ def explain(found: Block, cells: Cells, line: Line | None, names: list[str]) -> 
             yield Finding(row, None, None, f"far from the usual in {far or called[j]}")
         else:
             target = float(values[at, -1])
-            reason = f"{misses[at]:,.0f} σ off the line, which expects {names[-1]} near {expected[at]:.6g}"
+            reason = f"{misses[at]:,.0f} σ off the line: expected {names[-1]} {expected[at]:.6g}"
             hint = "" if odd_count[at] else _slip(target, expected[at], line.sigma)
             if hint:
                 yield Finding(row, cells.columns[-1], target, reason + hint)

@@ -49,7 +49,7 @@ def screen(
     )
     line, cut = Line.of(sample, features, cells, precision) if by_line else None, np.inf
     if line is not None:
-        cut = detached_from(source.fold(line.tail, np.add), summary.rows, OFF_THE_LINE) or np.inf
+        cut = detached_from(source.total(line.tail), summary.rows, OFF_THE_LINE) or np.inf
     elif by_line:
         cells = cells._replace(far=cells.absurd)  # nothing could confirm the less absurd
 

@@ -13,7 +13,7 @@ _WORK = 2e7
 
 
 def trimmed_fit(x: Floats, y: Floats, groups: list[Indices]) -> tuple[Equation, float]:
-    """The line and its σ. `groups` holds, for each category among the features, the level of each row."""
+    """The line and its σ. `groups` holds each row's level in each category among the features."""
     table = np.column_stack([x, y])
     middle, scale = middle_and_scale(table)
     scale[np.isinf(scale)] = 1.0
@@ -59,7 +59,7 @@ class _Search:
 
     def distances(self, fit: Floats) -> Floats:
         """Each level is centred on its median, so that a whole level is never trimmed away."""
-        residuals = self.table[:, -1] - self.table[:, :-1] @ fit[1:] - fit[0]
+        residuals: Floats = self.table[:, -1] - self.table[:, :-1] @ fit[1:] - fit[0]
         for levels in self.groups:
             order, counts = np.lexsort((residuals, levels)), np.bincount(levels)
             middles = np.maximum(np.cumsum(counts) - 1 - counts // 2, 0)

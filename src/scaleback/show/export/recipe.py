@@ -29,6 +29,7 @@ class Quantity(NamedTuple):
     fill: float | None
     sentinels: tuple[float, ...]
     """Values that mean "missing"."""
+    decimal_comma: bool = False
 
 
 class Product(NamedTuple):
@@ -127,9 +128,9 @@ def _quantity(column: Column, gaps: Gaps) -> Quantity:
     with np.errstate(over="ignore"):  # a float32 column holds the sentinel rounded
         values = [*gaps.numbers, *np.array(gaps.numbers, dtype=np.float32).tolist()]
     sentinels = tuple(dict.fromkeys(filter(math.isfinite, values)))
-    return Quantity(
-        column.name, "truth" if column.style == TRUE_OR_FALSE else "number", fill, sentinels
-    )
+    if column.style == TRUE_OR_FALSE:
+        return Quantity(column.name, "truth", fill, sentinels)
+    return Quantity(column.name, "number", fill, sentinels, column.style == sp.COMMA)
 
 
 def signed(value: float, spell: Spell) -> str:

@@ -8,6 +8,7 @@ from scaleback.show.formula import exact
 _LONGEST_CHAIN = 120
 """Each operator of a chain deepens the expression, and SQLite and DuckDB stop at 1,000."""
 _DAYS_FROM_MARCH = (306, 337, 0, 31, 61, 92, 122, 153, 184, 214, 245, 275)
+_FOURTHS = ", ".join(f"'{number:02}'" for number in range(4, 100, 4))
 _NO_SUCH_DAYS = "'02-30', '02-31', '04-31', '06-31', '09-31', '11-31'"
 
 
@@ -71,8 +72,10 @@ def _read(quantity: Quantity, gap_texts: tuple[str, ...]) -> tuple[str | None, s
         name = _quoted(quantity.name, '"')
         # False for NULL, for NaN, and in SQLite for text, which a cast would turn into 0.
         readable, value = f"{name} < {_double('1e308')}", _double(name)
-        if PLAIN_NUMBER.fullmatch(quantity.name):  # SQLite takes an unknown "2024" for '2024'
-            readable += f" AND {name} = {name} + 0"
+        # Refuse text outright where SQLite would misread it: '2.104' that meant 2104, or the
+        # name of an absent column "2024". The plus sign stops it from converting.
+        if quantity.decimal_comma or PLAIN_NUMBER.fullmatch(quantity.name):
+            readable += f" AND +{name} = {name} + 0"
     sentinels = ", ".join(map(_exactly, quantity.sentinels))
     usable = f"{readable} AND {value} NOT IN ({sentinels})" if sentinels else readable
     if quantity.fill is not None:
@@ -103,6 +106,8 @@ def _days(text: str) -> tuple[str, str]:
         f" AND LTRIM({seconds}, '{digits}.') = '' AND {month} BETWEEN '01' AND '12'"
         f" AND SUBSTR({text}, 9, 2) BETWEEN '01' AND '31'"
         f" AND SUBSTR({text}, 6, 5) NOT IN ({_NO_SUCH_DAYS})"
+        f" AND (SUBSTR({text}, 6, 5) <> '02-29' OR SUBSTR({text}, 3, 2) IN ({_FOURTHS})"
+        f" OR SUBSTR({text}, 3, 2) = '00' AND SUBSTR({text}, 1, 2) IN ({_FOURTHS}))"
     )
     # Years start in March, so that a leap day comes last.
     year = f"({field(1, 4)} - CASE WHEN {month} < '03' THEN 1 ELSE 0 END)"

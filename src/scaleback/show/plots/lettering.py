@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from scaleback.errors import ScalebackWarning
-from scaleback.show.text import _width, printable
+from scaleback.show.text import printable, screen_width
 
 _BUNDLED = "DejaVu Sans"
 _PREFERRED = (
@@ -25,10 +25,10 @@ _PREFERRED = (
 def shorten(name: str, most: int = 36) -> str:
     """Lose the middle: levels and powers differ at the end."""
     name = printable(name)
-    if _width(name) <= most:
+    if screen_width(name) <= most:
         return name
     kept = most // 2
-    while _width(short := f"{name[:kept]}…{name[-kept:]}") > most or 2 * kept >= len(name):
+    while screen_width(short := f"{name[:kept]}…{name[-kept:]}") > most or 2 * kept >= len(name):
         kept -= 1
     return short
 

@@ -1,0 +1,1 @@
+"""scaleback beside its peers. docs/benchmarks.md explains the method and holds the figures."""
