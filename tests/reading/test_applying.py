@@ -62,6 +62,7 @@ def test_columns_are_matched_by_name_or_position(save, text):
         ("1,2,3,4,5\n", "has 5 where the fit needs 2 or 3 or 4"),
         ("Size,City\n90 m2,Oslo\n", r"fitted in sqft, but holds '90 m2' \(line 2\)"),
         ("Size;City\n1.200;Oslo\n", "--decimal"),
+        ("Size,City\n\ninf,Oslo\n", r"infinite .* row 1 \(line 3\)"),
         ("Size,City\n2024-01-05,Oslo\n", "held numbers"),
     ],
 )

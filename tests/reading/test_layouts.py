@@ -191,6 +191,11 @@ def test_several_files_are_one_table(save, tmp_path):
         read([second, save("Size,Beds,Price\n" + TOP)])
 
 
+def test_files_with_different_decimal_marks_are_not_mixed(save):
+    with pytest.raises(ScalebackError, match="has decimal commas"):
+        read([save("a,y\n2.5,1\n", "us.csv"), save("a;y\n2.104;1,5\n", "de.csv")])
+
+
 def test_rows_are_found_by_line(save):
     text = 'Title\n\nnote,a,b\n"two\nlines",1,2\n\nc,3,5\nnote,a,b\nd,4,7\n'
     locate = read(save(text)).dataset.locate

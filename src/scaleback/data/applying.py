@@ -152,12 +152,25 @@ class Applier:
             if asked.examine != request.examine:
                 cells = table.cells(number, chunk, request)
             rows = range(start, start := start + len(chunk.lines))
+            applied = Applied(number, chunk, block_of(cells, columns, rows))
+            if not table.in_memory:
+                self._refuse_infinity(applied)
             if rows or table.in_memory:
-                yield Applied(number, chunk, block_of(cells, columns, rows))
+                yield applied
             if progress:
                 progress(table.share_done(number, chunk))
         if not (start or table.in_memory):
             raise table.no_rows()
+
+    def _refuse_infinity(self, applied: Applied) -> None:
+        """Only here is it known on which line of a file the cell stands."""
+        for (index, column), values in zip(self.columns.items(), applied.block.x, strict=True):
+            if len(found := np.flatnonzero(np.isinf(values))):
+                place = self.table.place(applied.part, int(applied.chunk.lines[found[0]]), index)
+                raise ScalebackError(
+                    f"Column {column.name!r} is infinite (inf) in row "
+                    f"{applied.block.rows[found[0]] + 1:,} ({place}). Correct it, or empty it."
+                )
 
     def _check_earlier_chunks(self, number: int, columns: dict[int, Column]) -> None:
         """Rows that are already written were read with the decimal mark of the first ones."""

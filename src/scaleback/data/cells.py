@@ -98,7 +98,11 @@ class Cells:
     @property
     def is_numbers(self) -> bool:
         """Whether the values are final, unless the column is taken for a category."""
-        return self.form == sv.PARSED and not self.has_text
+        if self.form != sv.PARSED or not self.has_text:
+            return self.form == sv.PARSED
+        # The same whether or not a parser took the gaps for nulls, so blocks are repeatable.
+        only_gaps = all(spelling.form in sv.EMPTY for spelling in self.parsed.spellings)
+        return only_gaps and sv.FROM_TEXT in self.traits
 
     @cached_property
     def parsed(self) -> Parsed:

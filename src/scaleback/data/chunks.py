@@ -116,6 +116,8 @@ class Table:
         header = first.header and tuple(first.header[at] for at in self.positions[0])
         for number, part in enumerate(self.parts[1:], 1):
             self.positions[number] = self._in_order_of(header, part, self.positions[number])
+        if len(self.parts) > 1:
+            self._check_marks()
         if given is not None:
             if len(given) != self.width:
                 raise UsageError(f"--names gives {len(given)} names for {self.width} columns.")
@@ -151,6 +153,17 @@ class Table:
                 "not one table."
             )
         return own
+
+    def _check_marks(self) -> None:
+        """A column has one decimal mark, so 1.234 in one file would be read by another's rule."""
+        for positions in zip(*self.positions, strict=True):
+            pairs = zip(self.parts, positions, strict=True)
+            names = {part.assumed_mark(position): part.name for part, position in pairs}
+            if "." in names and "," in names:
+                raise ScalebackError(
+                    f"{names[',']} has decimal commas, but {names['.']} seems to have decimal "
+                    "points. Save them the same way, or name the mark with --decimal."
+                )
 
     def reveal(self, late: LateColumn) -> None:
         _, position = late.args

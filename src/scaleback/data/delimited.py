@@ -16,9 +16,11 @@ from scaleback.data.cells import Cells, Gaps
 from scaleback.data.chunks import Chunk, Lines, Part
 from scaleback.data.columns import polars_cells
 from scaleback.data.formulas import unguard, unguard_column
-from scaleback.data.layout import ALIGNED, HEAD_ROWS, find_layout
+from scaleback.data.headers import ALIGNED
+from scaleback.data.layout import HEAD_ROWS, find_layout
 from scaleback.data.margins import Margins, notes_on_top
 from scaleback.data.streams import MAX_LINE, NEWLINE, TextFile, count_byte, not_text
+from scaleback.data.totals import numbers_of
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import MAX_FEATURES, Options
 
@@ -281,7 +283,7 @@ class Delimited(Part):
     def _sums_before(self, number: int) -> Floats:
         sums = np.zeros(len(self.layout.numeric))
         for piece in islice(self.pieces(), number):
-            sums += Margins.sums_of(self.read(piece, frozenset()).frame, self.layout)
+            sums += np.nansum(numbers_of(self.read(piece, frozenset()).frame, self.layout), axis=0)
         return sums
 
     def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:

@@ -13,7 +13,7 @@ from scaleback.errors import ScalebackError, UsageError
 if TYPE_CHECKING:
     import polars as pl
 
-BATCH_CELLS = 3 << 20
+BATCH_CELLS = 2 << 20
 _FEWEST_CELLS_TO_KEEP_APART = 50_000
 
 

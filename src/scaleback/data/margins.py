@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -11,10 +10,10 @@ from numpy.typing import NDArray
 
 from scaleback.core.block import Floats, Indices
 from scaleback.data import spelling as sp
-from scaleback.data.cells import NO_GAPS
 from scaleback.data.chunks import Chunk, LateColumn, Lines, Skipped, skip_note
-from scaleback.data.columns import polars_cells
-from scaleback.data.layout import Layout, Row, is_comment, is_rule, spread
+from scaleback.data.headers import Row, is_comment, is_rule
+from scaleback.data.layout import Layout
+from scaleback.data.totals import Totals
 from scaleback.errors import ScalebackError
 
 _MOST_FOOTER_ROWS = 100
@@ -32,14 +31,6 @@ _NOTE = re.compile(
     r"(?i)[*†©(（]|\[\d|(?:sources?|notes?|quelle|fuente|generated|exported|copyright|end of)\b"
     r"|注|备注|说明|.{0,2}来源|.*[:：]\s*\S"
 )
-
-
-def column_numbers(column: pl.Series, mark: str | None) -> Floats:
-    """A column's numbers whatever their unit, which is good enough to recognise a total."""
-    cells = polars_cells(column, NO_GAPS)
-    if not cells.has_text:
-        return np.full(cells.size, np.nan) if cells.numbers is None else cells.numbers
-    return np.append(cells.parsed.values[mark or sp.POINT], np.nan).take(cells.codes)
 
 
 @dataclass
@@ -60,6 +51,7 @@ class Margins:
         blank = self._rows_where(self.columns, _is_blank)
         self.keep[blank] = False
         self.blank = ~self.keep
+        self.totals = Totals(self.frame, self.layout, self.keep)
 
     def data(
         self, name: str, blank_columns: frozenset[int], sums_above: Callable[[], Floats] | None
@@ -146,45 +138,12 @@ class Margins:
             self._drop(row, "a totals row")
         # "Total" may also be a level, as in "total loss", so these rows must add others up.
         rows = self._rows_where([labels], lambda c: c.str.contains(r"(?i)\btotal\b|\bsumme\b"))
-        if not len(rows):
-            return
-        others = np.delete(self._numbers, rows, axis=0)[np.delete(self.keep, rows)]
-        edges, whole, largest = [-1, *rows, len(self.keep)], np.nansum(others, 0), _largest(others)
-
-        def adds_up(at: int) -> bool:
-            before, row, after = edges[at : at + 3]
-            numbers, sides = (
-                self._numbers[row],
-                (self._kept(before + 1, row), self._kept(row + 1, after)),
-            )
-            if len(rows) == 1 and _TOTAL.fullmatch(labels[int(row)].strip()):
-                return _share(np.abs(numbers) > 1.5 * largest, numbers) > 0.5
-            sums = [whole, *(np.nansum(side, axis=0) for side in sides if len(side) > 1)]
-            return any(_share(_matches(numbers, total), numbers) > 0.5 for total in sums)
-
-        # Not quite all need do so, since a group may have begun in the chunk before.
-        tried = spread(range(len(rows)), 40)
-        if sum(map(adds_up, tried)) >= 0.75 * len(tried):
-            for row in rows:
-                self._drop(row, "a totals row")
-
-    @cached_property
-    def _numbers(self) -> Floats:
-        return self.sums_of(self.frame, self.layout, lambda values: values).T
-
-    def _kept(self, start: int, stop: int) -> Floats:
-        return self._numbers[start:stop][self.keep[start:stop]]
-
-    @staticmethod
-    def sums_of(
-        frame: pl.DataFrame, layout: Layout, reduce: Callable[[Floats], object] = np.nansum
-    ) -> Floats:
-        marks = [trust and trust.mark for trust in layout.trust]
-        with np.errstate(all="ignore"):
-            return np.array(
-                [reduce(column_numbers(frame.to_series(at), marks[at])) for at in layout.numeric],
-                dtype=np.float64,
-            )
+        if len(rows) == 1 and _TOTAL.fullmatch(labels[int(rows[0])].strip()):
+            are_totals = self.totals.dwarfs_the_rest(rows[0])
+        else:
+            are_totals = len(rows) > 0 and self.totals.add_up_groups(rows)
+        for row in rows if are_totals else ():
+            self._drop(row, "a totals row")
 
     def _drop_footers(self, sums_above: Callable[[], Floats] | None) -> None:
         """Below the last table, and below each one that another was pasted after."""
@@ -255,30 +214,10 @@ class Margins:
         return is_sentence and (is_short or first in numeric)
 
     def _is_bare_total(self, row: int, start: int, sums_above: Callable[[], Floats] | None) -> bool:
-        """A row without a usual label, whose numbers add up or average the rows from `start`."""
-        cells, numbers, above = self._cells(row), self._numbers[row], self._kept(start, row)
+        cells, previous = self._cells(row), self._cells(np.flatnonzero(self.keep[:row])[-1])
         has_label = any(map(_MAYBE_TOTAL.fullmatch, cells))
-        if len(above) < 2:
-            return False
-        previous = self._cells(np.flatnonzero(self.keep[:row])[-1])
-        has_hint = has_label or any(p and not c for p, c in zip(previous, cells, strict=False))
-        if len(above) < 5 and not (has_label or (has_hint and len(above) > 2)):
-            return False  # a few small numbers, such as 1, 2, 3, add up by chance
-        sums, largest = np.nansum(above, axis=0), _largest(above)
-        towers = np.abs(numbers) > 3 * largest
-        if has_label and _share(towers, numbers) > 0.5:
-            return True
-        if sums_above and towers.any():  # only then is it worth reading the rest again
-            sums = sums + sums_above()
-        matches = _matches(numbers, sums)
-        if (np.abs(numbers) > largest).any() and _share(matches, numbers) >= 0.5:
-            return matches.sum() > 1 or (has_hint and _share(matches, numbers) == 1)
-        # A designed experiment may well end on its means, so those need more of a sign.
-        is_after_sums = _share(_matches(above[-1], sums - above[-1]), above[-1]) > 0.5
-        data = above[:-1] if is_after_sums else above
-        means = np.nansum(data, axis=0) / (~np.isnan(data)).sum(axis=0)
-        is_signalled = has_label or (is_after_sums and len(data) > 4)
-        return is_signalled and _share(_matches(numbers, means, 1e-2), numbers) > 0.5
+        has_gap = any(above and not cell for above, cell in zip(previous, cells, strict=False))
+        return self.totals.ends_with_total(range(start, row + 1), has_label, has_gap, sums_above)
 
     def _refuse_other_tables(self) -> None:
         """Another header over columns in another order would put numbers under wrong names."""
@@ -311,21 +250,6 @@ class Margins:
                 f"the table has {needed}. Mend that line, put cells that hold the delimiter in "
                 "quotes, or name the delimiter with --delimiter."
             )
-
-
-def _matches(row: Floats, totals: Floats, rounding: float = 1e-4) -> NDArray[np.bool_]:
-    return np.asarray(
-        (np.abs(row - totals) <= rounding * np.abs(row)) & (row != 0) & np.isfinite(row)
-    )
-
-
-def _share(holds: NDArray[np.bool_], row: Floats) -> float:
-    """The share of a row's numbers for which something holds."""
-    return int(holds.sum()) / max(1, int((~np.isnan(row)).sum()))
-
-
-def _largest(rows: Floats) -> Floats:
-    return np.asarray(np.fmax.reduce(np.abs(rows), axis=0, initial=np.nan))
 
 
 def _is_blank(column: pl.Series) -> pl.Series:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scaleback.data import spelling as sp
-from scaleback.data.layout import ALIGNED, spread
+from scaleback.data.headers import ALIGNED, spread
 from scaleback.data.streams import NEWLINE, RETURN
 
 LONE = "\x1f"
