@@ -24,7 +24,8 @@ print((model.coef_.ravel() / scaler.scale_).tolist())
 POLARS = """
 import sys, polars, polars_ds
 table = polars.read_{reader}(sys.argv[1])
-fitted = polars_ds.lin_reg(*table.columns[:-1], target=table.columns[-1], add_bias=True, singular_x_tol=0.0)
+*features, target = table.columns
+fitted = polars_ds.lin_reg(*features, target=target, add_bias=True, singular_x_tol=0.0)
 print(table.select(fitted).item().to_list()[:-1])
 """
 PARSE = "import sys, polars\nfor _ in polars.scan_csv(sys.argv[1]).collect_batches(): pass"

@@ -63,13 +63,13 @@ def _glum(table, weights=None, **options):
 
 def _polars_ds(table, function="lin_reg", terms=None, **options):
     """It is handed a polars frame, whatever the table's form."""
-    frame = table.polars.with_columns(y=table.y, w=table.weights)
+    frame = table.polars.with_columns(y=table.y)
 
     def call():
         import polars_ds
 
         x = frame if table.codes is None else frame.to_dummies("kind").drop("kind_k00")
-        columns = terms() if terms else [name for name in x.columns if name not in ("y", "w")]
+        columns = terms() if terms else [name for name in x.columns if name != "y"]
         expression = getattr(polars_ds, function)(
             *columns, target="y", add_bias=True, singular_x_tol=0.0, **options
         )
@@ -104,14 +104,22 @@ def _sparse_ridge(table, solver):
 
 
 def tiny(table):
-    return {OURS: _ours(table), "scikit-learn LinearRegression": _scikit(table, "LinearRegression")}
+    def pipeline():
+        from sklearn.linear_model import LinearRegression
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import StandardScaler
+
+        scaler, model = StandardScaler(), LinearRegression()
+        make_pipeline(scaler, model).fit(table.x, table.y)
+        return model.coef_ / scaler.scale_
+
+    return {OURS: _ours(table), "scikit-learn pipeline": pipeline}
 
 
 def weights(table):
     return {
         OURS: _ours(table, weights=table.weights),
         "scikit-learn Ridge": _scikit(table, "Ridge", table.weights, alpha=1e-9),
-        "polars-ds": _polars_ds(table, weights="w"),
         "glum": _glum(table, table.weights, alpha=0),
     }
 

@@ -1,5 +1,6 @@
 """A fitted scaling: apply it, undo it, save it, and scale your own coefficients back."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from scaleback.core.affine import Affine
 from scaleback.core.block import Array, Block, Floats
 from scaleback.core.gaps import CellError
+from scaleback.core.source import LARGE_CELLS
 from scaleback.core.transform import Transform
 from scaleback.data.arrays import as_array, as_matrix, is_lazy, is_table, of_the_kind
 from scaleback.data.dataset import Schema
@@ -54,7 +56,7 @@ class Scaling:
 
             result = lazy_transform(x, transform.apply)
         else:
-            result = transform.apply(x)
+            result = transform.apply(x, large=math.prod(x.shape) >= LARGE_CELLS)
         if given.ndim < 2:
             result = result[:, 0] if len(self.center) == 1 else result[0, :]
         return of_the_kind(data, result)
@@ -66,7 +68,7 @@ class Scaling:
         for part in block.x:
             part = part[:, None] if part.ndim == 1 else part
             try:
-                scaled.append(transform.select(slice(first, first + part.shape[1])).apply(part))
+                scaled.append(transform.select(slice(first, first + part.shape[1])).apply(part, block.large))
             except CellError as error:
                 name = self.features[first + error.column]
                 raise error.named(name, int(block.rows[error.row])) from None

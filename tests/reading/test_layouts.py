@@ -168,12 +168,7 @@ def test_aligned_cells_may_hold_single_spaces(save):
 
 def test_a_garbled_minus_sign_is_never_taken_for_a_bad_cell(save):
     path = save("a,y\n" + rows("\u2212{1}.5,{2}\n", HOUSES[:1]) + rows("{1}.5,{2}\n"))
-    try:
-        found = read(path)
-    except ScalebackError as error:
-        assert "--encoding" in str(error)
-        found = read(path, encoding="utf-8")
-    assert found.values[0, 0] == -3.5
+    assert read(path).values[0, 0] == -3.5
 
 
 def test_standard_input(monkeypatch):

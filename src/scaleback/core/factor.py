@@ -136,9 +136,26 @@ def _orthogonalize(
     return np.array(kept, dtype=np.intp), root[:, : len(kept)], doubtful
 
 
+def inverse_root(matrix: Floats) -> Floats:
+    """The upper triangle W for which `W.T @ matrix @ W` is the identity."""
+    return _inverse_triangle(np.linalg.cholesky(matrix).T)
+
+
+def _inverse_triangle(upper: Floats) -> Floats:
+    """By halves: NumPy's general inverse would do eight times the work."""
+    half = len(upper) // 2
+    if len(upper) <= _PANEL:
+        return np.asarray(np.linalg.inv(upper), dtype=np.float64)
+    inverse = np.zeros(upper.shape)
+    first = inverse[:half, :half] = _inverse_triangle(upper[:half, :half])
+    second = inverse[half:, half:] = _inverse_triangle(upper[half:, half:])
+    inverse[:half, half:] = -(first @ upper[:half, half:]) @ second
+    return inverse
+
+
 def _whole_panel(remainders: Floats, rest: Floats) -> Floats | None:
     try:
-        return remainders @ np.linalg.inv(np.linalg.cholesky(rest).T)
+        return remainders @ inverse_root(rest)
     except np.linalg.LinAlgError:
         return None
 

@@ -3,16 +3,16 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from scaleback.core.affine import Affine
 from scaleback.core.block import Block, Floats, Indices, beside
 from scaleback.core.equation import Equation
-from scaleback.core.factor import Factor, factorize
+from scaleback.core.factor import Factor, factorize, inverse_root
 from scaleback.core.kernels.tiles import Shift, matrix
-from scaleback.core.logloss import Curvature, LogLoss, Loss, bordered
+from scaleback.core.logloss import LogLoss, Loss, bordered
 from scaleback.core.quadratic import minimize_quadratic
 from scaleback.core.separation import (
     SeparationError,
@@ -23,11 +23,12 @@ from scaleback.core.separation import (
 from scaleback.core.solution import Covariance, Solution
 from scaleback.core.source import LocalSource
 from scaleback.core.standard import Penalty, Standard
-from scaleback.core.summary import Summary, summarize
+from scaleback.core.summary import Summary, plus_outer, summarize
 from scaleback.core.twofold import EPSILON
 
 TOLERANCE = 1e-8
-_PATH_TOLERANCE = 1e-6
+_PATH_TOLERANCE = 5e-7
+_NEAR = 3e-5
 _ROUNDS = 100
 _STEPS_PER_ROUND = 40
 _ILL_CONDITIONED = 1e9
@@ -95,7 +96,7 @@ class Search:
     def _equation_at(self, theta: Floats) -> Equation:
         return self.affine.unscale(theta[0], theta[1:]).anchored(self.standard.anchor[:-1])
 
-    @property
+    @cached_property
     def _free(self) -> Indices:
         return np.append(np.zeros(int(self.standard.intercept), dtype=np.intp), self.kept + 1)
 
@@ -106,22 +107,27 @@ class Search:
 
         With `certify`, only a true Hessian at the last point may declare it reached.
         """
-        suspect = None
+        suspect, standard = None, self.standard
+        # Where passes are dear, hand over sooner: the true Hessian's step is worth several.
+        near = max(tolerance, _NEAR * (certify and standard.summary.rows * standard.width > 10**6))
         with suppress(np.linalg.LinAlgError):
             for attempt in range(_ROUNDS):
-                if self._quasi_newton(penalty, tolerance) and not certify:
+                last = self._quasi_newton(penalty, near)
+                if last is not None and not certify:
                     return True
                 if penalty is None and self.loss.wrong == 0:
                     suspect = self.equation
                     break
-                self._adopt(LogLoss(self.standard).curvature(self.equation))
+                self._adopt(self.theta if last is None else self.theta + last)
                 step = self._step(penalty)
+                if tolerance < self._length(step) <= near:
+                    self.theta = self.theta + step
+                    self.loss = LogLoss(standard)(self.affine, self.theta)
+                    step = self._step(penalty)
                 decrement = abs(float(step @ self.hessian @ step))
                 if self._length(step) <= tolerance or (penalty is not None and decrement < 1e-26):
-                    self.theta = self.theta + step
-                    self.loss = self.loss._replace(
-                        gradient=self.loss.gradient + self.hessian @ step
-                    )
+                    gradient = self.loss.gradient + self.hessian @ step
+                    self.theta, self.loss = self.theta + step, self.loss._replace(gradient=gradient)
                     return True
                 if penalty is None and attempt >= 3:
                     direction = self.affine.unscale(step[0], step[1:])
@@ -147,19 +153,19 @@ class Search:
     def covariance(self) -> Covariance:
         kept, weight = self.kept, self.standard.weight
         root = np.zeros((self.standard.width, len(kept)))
-        lower = np.linalg.cholesky(self.hessian[kept[:, None] + 1, kept + 1] * weight)
-        root[kept] = np.linalg.inv(lower.T) / self.affine.spread[kept, None]
+        inverse = inverse_root(self.hessian.take(kept + 1, 0).take(kept + 1, 1) * weight)
+        root[kept] = inverse / self.affine.spread[kept, None]
         level = self.standard.intercept / float(self.hessian[0, 0] * weight)
         return Covariance(self.affine.center, root, level, 1.0)
 
-    def _adopt(self, curvature: Curvature) -> None:
-        assert curvature.loss is not None
-        self.theta = curvature.affine.rescale(self.equation)
-        self.affine, self.hessian, self.loss = curvature.affine, curvature.hessian, curvature.loss
-        self.rough = False
+    def _adopt(self, theta: Floats) -> None:
+        """Move to θ, and take the true Hessian there."""
+        line = self._equation_at(theta)
+        self.affine, self.hessian, self.loss = LogLoss(self.standard).curvature(line)
+        self.theta, self.rough = self.affine.rescale(line), False
 
-    def _quasi_newton(self, penalty: Penalty | None, tolerance: float) -> bool:
-        """BFGS steps, for as long as they shrink fast. Whether they became negligible."""
+    def _quasi_newton(self, penalty: Penalty | None, tolerance: float) -> Floats | None:
+        """BFGS steps, for as long as they shrink fast. The first negligible one, not yet taken."""
         log_loss, local = LogLoss(self.standard), self._local(penalty)
         # A Hessian costs about as much as this many gradients.
         patience = 2 + self.standard.width // 40
@@ -167,10 +173,10 @@ class Search:
         for _ in range(_STEPS_PER_ROUND):
             step = self._step(penalty)
             lengths.append(self._length(step))
-            if lengths[-1] <= tolerance / 2:
-                return True
+            if lengths[-1] <= tolerance:
+                return step
             if len(lengths) > patience and lengths[-1] > lengths[-1 - patience] / 4:
-                return False
+                return None
             cost = self.loss.value + local.value(self.theta[1:])
             for _ in range(60):
                 theta = self.theta + step
@@ -180,21 +186,21 @@ class Search:
                     break
                 step *= 0.5 if rise < cost else 0.1
             else:
-                return False
+                return None
             self._learn(step, loss.gradient - self.loss.gradient)
             self.theta, self.loss = theta, loss
             if penalty is None and loss.wrong == 0:
-                return False
-        return False
+                return None
+        return None
 
     def _learn(self, step: Floats, change: Floats) -> None:
         expected = self.hessian @ step
         bend, expected_bend = float(change @ step), float(expected @ step)
         if expected_bend > 0 and bend > 1e-6 * expected_bend:
-            self.hessian = self.hessian - expected[:, None] * (expected / expected_bend)
+            plus_outer(expected, -1 / expected_bend, self.hessian)
             if self.rough:
                 self.hessian *= bend / expected_bend
-            self.hessian += change[:, None] * (change / bend)
+            plus_outer(change, 1 / bend, self.hessian)
 
     def _local(self, penalty: Penalty | None) -> Penalty:
         per = self.standard.size[:-1] / self.affine.spread
@@ -205,7 +211,7 @@ class Search:
     def _step(self, penalty: Penalty | None) -> Floats:
         """To the minimum of the penalised quadratic model."""
         free, step = self._free, np.zeros(len(self.theta))
-        hessian, gradient = self.hessian[free[:, None], free], self.loss.gradient[free]
+        hessian, gradient = self.hessian.take(free, 0).take(free, 1), self.loss.gradient[free]
         theta = self.theta[free]
         if penalty is not None:
             ridge, lasso = (np.append(0.0, each)[free] for each in self._local(penalty))
@@ -222,8 +228,9 @@ class Search:
 
     def _length(self, step: Floats) -> float:
         """The largest change of a standard coefficient; relative, for those above 1."""
-        per = np.append(1.0, self.standard.size[:-1] / self.affine.spread)
-        return float((np.abs(step) / np.maximum(np.abs(self.theta), np.minimum(1 / per, 1))).max())
+        floor = np.ones(len(step))
+        np.minimum(self.affine.spread / self.standard.size[:-1], 1, out=floor[1:])
+        return float((np.abs(step) / np.maximum(np.abs(self.theta), floor)).max())
 
 
 def _fit_sample(standard: Standard, kept: Indices) -> Search | None:

@@ -26,8 +26,7 @@ class Curvature(NamedTuple):
 
     affine: Affine
     hessian: Floats
-    loss: Loss | None = None
-    """None where the Hessian is only a guess."""
+    loss: Loss
 
 
 class LogLoss:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from operator import add
@@ -10,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from scaleback.core.block import Block, Floats, Indices, gather, is_sparse, namespace
-from scaleback.core.threads import in_order
+from scaleback.core.threads import cores, in_order, one_blas_thread
 
 T = TypeVar("T")
 Visit = Callable[[Block], T | None]
@@ -39,6 +40,10 @@ class Source(ABC):
         result = self.try_fold(visit, merge)
         assert result is not None
         return result
+
+    def quiet_blas(self) -> AbstractContextManager[None]:
+        """For work between passes: BLAS threads, once woken, spin and slow the next pass down."""
+        return nullcontext()
 
     def total(self, visit: Callable[[Block], Floats]) -> Floats:
         """The sum of an array over all blocks."""
@@ -73,11 +78,14 @@ class LocalSource(Source):
         if cells < LARGE_CELLS:
             return cls([table], size)
         # A block's summary has width² numbers, so a wide block needs many rows to be worth one.
-        pieces = min(-(-cells // BLOCK_CELLS), size // (8 * width))
-        pieces = max(pieces, min(2 if cells < 4 * LARGE_CELLS else 8, size // width), 1)
+        pieces = max(min(cells // BLOCK_CELLS, size // (12 * width)), 2 if size > 2 * width else 1)
         pieces += pieces % 2 if pieces > 1 else 0
         blocks = list(table._replace(large=True).split(-(-size // pieces)))
-        return cls(blocks, size, threaded=width <= 1500)  # wider, BLAS shares one summary out
+        # With too few wide blocks to go round, BLAS can share each one out instead.
+        return cls(blocks, size, threaded=width <= 500 or (width <= 2500 and pieces >= cores()))
+
+    def quiet_blas(self) -> AbstractContextManager[None]:
+        return one_blas_thread() if self.threaded and len(self.blocks) > 1 else nullcontext()
 
     def try_fold(self, visit: Visit[T], merge: Merge[T]) -> T | None:
         def load_and_visit(block: Block | Callable[[], Block]) -> T | None:

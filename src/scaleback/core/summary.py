@@ -1,5 +1,6 @@
 """The small, mergeable summary of many rows that scaling and linear fits work from."""
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from scaleback.core.block import (
     to_host,
 )
 from scaleback.core.kernels import kernels_for
-from scaleback.core.kernels.tiles import Shift, copied, weighted
+from scaleback.core.kernels.tiles import Shift, shifted_copy, weighted
 from scaleback.core.twofold import EPSILON
 
 _PROBES = 9
@@ -67,9 +68,8 @@ class Summary(NamedTuple):
         unit = _unit_for(low, high)
         gap = (other.origin - self.origin) + (other.offset - self.offset)
         apart = gap / unit * np.sqrt(self.weight * share)
-        cross = apart * apart if self.cross.ndim == 1 else apart[:, None] * apart
-        cross += self._cross_in(unit)
-        cross += other._cross_in(unit)
+        cross = self._cross_in(unit) + other._cross_in(unit)
+        cross = cross + apart * apart if cross.ndim == 1 else plus_outer(apart, 1.0, cross)
         theirs = share > 0.75  # keep the origin that lies among most of the weight
         origin = np.where(theirs, other.origin, self.origin)
         back = other.offset - gap * (self.weight / _nonzero(weight))
@@ -91,6 +91,14 @@ class Summary(NamedTuple):
     def is_finite(self) -> bool:
         """False where a cell was NaN or infinite."""
         return all_finite(self.offset + self.squares)
+
+
+def plus_outer(vector: Floats, times: float, matrix: Floats) -> Floats:
+    """Add `times · vector · vectorᵀ` in place, by strips that stay in cache."""
+    signed = times * vector
+    for start in range(0, len(vector), 64):
+        matrix[start : start + 64] += signed[start : start + 64, None] * vector
+    return matrix
 
 
 def all_finite(values: Floats) -> bool:
@@ -120,8 +128,8 @@ def summarize(block: Block, diagonal: bool = False) -> Summary:
                 break
             moved = np.where(low == high, low, shift.origin + offset * unit)
             shift = Shift(np.where(far, moved, shift.origin), shift.factor)
-        half = offset * np.sqrt(weight)
-        cross = cross - (excess if diagonal else half[:, None] * half)
+        half = offset * math.sqrt(weight)
+        cross = cross - excess if diagonal else plus_outer(half, -1.0, cross)
         if attempt == 2:
             np.maximum(
                 cross, 0, out=cross, where=True if diagonal else np.eye(len(far), dtype=bool)
@@ -140,7 +148,7 @@ def summarize_around_gaps(block: Block) -> Summary:
 
 
 def _summarize_gappy(tile: Block) -> Summary:
-    rows = copied([to_host(p) if is_sparse(p) else p for p in tile.with_target()], tile.size)
+    rows = shifted_copy([to_host(p) if is_sparse(p) else p for p in tile.with_target()], tile.size)
     xp = namespace(rows)
     gaps = xp.isnan(rows)
     weights = weighted(as_float64(~gaps), tile.weights)

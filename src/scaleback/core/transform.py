@@ -27,18 +27,18 @@ class Transform(NamedTuple):
     """How far a constant column's cells lay from its centre. That close scales to exactly 0."""
     inverse: bool
 
-    def apply(self, x: Array) -> Array:
+    def apply(self, x: Array, large: bool = False) -> Array:
         """A new matrix like `x`. float32 stays float32, but the arithmetic is in float64.
 
-        An infinite cell is a `CellError`.
+        An infinite cell is a `CellError`. `large` is as for a `Block`.
         """
         try:
-            return self._matrix(x)
+            return self._matrix(x, large)
         except OverflowError:
             find_gaps(Block((x,), range(x.shape[0])))
             raise
 
-    def _matrix(self, x: Array) -> Array:
+    def _matrix(self, x: Array, large: bool) -> Array:
         if is_sparse(x):
             return self._sparse(x)
         xp = namespace(x)
@@ -50,19 +50,36 @@ class Transform(NamedTuple):
         out = np.empty(x.shape, dtype, order="F" if by_columns else "C")
         if x.size <= _TILE_CELLS:
             return self._cells(x, out)
-        work = partial(self._by_columns if by_columns else self._by_rows, x, out)
-        rows = max(min(_TASK_CELLS, x.size // 2 + 1) // x.shape[1], 4096 if by_columns else 1)
+        work = self._by_columns if by_columns else self._by_rows
+        packed = x.strides[0] == x.itemsize if by_columns else x.flags.c_contiguous
+        if large and packed and x.dtype == dtype and self.jitter is None:
+            work = self._compiled
+        rows = max(min(_TASK_CELLS, x.size // 2 + 1) // x.shape[1], 1 << 16 if by_columns else 1)
         tasks = [slice(start, start + rows) for start in range(0, len(x), rows)]
-        list((in_order if x.size > _TASK_CELLS // 4 else map)(work, tasks))
+        list((in_order if x.size > _TASK_CELLS // 4 else map)(partial(work, x, out), tasks))
         return out
 
+    def _compiled(self, x: Array, out: Array, where: slice) -> None:
+        from scaleback.core.kernels.compiled_scale import scale_run
+
+        x, out = x[where], out[where]
+        runs = [(x.reshape(-1), out.reshape(-1), slice(None))] if x.flags.c_contiguous else [
+            (x[:, j], out[:, j], slice(j, j + 1)) for j in range(x.shape[1])
+        ]
+        for cells, scaled, j in runs:
+            if scale_run(cells, scaled, self.center[j], self.spread[j], self.inverse):
+                raise OverflowError
+
     def _by_rows(self, x: Array, out: Array, where: slice) -> None:
-        """Repeating the centres for a whole tile gives NumPy one long loop in place of many."""
-        x, out, rows = x[where], out[where], max(1, _TILE_CELLS // x.shape[1])
-        tiled = self._each(lambda values: np.tile(values, (rows, 1)))
-        for start in range(0, len(x), rows):
-            tile = tiled if start + rows <= len(x) else self
-            tile._cells(x[start : start + rows], out[start : start + rows])
+        """Several rows taken as one give NumPy a long loop in place of many short ones."""
+        x, out, width = x[where], out[where], x.shape[1]
+        rows = max(1, 512 // width) if x.flags.c_contiguous else 1
+        whole = len(x) - len(x) % rows
+        self._cells(x[whole:], out[whole:])
+        x, out = (each[:whole].reshape(-1, rows * width) for each in (x, out))
+        repeated, step = self._each(lambda v: np.tile(v, rows)), max(1, _TILE_CELLS // x.shape[1])
+        for start in range(0, len(x), step):
+            repeated._cells(x[start : start + step], out[start : start + step])
 
     def _by_columns(self, x: Array, out: Array, where: slice) -> None:
         x, out = x[where], out[where]
@@ -81,7 +98,7 @@ class Transform(NamedTuple):
     def _cells(self, x: Array, out: Array | None = None) -> Array:
         direct = {"out": out} if out is not None and out.dtype == np.float64 else {}
         xp = namespace(x)
-        if xp.any(xp.isinf(x)):
+        if xp.count_nonzero(xp.isinf(x)):
             raise OverflowError
         if self.inverse:
             cells = xp.multiply(x, self.spread, **direct)

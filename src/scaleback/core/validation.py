@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scaleback.core.block import Block, Floats, as_float64, beside, namespace, to_host
+from scaleback.core.factor import inverse_root
 from scaleback.core.kernels.tiles import Shift, matrix, tiles, weighted
 from scaleback.core.logistic import Search
 from scaleback.core.quadratic import minimize_quadratic
@@ -88,7 +89,7 @@ def _linear_losses(fold: Fold, path: Path) -> Floats:
         middle = path.ridges[PATH_LENGTH // 2]
         ridge = Penalty.of(middle, 0.0, train.weight, fold.per, 1.0).ridge
         hessian = gram + np.diag(np.maximum(ridge, 1e-13 * train.width))
-        root = np.linalg.inv(np.linalg.cholesky(hessian).T)
+        root = inverse_root(hessian)
         shares, axes = np.linalg.eigh(root.T @ (ridge[:, None] * root))
         root, shares = root @ axes, np.clip(shares, 0, 1)
         slopes = (pull @ root / (1 - shares + path.ridges[:, None] / middle * shares)) @ root.T

@@ -119,12 +119,13 @@ class TextFile:
         elif start + len(sample) < len(data):
             sample = sample[: max(map(sample.rfind, b"\n\r,")) + 1 or None]
         # Judged as a whole and leniently, since a table of figures looks like a mess beside prose.
-        best = from_bytes(
+        matches = from_bytes(
             sample, cp_isolation=ENCODINGS, steps=1, chunk_size=len(sample), threshold=1.0
-        ).best()
-        if best is None:
+        )
+        if not matches:
             raise not_text(self.name)
-        return best.encoding
+        # They come best first, but bytes are hardly ever valid UTF-8 by chance.
+        return min(matches, key=lambda match: match.encoding != "utf_8").encoding
 
     def _raw(self, size: int) -> Iterator[Text]:
         with reading(self.name), open(self.path, "rb") as file:

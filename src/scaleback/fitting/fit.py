@@ -59,8 +59,13 @@ def fit_with(data: Any, y: Any, options: Options, progress: Progress | None = No
 
 
 def screen_and_fit(dataset: Dataset, design: Design, options: Options) -> Model:
-    if options.outliers == "off":
-        return fit_design(dataset, design, options)
+    with dataset.source.quiet_blas():
+        if options.outliers == "off":
+            return fit_design(dataset, design, options)
+        return _fit_screened(dataset, design, options)
+
+
+def _fit_screened(dataset: Dataset, design: Design, options: Options) -> Model:
     suspects, marked = find_suspects(dataset, design)
     screening = Screening(tuple(suspects), dropped=options.outliers == "drop")
     if marked is None or not suspects:

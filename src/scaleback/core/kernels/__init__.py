@@ -7,9 +7,6 @@ import numpy as np
 from scaleback.core.block import Block, is_sparse, namespace
 from scaleback.core.kernels import portable
 
-WIDEST_COMPILED = 320
-"""Past this many columns BLAS is the faster way to multiply."""
-
 
 def kernels_for(block: Block) -> ModuleType:
     """Chosen from the table's kind and shape alone, so that digits repeat from run to run."""
@@ -19,8 +16,6 @@ def kernels_for(block: Block) -> ModuleType:
         from scaleback.core.kernels import compiled_sparse
 
         return compiled_sparse
-    if block.width > WIDEST_COMPILED:
-        return portable
     from scaleback.core.kernels import compiled
 
     return compiled

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from scaleback.core.block import Array, Block, Floats
+from scaleback.core.block import Array, Block, Floats, width_of
 from scaleback.core.kernels.machine import (
     COLUMN,
     LANES,
@@ -26,26 +26,31 @@ from scaleback.core.kernels.machine import (
     kernel,
     layout_of,
     load,
+    look_ahead,
     scratch,
     splat,
     store,
 )
 from scaleback.core.kernels.portable import Products
-from scaleback.core.kernels.tiles import Shift
+from scaleback.core.kernels.tiles import Shift, shifted_copy
 from scaleback.core.twofold import Twofold
 
-_ONES = np.ones(1)
+
+_WIDEST = 320
+"""Past this many columns BLAS is the faster way to multiply."""
+_BLAS_ROWS = 4200
 
 
 def _inputs(block: Block, parts: tuple[Array, ...], shift: Shift) -> tuple[Any, list[Array]]:
-    """The arguments that every kernel starts with. The weights are the tile's last column."""
-    weights = np.broadcast_to(_ONES, block.size) if block.weights is None else block.weights
-    layout, alive = layout_of((*parts, weights))
+    """The arguments that every kernel starts with. In the tile, weights follow the parts."""
+    layout, alive = layout_of(parts if block.weights is None else (*parts, block.weights))
+    tile = scratch(width_of(parts) + 4)
+    tile[width_of(parts)] = 1.0
     shifts = np.ones((2, len(shift.origin)))
     shifts[0] = shift.origin
     if shift.factor is not None:
         shifts[1] = shift.factor
-    return (layout, block.size, shifts, scratch(len(layout) + 3)), alive
+    return (layout, block.size, shifts, tile), alive
 
 
 @kernel
@@ -54,7 +59,7 @@ def _next_tile(layout: Layout, start: int, size: int, tile: Floats) -> np.int64:
     count = min(TILE, size - start)
     fill(layout, start, count, tile)
     for i in range(count, TILE):
-        tile[len(layout) - 1, i] = 0.0
+        tile[len(tile) - 4, i] = 0.0
     return np.int64(tile.ctypes.data)
 
 
@@ -64,6 +69,8 @@ def _add_to(address: int, value: Lanes) -> None:
 
 
 def products(block: Block, shift: Shift, diagonal: bool) -> Products:
+    if block.width > _WIDEST and not diagonal:
+        return products(block, shift, True)._replace(cross=_cross_by_blas(block, shift))
     inputs, _alive = _inputs(block, block.with_target(), shift)
     width = len(shift.origin)
     groups = 0 if diagonal else -(-width // 4)
@@ -83,6 +90,18 @@ def products(block: Block, shift: Shift, diagonal: bool) -> Products:
     )
 
 
+def _cross_by_blas(block: Block, shift: Shift) -> Floats:
+    total = None
+    for tile in block.split(-(-block.size // -(-block.size // _BLAS_ROWS))):
+        rows = shifted_copy(tile.with_target(), tile.size, shift)
+        if tile.weights is not None:
+            rows *= np.sqrt(tile.weights, dtype=np.float64)[:, None]
+        cross = rows.T @ rows
+        total = cross if total is None else np.add(total, cross, out=total)
+    assert total is not None
+    return total
+
+
 @kernel
 def _products(
     layout: Layout,
@@ -95,7 +114,7 @@ def _products(
     pairs: Floats,
     cross: Floats,
 ) -> None:
-    width, groups = len(layout) - 1, len(cross) // 4
+    width, groups = shifts.shape[1], len(cross) // 4
     for start in range(0, size, TILE):
         right = _next_tile(layout, start, size, tile)
         apart = weighs or start + TILE > size  # otherwise one tile is both factors
@@ -107,6 +126,7 @@ def _products(
             low, high = load(out + 2 * STEP), load(out + 3 * STEP)
             origin, factor = splat(shifts[0, j]), splat(shifts[1, j])
             for at in range(0, COLUMN, STEP):
+                look_ahead(layout, j, start, at)
                 cells = load(right + j * PITCH + at)
                 low, high = if_less(cells, low, cells, low), if_less(high, cells, cells, high)
                 cells = weighed = store(right + j * PITCH + at, (cells - origin) * factor)
@@ -193,11 +213,11 @@ def _margins(
 ) -> None:
     for start in range(0, size, TILE):
         cells = _next_tile(layout, start, size, tile)
-        _tile_margins(cells, shifts, slopes, level, np.int64(out.ctypes.data) + 8 * start)
+        _tile_margins(layout, start, cells, shifts, slopes, level, np.int64(out.ctypes.data) + 8 * start)
 
 
 @kernel
-def _tile_margins(cells: Any, shifts: Floats, slopes: Floats, level: float, out: Any) -> None:
+def _tile_margins(layout: Layout, start: int, cells: Any, shifts: Floats, slopes: Floats, level: float, out: Any) -> None:
     """Shift the tile in place, and write its margins to `out`."""
     for at in range(0, COLUMN, STEP):
         store(out + at, splat(level))
@@ -205,6 +225,7 @@ def _tile_margins(cells: Any, shifts: Floats, slopes: Floats, level: float, out:
         column = cells + j * PITCH
         origin, factor, slope = splat(shifts[0, j]), splat(shifts[1, j]), splat(slopes[j])
         for at in range(0, COLUMN, STEP):
+            look_ahead(layout, j, start, at)
             shifted = store(column + at, (load(column + at) - origin) * factor)
             store(out + at, fma(shifted, slope, load(out + at)))
 
@@ -236,7 +257,7 @@ def _log_loss(
         cells = _next_tile(layout, start, size, tile)
         targets = cells + width * PITCH
         weights, pulls, smalls = targets + PITCH, targets + 2 * PITCH, targets + 3 * PITCH
-        _tile_margins(cells, shifts, slopes, level, pulls)
+        _tile_margins(layout, start, cells, shifts, slopes, level, pulls)
         for at in range(0, COLUMN, STEP):
             margin = load(pulls + at)
             store(smalls + at, _exp(if_less(margin, zero, margin, zero - margin)))
@@ -319,7 +340,7 @@ def _residuals(
     for start in range(0, size, TILE):
         cells = _next_tile(layout, start, size, tile)
         weights = cells + width * PITCH
-        highs, lows = weights + PITCH, weights + 2 * PITCH
+        highs, lows, ones = weights + PITCH, weights + 2 * PITCH, weights + 3 * PITCH
         for at in range(0, COLUMN, STEP):
             store(highs + at, splat(constant))
             store(lows + at, zero)
@@ -327,6 +348,7 @@ def _residuals(
             column = cells + j * PITCH
             origin, factor, slope = splat(shifts[0, j]), splat(shifts[1, j]), splat(vector[j])
             for at in range(0, COLUMN, STEP):
+                look_ahead(layout, j, start, at)
                 shifted = store(column + at, (load(column + at) - origin) * factor)
                 high, low = _add_product(load(highs + at), load(lows + at), shifted, slope)
                 store(highs + at, high)
@@ -338,13 +360,14 @@ def _residuals(
             pull, low = _add_product(zero, low * weight, residual, weight)
             squares = fma(store(highs + at, pull), residual, squares)
             store(lows + at, low)
-            store(weights + at, splat(1.0))  # a column of ones, whose product is the sum of r
+            store(ones + at, splat(1.0))  # its product is the sum of r
         _add_to(out, squares)
         for j in range(width + 1):
             sums = out + 2 * STEP * (1 if j == width else 2 + j)
+            column = ones if j == width else cells + j * PITCH
             high, low = load(sums), load(sums + STEP)
             for at in range(0, COLUMN, STEP):
-                shifted = load(cells + j * PITCH + at)
+                shifted = load(column + at)
                 high, low = _add_product(high, low, shifted, load(highs + at))
                 low = fma(shifted, load(lows + at), low)
             store(sums, high)

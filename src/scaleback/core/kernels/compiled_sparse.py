@@ -3,7 +3,7 @@
 import numpy as np
 
 from scaleback.core.block import Array, Block, Floats
-from scaleback.core.kernels.machine import kernel
+from scaleback.core.kernels.machine import kernel, read_only
 from scaleback.core.kernels.portable import Products, log_loss, margins, residuals
 from scaleback.core.kernels.tiles import Shift, matrix
 
@@ -25,7 +25,7 @@ def products(block: Block, shift: Shift, diagonal: bool) -> Products:
     shifted = (y - origin[-1]) * factor[-1]
 
     bounds = np.tile([np.inf, -np.inf, 0.0], (width + 1, 1))
-    _extremes(*_readonly(raw.indices, raw.data), bounds)
+    _extremes(*read_only(raw.indices, raw.data), bounds)
     has_zero = bounds[:, 2] < block.size
     low = np.where(has_zero, np.minimum(bounds[:, 0], 0), bounds[:, 0])
     high = np.where(has_zero, np.maximum(bounds[:, 1], 0), bounds[:, 1])
@@ -33,18 +33,10 @@ def products(block: Block, shift: Shift, diagonal: bool) -> Products:
 
     totals = np.zeros((width + 1, 3))
     cross = np.zeros((0, 0) if diagonal else (width + 1, width + 1))
-    _products(*_readonly(rows.indptr, rows.indices, rows.data), shifted, weights, totals, cross)
+    _products(*read_only(rows.indptr, rows.indices, rows.data), shifted, weights, totals, cross)
     kept = len(shift.origin)
     cross = totals[:kept, 1] if diagonal else cross[:kept, :kept]
     return Products(float(weights.sum()), totals[:kept, 0], cross, low[:kept], high[:kept])
-
-
-def _readonly(*arrays: Array) -> list[Array]:
-    """One compiled version then serves arrays that are writable and ones that are not."""
-    views = [np.ascontiguousarray(array).view() for array in arrays]
-    for view in views:
-        view.flags.writeable = False
-    return views
 
 
 @kernel

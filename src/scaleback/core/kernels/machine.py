@@ -2,7 +2,9 @@
 
 import math
 import operator
+import zlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, cast
 
 import numba
@@ -25,13 +27,17 @@ _DTYPES = {
     for number, name in enumerate(["f8", "f4", "i8", "i4", "i2", "i1", "u4", "u2", "u1"])
 } | {np.dtype(bool): 8}
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_VERSION = zlib.crc32(Path(__file__).read_bytes())
 _LANE = ir.IntType(32)
 _njit: Callable[..., Callable[[Callable[..., Any]], Callable[..., Any]]] = numba.njit
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile once per machine, and run without the GIL."""
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    """Compile once per machine, and run without the GIL. Kernels allocate nothing."""
+    # numba checks only a function's own file, so a change to this one must rename the cache.
+    function.__qualname__ += f"_{_VERSION:x}"
+    # With no runtime, passing an array costs no atomic reference count.
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
     try:
         return _njit(cache=True, **options)(function)
     except RuntimeError:  # no writable cache folder: compile in each process
@@ -53,6 +59,14 @@ def layout_of(parts: Sequence[Array]) -> tuple[Layout, list[Array]]:
             for j in range(array.shape[1]):
                 places += (address + j * strides[1], strides[0], kind)
     return np.array(places, dtype=np.int64).reshape(-1, 3), arrays
+
+
+def read_only(*arrays: Array) -> list[Array]:
+    """One compiled version then serves arrays that are writable and ones that are not."""
+    views = [np.ascontiguousarray(array).view() for array in arrays]
+    for view in views:
+        view.flags.writeable = False
+    return views
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -162,7 +176,7 @@ def prefetch(_: Any, address: Any) -> Any:
 
     def emit(builder: Any, address: Any) -> Any:
         pointer = _pointer(builder, address, ir.IntType(8))
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _LANE(0), _LANE(2), _LANE(1))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _LANE(0), _LANE(3), _LANE(1))
         return address
 
     return _instruction(types.int64, emit, types.int64)
@@ -225,18 +239,29 @@ def fill(layout: Layout, start: int, count: int, tile: Floats) -> None:
     for j in range(len(layout)):
         stride, kind = layout[j, 1], layout[j, 2]
         first, out = layout[j, 0] + start * stride, np.int64(tile.ctypes.data) + j * PITCH
-        # Ask for the next tile. Eight neighbours share a cache line, in either memory order.
-        for i in range(TILE + j % 8, 2 * TILE, 8):
-            prefetch(first + i * stride)
         if count < TILE or kind > 3:
             for i in range(TILE):
                 tile[j, i] = _cell(first + min(i, count - 1) * stride, kind)
         elif kind == 0 and stride == 8:
             for at in range(0, COLUMN, STEP):
+                prefetch(first + at + 2 * COLUMN)
                 store(out + at, load(first + at))
         else:
+            # In row-major data, each column asks for its share of the next tile, in memory order.
+            size = 4 if kind % 2 else 8
+            ahead = first + TILE * stride + (j * (TILE - 1) * size if stride > size else 0)
             for i in range(0, TILE, LANES):
+                prefetch(ahead + i * size)
                 store(out + 8 * i, _cells(first + i * stride, stride, kind))
+
+
+@kernel
+def look_ahead(layout: Layout, j: int, start: int, at: int) -> None:
+    """While at byte `at` of a tile's column, ask for the same place in the next tile.
+
+    Spread through the arithmetic like this, the waits for memory hide behind it.
+    """
+    prefetch(layout[j, 0] + (start + TILE) * layout[j, 1] + at)
 
 
 @kernel

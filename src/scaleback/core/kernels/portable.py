@@ -15,7 +15,7 @@ from scaleback.core.block import (
     namespace,
     to_host,
 )
-from scaleback.core.kernels.tiles import Shift, copied, matrix, tiles, weighted, with_values
+from scaleback.core.kernels.tiles import Shift, shifted_copy, matrix, tiles, weighted, with_values
 from scaleback.core.twofold import Twofold, slices, two_product, two_sum
 
 
@@ -33,7 +33,7 @@ class Products(NamedTuple):
 def products(block: Block, shift: Shift, diagonal: bool) -> Products:
     one = _sparse_products if any(map(is_sparse, block.x)) else _dense_products
     # Wide tiles need many rows to outweigh the width² numbers that each one returns.
-    least = 256 if diagonal else min(2048, 8 * block.width)
+    least = 64 if diagonal else min(8 * block.width, 4096)
     return reduce(_add_products, (one(tile, shift, diagonal) for tile in tiles(block, least)))
 
 
@@ -49,7 +49,7 @@ def _add_products(total: Products, more: Products) -> Products:
 
 
 def _dense_products(tile: Block, shift: Shift, diagonal: bool) -> Products:
-    rows = copied(tile.with_target(), tile.size)
+    rows = shifted_copy(tile.with_target(), tile.size)
     xp = namespace(rows)
     low, high = xp.min(rows, axis=0), xp.max(rows, axis=0)
     rows -= beside(rows, shift.origin)

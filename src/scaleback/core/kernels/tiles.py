@@ -42,31 +42,33 @@ def matrix(parts: Sequence[Array], size: int, shift: Shift | None = None) -> Arr
         return only.astype(np.float64, copy=False) if is_sparse(only) else as_float64(only)
     if any(map(is_sparse, parts)):
         return _sparse_matrix(parts, shift)
-    joined = copied(parts, size)
-    if shift is not None and moves:
-        joined -= beside(joined, shift.origin)
-    if factor is not None:
-        joined *= beside(joined, factor)
-    return joined
+    return shifted_copy(parts, size, shift if moves or factor is not None else None)
 
 
-def copied(parts: Sequence[Array], size: int) -> Array:
+def shifted_copy(parts: Sequence[Array], size: int, shift: Shift | None = None) -> Array:
     """A new dense float64 matrix. Narrow ones are column-major, for long inner loops."""
     xp = namespace(parts[0]) if parts else np
     if xp is not np:
         columns = [as_float64(part[:, None] if part.ndim == 1 else part) for part in parts]
-        return xp.concat(columns, axis=1)
-    width = width_of(parts)
-    by_rows = width > 64 and parts[0].ndim == 2 and parts[0].strides[1] < parts[0].strides[0]
-    joined = np.empty((size, width), order="C" if by_rows else "F")
-    at = 0
-    for part in parts:
-        if part.ndim == 1:
-            joined[:, at] = part
-            at += 1
-        else:
-            joined[:, at : at + part.shape[1]] = part
-            at += part.shape[1]
+        joined = xp.concat(columns, axis=1)
+        if shift is not None:
+            joined -= beside(joined, shift.origin)
+    else:
+        width, at = width_of(parts), 0
+        by_rows = width > 64 and parts[0].ndim == 2 and parts[0].strides[1] < parts[0].strides[0]
+        joined = np.empty((size, width), order="C" if by_rows else "F")
+        for part in parts:
+            own = at if part.ndim == 1 else slice(at, at + part.shape[1])
+            at += 1 if part.ndim == 1 else part.shape[1]
+            if shift is None:
+                joined[:, own] = part
+            elif by_rows or part.ndim == 1 or part.strides[0] < part.strides[1]:
+                np.subtract(part, shift.origin[own], out=joined[:, own], dtype=np.float64)
+            else:  # only a plain copy transposes quickly
+                joined[:, own] = part
+                joined[:, own] -= shift.origin[own]
+    if shift is not None and shift.factor is not None:
+        joined *= beside(joined, shift.factor)
     return joined
 
 

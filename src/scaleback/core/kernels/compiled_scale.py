@@ -1,0 +1,25 @@
+"""A fused twin of `Transform`'s arithmetic, for float cells that lie side by side in memory."""
+
+import numpy as np
+
+from scaleback.core.block import Array, Floats
+from scaleback.core.kernels.machine import kernel, read_only
+
+
+def scale_run(cells: Array, out: Array, center: Floats, spread: Floats, inverse: bool) -> bool:
+    """Scale a 1-D run whose columns repeat like `center`. Whether a cell was infinite."""
+    repeats = max(1, 512 // len(center))  # long enough for the inner loop to be vectorised
+    tiled = np.tile(center, repeats), np.tile(spread, repeats)
+    return bool(_scale(*read_only(cells), out, *tiled, inverse))
+
+
+@kernel
+def _scale(cells: Array, out: Array, center: Floats, spread: Floats, inverse: bool) -> int:
+    infinite = 0
+    for start in range(0, len(cells), len(center)):
+        some, scaled = cells[start : start + len(center)], out[start : start + len(center)]
+        for j in range(len(some)):
+            cell = np.float64(some[j])
+            infinite += abs(cell) == np.inf
+            scaled[j] = cell * spread[j] + center[j] if inverse else (cell - center[j]) / spread[j]
+    return infinite
