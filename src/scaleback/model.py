@@ -15,6 +15,7 @@ from scaleback.core.equation import Equation
 from scaleback.core.features import Column, Features, Term
 from scaleback.core.inference import WIDEST_COVARIANCE, Inference
 from scaleback.core.prediction import Predictor, labels_for
+from scaleback.core.student import critical_score
 from scaleback.data.arrays import is_lazy, of_the_kind
 from scaleback.data.dataset import Schema
 from scaleback.data.inputs import apply_to_rows
@@ -178,7 +179,8 @@ class Model:
                 f"no fractional weights, more rows than coefficients and at most "
                 f"{WIDEST_COVARIANCE:,} features."
             )
-        return partial(self.predictor.bounds, self.inference, self.inference.multiplier(level))
+        multiplier = critical_score(level, self.inference.freedom)
+        return partial(self.predictor.bounds, self.inference, multiplier)
 
     def _apply(
         self, data: Any, compute: Callable[[Block], Array], reading: Any, meta: Array = _NO_VALUES

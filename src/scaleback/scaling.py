@@ -12,6 +12,7 @@ from scaleback.core.affine import Affine
 from scaleback.core.block import Array, Block, Floats
 from scaleback.core.gaps import CellError
 from scaleback.core.source import LARGE_CELLS
+from scaleback.core.threads import in_order
 from scaleback.core.transform import Transform
 from scaleback.data.arrays import as_array, as_matrix, is_lazy, is_table, of_the_kind
 from scaleback.data.dataset import Schema
@@ -62,20 +63,18 @@ class Scaling:
         return of_the_kind(data, result)
 
     def scale_block(self, inverse: bool, block: Block) -> dict[str, Array]:
-        """The block's columns scaled or unscaled, by name."""
+        """A block with one part per column, scaled or unscaled, by name."""
         transform = Transform(self.center, self.spread, self.jitter, inverse)
-        scaled, first = [], 0
-        for part in block.x:
-            part = part[:, None] if part.ndim == 1 else part
+        room = np.empty((len(self.center), block.size, 1))  # one large allocation faults in faster
+
+        def scale(j: int) -> Array:
             try:
-                scaled.append(transform.select(slice(first, first + part.shape[1])).apply(part, block.large))
+                return transform.select([j]).apply(block.x[j][:, None], block.large, room[j])[:, 0]
             except CellError as error:
-                name = self.features[first + error.column]
-                raise error.named(name, int(block.rows[error.row])) from None
-            first += part.shape[1]
-        return dict(
-            zip(self.features, (column for part in scaled for column in part.T), strict=True)
-        )
+                raise error.named(self.features[j], int(block.rows[error.row])) from None
+
+        run = in_order if block.large else map
+        return dict(zip(self.features, run(scale, range(len(self.center))), strict=True))
 
     def unscale(
         self, intercept: float, coefficients: ArrayLike, target: "Scaling | None" = None

@@ -73,6 +73,18 @@ def test_compiled_kernels_equal_the_portable_ones(seed, rows):
             np.testing.assert_allclose(fast, plain, rtol=1e-10, atol=1e-12)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_wide_products_through_blas(weighted, monkeypatch):
+    monkeypatch.setattr(compiled, "_BLAS_ROWS", 130)
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(301, 520)), rng.random(301) if weighted else None
+    arguments = Block((x,), range(301), x[:, 0] > 0, weights), Shift(rng.normal(size=521)), False
+    for fast, plain in zip(
+        compiled.products(*arguments), portable.products(*arguments), strict=True
+    ):
+        np.testing.assert_allclose(fast, plain, atol=1e-10)
+
+
 @pytest.mark.parametrize("module", [compiled, portable])
 @pytest.mark.parametrize("seed", range(2))
 def test_residual_sums_hold_far_more_than_float64(module, seed):

@@ -70,10 +70,15 @@ class _Judge:
             return combinations
         return self.basis[:, : len(combinations)] @ combinations
 
-    def is_beyond_doubt(self, cancelled: float) -> bool:
-        """A quick bound that settles most panels, given their largest squared combination."""
-        coarsest = float(self.reach @ self.precision)
-        return self.basis is None and 2 * cancelled * coarsest * coarsest < 1
+    def accepts(self, root: Floats, squares: Floats) -> bool:
+        """Whether every one of these remainders, scaled to length 1, is beyond doubt."""
+        cancelled = (squares[: len(root)] @ (root * root)).max()
+        if not cancelled < 1 / _TRUSTED:
+            return False
+        coarsest = float(self.reach @ self.precision)  # a quick bound that settles most
+        if self.basis is None and 2 * cancelled * coarsest * coarsest < 1:
+            return True
+        return bool(self.rounding(root).max() < 1)
 
     def rounding(self, combinations: Floats) -> Floats:
         """The mean square of that rounding, for each column of `combinations`."""
@@ -92,12 +97,19 @@ def _orthogonalize(
     width = len(gram)
     root = np.zeros((width, min(len(candidates), most)))
     squares = gram.diagonal()
+    if 0 < len(candidates) <= most:  # usually nothing is redundant, and one factorisation shows it
+        among = gram if len(candidates) == width else gram.take(candidates, 0).take(candidates, 1)
+        if (inverse := _inverse_root_or_none(among)) is not None:
+            root[candidates] = inverse
+            if judge.accepts(root, squares):
+                return candidates, root, {}
+            root[:] = 0.0
     kept: list[int] = []
     doubtful: dict[int, Floats] = {}
     for start in range(0, len(candidates), _PANEL):
         panel = candidates[start : start + _PANEL]
         end, count = panel[-1] + 1, len(panel)
-        rest = gram[:end, :end] if count == end else gram[panel[:, None], panel]
+        rest = gram[panel[:, None], panel]
         if kept:
             along = root[:end, : len(kept)].T @ gram[:end, panel]
             remainders, rest = -root[:end, : len(kept)] @ along, rest - along.T @ along
@@ -105,18 +117,12 @@ def _orthogonalize(
             remainders = np.zeros((end, count))
         remainders[panel, np.arange(count)] = 1.0
 
-        together = _whole_panel(remainders, rest) if len(kept) + count <= most else None
-        if together is not None:
-            cancelled = squares[:end] @ (together * together)
-            worst = cancelled.max()
-            if worst < 1 / _TRUSTED and (
-                judge.is_beyond_doubt(worst) or judge.rounding(together).max() < 1
-            ):
-                root[:end, len(kept) : len(kept) + count] = together
-                kept += panel.tolist()
-                continue
+        inverse = _inverse_root_or_none(rest) if len(kept) + count <= most else None
+        if inverse is not None and judge.accepts(together := remainders @ inverse, squares):
+            root[:end, len(kept) : len(kept) + count] = together
+            kept += panel.tolist()
+            continue
 
-        rest = rest.copy()
         for i, column in enumerate(panel.tolist()):
             if len(kept) == most:  # as many slopes as rows: the later ones are redundant
                 return np.array(kept, dtype=np.intp), root, doubtful
@@ -153,9 +159,9 @@ def _inverse_triangle(upper: Floats) -> Floats:
     return inverse
 
 
-def _whole_panel(remainders: Floats, rest: Floats) -> Floats | None:
+def _inverse_root_or_none(matrix: Floats) -> Floats | None:
     try:
-        return remainders @ inverse_root(rest)
+        return inverse_root(matrix)
     except np.linalg.LinAlgError:
         return None
 

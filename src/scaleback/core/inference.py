@@ -11,6 +11,7 @@ from scaleback.core.equation import Equation
 from scaleback.core.kernels.tiles import Shift, matrix, tiles
 from scaleback.core.solution import Covariance, Solution
 from scaleback.core.standard import Standard
+from scaleback.core.student import critical_score, two_sided_tail
 from scaleback.core.twofold import EPSILON
 
 WIDEST_COVARIANCE = 1000
@@ -41,23 +42,13 @@ class Inference:
 
     @cached_property
     def p_values(self) -> Floats:
-        from scipy.special import ndtr, stdtr
-
         with np.errstate(divide="ignore", invalid="ignore"):
-            scores = -np.abs(self.estimates / self.standard_errors)
-        values: Floats = 2 * (ndtr(scores) if self.freedom is None else stdtr(self.freedom, scores))
-        return values
-
-    def multiplier(self, level: float = 0.95) -> float:
-        """How many standard errors an interval reaches to each side."""
-        from scipy.special import ndtri, stdtrit
-
-        share = 0.5 + level / 2
-        return float(ndtri(share) if self.freedom is None else stdtrit(self.freedom, share))
+            scores = self.estimates / self.standard_errors
+        return np.array([two_sided_tail(score, self.freedom) for score in scores.tolist()])
 
     def intervals(self, level: float = 0.95) -> Floats:
         """The lower ends, then the upper ends."""
-        reach = self.multiplier(level) * self.standard_errors
+        reach = critical_score(level, self.freedom) * self.standard_errors
         return np.stack([self.estimates - reach, self.estimates + reach])
 
     def prediction_errors(self, features: Block) -> Array:

@@ -8,7 +8,6 @@ import numpy as np
 
 from scaleback.core.block import Array, Block, Floats, as_float64, beside, is_sparse, namespace
 from scaleback.core.gaps import find_gaps
-from scaleback.core.kernels.tiles import with_values
 from scaleback.core.threads import in_order
 from scaleback.errors import ScalebackError
 
@@ -27,18 +26,18 @@ class Transform(NamedTuple):
     """How far a constant column's cells lay from its centre. That close scales to exactly 0."""
     inverse: bool
 
-    def apply(self, x: Array, large: bool = False) -> Array:
+    def apply(self, x: Array, large: bool = False, out: Array | None = None) -> Array:
         """A new matrix like `x`. float32 stays float32, but the arithmetic is in float64.
 
-        An infinite cell is a `CellError`. `large` is as for a `Block`.
+        An infinite cell is a `CellError`. `large` is as for a `Block`; `out` is room to use.
         """
         try:
-            return self._matrix(x, large)
+            return self._matrix(x, large, out)
         except OverflowError:
             find_gaps(Block((x,), range(x.shape[0])))
             raise
 
-    def _matrix(self, x: Array, large: bool) -> Array:
+    def _matrix(self, x: Array, large: bool, out: Array | None) -> Array:
         if is_sparse(x):
             return self._sparse(x)
         xp = namespace(x)
@@ -47,7 +46,8 @@ class Transform(NamedTuple):
             moved = self._each(partial(beside, x))
             return xp.astype(moved._cells(as_float64(x)), dtype, copy=False)
         by_columns = abs(x.strides[0]) < abs(x.strides[1])
-        out = np.empty(x.shape, dtype, order="F" if by_columns else "C")
+        if out is None or out.dtype != dtype:
+            out = np.empty(x.shape, dtype, order="F" if by_columns else "C")
         if x.size <= _TILE_CELLS:
             return self._cells(x, out)
         work = self._by_columns if by_columns else self._by_rows
@@ -55,6 +55,7 @@ class Transform(NamedTuple):
         if large and packed and x.dtype == dtype and self.jitter is None:
             work = self._compiled
         rows = max(min(_TASK_CELLS, x.size // 2 + 1) // x.shape[1], 1 << 16 if by_columns else 1)
+        rows = max(rows, _TASK_CELLS // 4 // x.shape[1])
         tasks = [slice(start, start + rows) for start in range(0, len(x), rows)]
         list((in_order if x.size > _TASK_CELLS // 4 else map)(partial(work, x, out), tasks))
         return out
@@ -63,9 +64,11 @@ class Transform(NamedTuple):
         from scaleback.core.kernels.compiled_scale import scale_run
 
         x, out = x[where], out[where]
-        runs = [(x.reshape(-1), out.reshape(-1), slice(None))] if x.flags.c_contiguous else [
-            (x[:, j], out[:, j], slice(j, j + 1)) for j in range(x.shape[1])
-        ]
+        runs = (
+            [(x.reshape(-1), out.reshape(-1), slice(None))]
+            if x.flags.c_contiguous
+            else [(x[:, j], out[:, j], slice(j, j + 1)) for j in range(x.shape[1])]
+        )
         for cells, scaled, j in runs:
             if scale_run(cells, scaled, self.center[j], self.spread[j], self.inverse):
                 raise OverflowError
@@ -116,5 +119,8 @@ class Transform(NamedTuple):
     def _sparse(self, x: Array) -> Array:
         if self.center.any():
             raise ScalebackError(WOULD_FILL_IN)
-        values = self.select(x.indices)._cells(x.data)
-        return with_values(x, values.astype(np.float32) if x.dtype == np.float32 else values).copy()
+        values = Transform(np.zeros(1), self.spread.take(x.indices), None, self.inverse)._cells(
+            x.data
+        )
+        values = values.astype(np.float32) if x.dtype == np.float32 else values
+        return type(x)((values, x.indices.copy(), x.indptr.copy()), shape=x.shape)

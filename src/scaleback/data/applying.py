@@ -8,6 +8,7 @@ import numpy as np
 
 from scaleback.core.block import Block
 from scaleback.core.features import Column
+from scaleback.core.source import LARGE_CELLS
 from scaleback.data import spelling as sp
 from scaleback.data import survey as sv
 from scaleback.data.cells import TRUE_OR_FALSE, Cells, Gaps, Questions
@@ -152,7 +153,8 @@ class Applier:
             if asked.examine != request.examine:
                 cells = table.cells(number, chunk, request)
             rows = range(start, start := start + len(chunk.lines))
-            applied = Applied(number, chunk, block_of(cells, columns, rows))
+            large = table.in_memory and len(rows) * len(columns) >= LARGE_CELLS
+            applied = Applied(number, chunk, block_of(cells, columns, rows, large))
             if not table.in_memory:
                 self._refuse_infinity(applied)
             if rows or table.in_memory:
@@ -192,8 +194,14 @@ def computed(compute: Callable[[Block], Any], block: Block) -> Any:
     return {name: result[name][:0] for name in result} if isinstance(result, dict) else result[:0]
 
 
-def block_of(cells: dict[int, Cells], columns: dict[int, Column], rows: range) -> Block:
-    return Block(tuple([cells[index].read(column)[0] for index, column in columns.items()]), rows)
+def block_of(
+    cells: dict[int, Cells], columns: dict[int, Column], rows: range, large: bool = False
+) -> Block:
+    return Block(
+        tuple([cells[index].read(column)[0] for index, column in columns.items()]),
+        rows,
+        large=large,
+    )
 
 
 def _needs_settling(column: Column, cells: Cells) -> bool:

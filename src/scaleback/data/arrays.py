@@ -220,7 +220,9 @@ def map_rows(x: Array, compute: Callable[[Block], Array], meta: Array) -> Array:
     out = np.empty((x.shape[0], *meta.shape[1:]), meta.dtype)
 
     def fill(block: Block) -> None:
-        for piece in block.split(max(1024, (1 << 20) // x.shape[1])):
+        for piece in block.split(
+            block.size if is_sparse(x) else max(1024, (1 << 21) // x.shape[1])
+        ):
             out[piece.rows[0] : piece.rows[-1] + 1] = compute(piece)
 
     list(in_order(fill, blocks))

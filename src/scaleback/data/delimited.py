@@ -24,7 +24,7 @@ from scaleback.data.totals import numbers_of
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import MAX_FEATURES, Options
 
-PIECE_BYTES = 6 << 20
+PIECE_BYTES = 10 << 20
 HEAD_BYTES = 1 << 17
 _FEWEST_HEAD_LINES = 12
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": ALIGNED, "whitespace": ALIGNED}

@@ -1,7 +1,7 @@
 """`scaleback.fit`: read, prepare, screen, solve, and gather the result into a `Model`."""
 
 import warnings
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -59,7 +59,8 @@ def fit_with(data: Any, y: Any, options: Options, progress: Progress | None = No
 
 
 def screen_and_fit(dataset: Dataset, design: Design, options: Options) -> Model:
-    with dataset.source.quiet_blas():
+    # For a wide fit, the solve is worth BLAS's threads.
+    with dataset.source.quiet_blas() if design.standard.width <= 500 else nullcontext():
         if options.outliers == "off":
             return fit_design(dataset, design, options)
         return _fit_screened(dataset, design, options)

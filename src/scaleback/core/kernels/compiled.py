@@ -5,6 +5,7 @@ Sums stay spread over the lanes until the block ends.
 """
 
 import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -32,11 +33,10 @@ from scaleback.core.kernels.machine import (
     store,
 )
 from scaleback.core.kernels.portable import Products
-from scaleback.core.kernels.tiles import Shift, shifted_copy
+from scaleback.core.kernels.tiles import Shift
 from scaleback.core.twofold import Twofold
 
-
-_WIDEST = 320
+_WIDEST = 500
 """Past this many columns BLAS is the faster way to multiply."""
 _BLAS_ROWS = 4200
 
@@ -69,8 +69,22 @@ def _add_to(address: int, value: Lanes) -> None:
 
 
 def products(block: Block, shift: Shift, diagonal: bool) -> Products:
-    if block.width > _WIDEST and not diagonal:
-        return products(block, shift, True)._replace(cross=_cross_by_blas(block, shift))
+    if diagonal or block.width <= _WIDEST:
+        return _tiled_products(block, shift, diagonal, np.empty((0, 0)))
+    # The kernel shifts the rows into a buffer, and BLAS multiplies them.
+    rows = -(-block.size // -(-block.size // _BLAS_ROWS))
+    buffer = aligned_zeros(len(shift.origin), -(-rows // TILE) * TILE + LANES)
+
+    def by_blas(tile: Block) -> Products:
+        found, shifted = _tiled_products(tile, shift, True, buffer), buffer[:, : tile.size]
+        if tile.weights is not None:
+            shifted *= np.sqrt(tile.weights, dtype=np.float64)
+        return found._replace(cross=shifted @ shifted.T)
+
+    return reduce(Products.absorb, map(by_blas, block.split(rows)))
+
+
+def _tiled_products(block: Block, shift: Shift, diagonal: bool, copy: Floats) -> Products:
     inputs, _alive = _inputs(block, block.with_target(), shift)
     width = len(shift.origin)
     groups = 0 if diagonal else -(-width // 4)
@@ -79,7 +93,7 @@ def products(block: Block, shift: Shift, diagonal: bool) -> Products:
     pairs = aligned_zeros(groups * (groups + 1) // 2, 4, 4, LANES)
     cross = np.empty((4 * groups, 4 * groups))
     weighs = block.weights is not None
-    _products(*inputs, scratch(width + 3), weighs, totals, pairs, cross)
+    _products(*inputs, scratch(width + 3), weighs, totals, pairs, cross, copy)
     sums = totals[:, :2].sum(axis=2)
     return Products(
         float(sums[width, 0]),
@@ -88,18 +102,6 @@ def products(block: Block, shift: Shift, diagonal: bool) -> Products:
         totals[:width, 2].min(axis=1),
         totals[:width, 3].max(axis=1),
     )
-
-
-def _cross_by_blas(block: Block, shift: Shift) -> Floats:
-    total = None
-    for tile in block.split(-(-block.size // -(-block.size // _BLAS_ROWS))):
-        rows = shifted_copy(tile.with_target(), tile.size, shift)
-        if tile.weights is not None:
-            rows *= np.sqrt(tile.weights, dtype=np.float64)[:, None]
-        cross = rows.T @ rows
-        total = cross if total is None else np.add(total, cross, out=total)
-    assert total is not None
-    return total
 
 
 @kernel
@@ -113,6 +115,7 @@ def _products(
     totals: Floats,
     pairs: Floats,
     cross: Floats,
+    copy: Floats,
 ) -> None:
     width, groups = shifts.shape[1], len(cross) // 4
     for start in range(0, size, TILE):
@@ -130,6 +133,8 @@ def _products(
                 cells = load(right + j * PITCH + at)
                 low, high = if_less(cells, low, cells, low), if_less(high, cells, cells, high)
                 cells = weighed = store(right + j * PITCH + at, (cells - origin) * factor)
+                if len(copy):
+                    store(np.int64(copy.ctypes.data) + j * copy.strides[0] + 8 * start + at, cells)
                 if apart:
                     weighed = store(left + j * PITCH + at, cells * load(weights + at))
                 total, squares = total + weighed, fma(weighed, cells, squares)
@@ -213,11 +218,15 @@ def _margins(
 ) -> None:
     for start in range(0, size, TILE):
         cells = _next_tile(layout, start, size, tile)
-        _tile_margins(layout, start, cells, shifts, slopes, level, np.int64(out.ctypes.data) + 8 * start)
+        _tile_margins(
+            layout, start, cells, shifts, slopes, level, np.int64(out.ctypes.data) + 8 * start
+        )
 
 
 @kernel
-def _tile_margins(layout: Layout, start: int, cells: Any, shifts: Floats, slopes: Floats, level: float, out: Any) -> None:
+def _tile_margins(
+    layout: Layout, start: int, cells: Any, shifts: Floats, slopes: Floats, level: float, out: Any
+) -> None:
     """Shift the tile in place, and write its margins to `out`."""
     for at in range(0, COLUMN, STEP):
         store(out + at, splat(level))

@@ -8,9 +8,9 @@ from scaleback.core.kernels.machine import kernel, read_only
 
 def scale_run(cells: Array, out: Array, center: Floats, spread: Floats, inverse: bool) -> bool:
     """Scale a 1-D run whose columns repeat like `center`. Whether a cell was infinite."""
-    repeats = max(1, 512 // len(center))  # long enough for the inner loop to be vectorised
-    tiled = np.tile(center, repeats), np.tile(spread, repeats)
-    return bool(_scale(*read_only(cells), out, *tiled, inverse))
+    tiled = np.empty((2, max(1, 512 // len(center)), len(center)))  # long enough to vectorise
+    tiled[0], tiled[1] = center, spread
+    return bool(_scale(*read_only(cells), out, *tiled.reshape(2, -1), inverse))
 
 
 @kernel

@@ -15,7 +15,15 @@ from scaleback.core.block import (
     namespace,
     to_host,
 )
-from scaleback.core.kernels.tiles import Shift, shifted_copy, matrix, tiles, weighted, with_values
+from scaleback.core.kernels.tiles import (
+    Shift,
+    dot,
+    matrix,
+    shifted_copy,
+    tiles,
+    weighted,
+    with_values,
+)
 from scaleback.core.twofold import Twofold, slices, two_product, two_sum
 
 
@@ -29,23 +37,23 @@ class Products(NamedTuple):
     low: Floats
     high: Floats
 
+    def absorb(self, more: "Products") -> "Products":
+        """The sums of both, made in this one's matrix."""
+        np.add(self.cross, more.cross, out=self.cross)
+        return Products(
+            self.weight + more.weight,
+            self.sums + more.sums,
+            self.cross,
+            np.minimum(self.low, more.low),
+            np.maximum(self.high, more.high),
+        )
+
 
 def products(block: Block, shift: Shift, diagonal: bool) -> Products:
     one = _sparse_products if any(map(is_sparse, block.x)) else _dense_products
     # Wide tiles need many rows to outweigh the width² numbers that each one returns.
     least = 64 if diagonal else min(8 * block.width, 4096)
-    return reduce(_add_products, (one(tile, shift, diagonal) for tile in tiles(block, least)))
-
-
-def _add_products(total: Products, more: Products) -> Products:
-    np.add(total.cross, more.cross, out=total.cross)
-    return Products(
-        total.weight + more.weight,
-        total.sums + more.sums,
-        total.cross,
-        np.minimum(total.low, more.low),
-        np.maximum(total.high, more.high),
-    )
+    return reduce(Products.absorb, (one(tile, shift, diagonal) for tile in tiles(block, least)))
 
 
 def _dense_products(tile: Block, shift: Shift, diagonal: bool) -> Products:
@@ -59,9 +67,9 @@ def _dense_products(tile: Block, shift: Shift, diagonal: bool) -> Products:
         weight, sums = float(tile.size), xp.sum(rows, axis=0)
     else:
         weights = as_float64(tile.weights)
-        weight, sums = float(xp.sum(weights)), weights @ rows
+        weight, sums = float(xp.sum(weights)), dot(weights, rows)
         rows *= xp.sqrt(weights)[:, None]  # a symmetric product costs BLAS half as much
-    cross = xp.sum(rows * rows, axis=0) if diagonal else rows.T @ rows
+    cross = xp.sum(rows * rows, axis=0) if diagonal else dot(rows.T, rows)
     return Products(weight, to_host(sums), to_host(cross), to_host(low), to_host(high))
 
 
@@ -112,7 +120,7 @@ def log_loss(
         total[0] += float(xp.sum(weighted(loss, tile.weights)))
         total[1] += float(xp.sum(weighted(wrong, tile.weights)))
         total[2] += float(xp.sum(pull))
-        total[3:] += to_host(pull @ rows)
+        total[3:] += to_host(dot(pull, rows))
         if curvature:
             bends.append(weighted(small * likelier * likelier, tile.weights))
     return total, xp.concat(bends) if curvature else None
@@ -148,7 +156,7 @@ def residuals(block: Block, shift: Shift, vector: Floats, constant: float) -> Tw
         pulls = slices(pull, 53 - _ROW_BITS - tile.size.bit_length(), 4)
         stacked = xp.stack([*pulls[:-1], pulls[-1] + low])
         sums = np.zeros((5, 2 + len(vector)))
-        sums[:4, 1], sums[:4, 2:] = to_host(xp.sum(stacked, axis=1)), to_host(stacked @ head)
+        sums[:4, 1], sums[:4, 2:] = to_host(xp.sum(stacked, axis=1)), to_host(dot(stacked, head))
         sums[4, 0], sums[4, 2:] = float(xp.sum(pull * high)), to_host(pull @ tail)
         for row in sums:
             total = total.plus(Twofold(row, 0.0))

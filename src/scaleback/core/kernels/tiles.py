@@ -16,7 +16,8 @@ from scaleback.core.block import (
     width_of,
 )
 
-TILE_CELLS = 1 << 16
+TILE_CELLS = 1 << 18
+"""Fewer would fit a faster cache, but threads would queue for the GIL between calls."""
 
 
 class Shift(NamedTuple):
@@ -86,6 +87,11 @@ def _sparse_matrix(parts: Sequence[Array], shift: Shift | None) -> Array:
     if shift.factor is not None:
         joined = with_values(joined, joined.data * shift.factor[joined.indices])
     return joined
+
+
+def dot(a: Array, b: Array) -> Array:
+    """`a @ b`. With a small result NumPy's operator holds the GIL, and its `dot` does not."""
+    return np.dot(a, b) if type(a) is type(b) is np.ndarray else a @ b
 
 
 def with_values(sparse: Array, values: Array) -> Array:

@@ -12,7 +12,7 @@ from scaleback.core.features import Features
 from scaleback.core.gaps import without_numbered
 from scaleback.core.kernels.tiles import matrix
 from scaleback.core.screening.cells import FEWEST_ROWS, Cells
-from scaleback.core.screening.tails import histogram
+from scaleback.core.screening.tails import histogram, middle_and_scale
 from scaleback.core.screening.trimmed import trimmed_fit
 from scaleback.core.source import Source
 from scaleback.core.standard import Standard
@@ -41,16 +41,18 @@ class Line(NamedTuple):
         columns, y = sample.x[0], sample.y
         assert y is not None
         # Copies of a row add no evidence.
-        distinct = len(np.unique(y + columns @ np.sqrt(np.arange(2, columns.shape[1] + 2))))
+        keys = np.sort(y + columns @ np.sqrt(np.arange(2, columns.shape[1] + 2)))
+        distinct = 1 + np.count_nonzero(np.diff(keys))
         if distinct < max(FEWEST_ROWS, ROWS_PER_COEFFICIENT * (len(features.terms) + 1)):
             return None
-        if np.unique_counts(y).counts.max() > sample.size / 2:
+        if np.count_nonzero(y == np.sort(y)[len(y) // 2]) > len(y) / 2:
             return None  # mostly one value: the trimmed fit would call every other value wrong
+        x = matrix(features.expand(sample).x, sample.size)
         levels = {j: columns[:, j].astype(np.intp) for j in features.categories}
         groups = [*levels.values(), *_rare_flags(columns[:, cells.columns[:-1]])]
-        equation, sigma = trimmed_fit(matrix(features.expand(sample).x, sample.size), y, groups)
+        equation, sigma = trimmed_fit(x, y, groups)
         # Where the line is exact, what is left is rounding, and no error.
-        terms = np.append(equation.anchor * equation.coefficients, equation.level)
+        terms = np.append(middle_and_scale(x[:99])[0] * equation.coefficients, cells.middle[-1])
         rounding = float(4 * np.abs(terms) @ precision + 1e-6 * cells.scale[-1])
         known = {
             j: 1.0
@@ -78,7 +80,7 @@ class Line(NamedTuple):
         return misses
 
     def tail(self, block: Block) -> Floats:
-        pieces = block.split(self.features.rows_at_a_time // 8)
+        pieces = block.split(self.features.rows_at_a_time)
         total: Floats = np.sum([histogram(self.misses(piece)) for piece in pieces], axis=0)
         return total
 

@@ -29,16 +29,17 @@ def trimmed_fit(x: Floats, y: Floats, groups: list[Indices]) -> tuple[Equation, 
     fit = _least_squares(few[best[1]])
 
     # The trimmed fit is too tight: let every row that is near it have its say.
-    whole = _Search(table, groups)
+    whole, sixtieth = _Search(table, groups), len(y) * 3 // 5
     for _ in range(3):
         distances = whole.distances(fit)
         freedom = np.sqrt(len(y) / max(len(y) - 2 * (width + 1), 1))
-        sigma = float(np.quantile(distances, 0.6)) / 0.8416 * freedom
+        sigma = float(np.partition(distances, sixtieth)[sixtieth]) / 0.8416 * freedom
         near = distances <= 3 * sigma
         fit = _least_squares(table[near])
     slopes = fit[1:] / scale[:-1] * scale[-1]
     line = Equation.through(float(fit[0] * scale[-1] + middle[-1]), slopes, middle[:-1])
-    return line, float(sigma * scale[-1])
+    huge = np.abs(middle[:-1]) > 1000 * scale[:-1]  # elsewhere a pass need subtract nothing
+    return line.anchored(middle[:-1] * huge), float(sigma * scale[-1])
 
 
 class _Search:

@@ -1,0 +1,15 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from scaleback.core.student import critical_score, two_sided_tail
+
+
+@pytest.mark.parametrize("freedom", [1, 2, 3, 7, 44, 500, 1999, 2000, 30_000, 1e6, 1e12, None])
+def test_tails_and_critical_scores_agree_with_scipy(freedom):
+    known = stats.norm() if freedom is None else stats.t(freedom)
+    scores = np.r_[0, np.geomspace(1e-6, 25, 200), 1e9, np.inf, np.nan]
+    found = [two_sided_tail(-score, freedom) for score in scores.tolist()]
+    np.testing.assert_allclose(found, 2 * known.sf(scores), rtol=1e-9, atol=1e-300)
+    for level in (0.01, 0.5, 0.95, 0.9999):
+        assert critical_score(level, freedom) == pytest.approx(known.isf((1 - level) / 2), rel=1e-9)
