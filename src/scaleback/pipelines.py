@@ -139,7 +139,7 @@ class _Tracer:
 
     def _one_hot(self, name: str, step: Any, wires: list[_Wire]) -> list[_Wire]:
         """Which levels light which output is found by trying each, so drops and pooling follow."""
-        from scaleback.data.spelling import level_name, number_name
+        from scaleback.data.values.spelling import level_name, number_name
 
         found: dict[int, _Wire] = {}
         for j, (wire, categories) in enumerate(zip(wires, step.categories_, strict=True)):

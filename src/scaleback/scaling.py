@@ -53,7 +53,7 @@ class Scaling:
         given = as_array(data, "X")
         x = as_matrix(given, len(self.center))
         if is_lazy(x):
-            from scaleback.data.lazy import lazy_transform
+            from scaleback.data.cluster.lazy import lazy_transform
 
             result = lazy_transform(x, transform.apply)
         else:

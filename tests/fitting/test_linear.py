@@ -115,6 +115,15 @@ def test_a_shifted_copy_is_aliased_in_its_own_dtype(dtype, rows, unit):
     np.testing.assert_allclose(model.predict(both), fit(x, y).predict(x), rtol=1e-9, atol=1e-9)
 
 
+def test_float32_rounding_aliases_no_power_but_those_of_a_redundant_column():
+    rng = np.random.default_rng(0)
+    x = (47.6 + 0.1 * rng.normal(size=300)).astype(np.float32)
+    y = np.sin(20 * x.astype(float))
+    assert_same(fit(x, y, degree=3), fit(x.astype(float), y, degree=3))
+    both = fit(np.c_[x, x * np.float32(1.1)], y, degree=2)
+    assert both.aliased == ["x2", "x1*x2", "x2^2"]
+
+
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
 def test_the_last_of_a_full_set_of_indicators_is_aliased(kind):
     rng = np.random.default_rng(0)

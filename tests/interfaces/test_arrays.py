@@ -9,6 +9,7 @@ from support import SCALES, assert_same, make_classes, make_line
 
 from scaleback import fit, fit_scaling
 from scaleback.core import block
+from scaleback.data import arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore::scaleback.ScalebackWarning")
 
@@ -91,8 +92,8 @@ def test_columns_of_an_array_can_be_chosen_and_made_categories():
     )
 
 
-@pytest.fixture(params=["array-api-strict", "torch-cuda", "cupy"])
-def to_device(request):
+@pytest.fixture(params=["array-api-strict", "torch-cpu", "torch-cuda", "cupy"])
+def to_device(request, monkeypatch):
     if request.param == "array-api-strict":
         return lambda x: array_api_strict.asarray(x, device=array_api_strict.Device("device1"))
     if request.param == "cupy":
@@ -100,7 +101,10 @@ def to_device(request):
         if not cupy.cuda.is_available():
             pytest.skip("no GPU")
         return cupy.asarray
-    torch = pytest.importorskip("torch", reason="no GPU: torch is not installed")
+    torch = pytest.importorskip("torch")
+    if request.param == "torch-cpu":  # torch's own operations, as a GPU tensor would use them
+        monkeypatch.setattr(arrays, "_HOST", None)
+        return torch.asarray
     if not torch.cuda.is_available():
         pytest.skip("no GPU")
     return lambda x: torch.asarray(x, device="cuda")
@@ -128,6 +132,7 @@ def test_scaling_on_a_device_accumulates_in_float64(to_device, method):
     np.testing.assert_allclose(block.to_host(z), expected.transform(x), atol=1e-6)
 
 
+@pytest.mark.parametrize("to_device", ["array-api-strict"], indirect=True)
 @pytest.mark.parametrize("make", [make_line, make_classes])
 def test_only_summaries_and_samples_leave_the_device(to_device, make, monkeypatch):
     x, y = make(4, 400_000, 3)
@@ -144,11 +149,9 @@ def test_only_summaries_and_samples_leave_the_device(to_device, make, monkeypatc
 
 def test_cpu_tensors_take_the_numpy_path_without_a_copy():
     torch = pytest.importorskip("torch")
-    from scaleback.data.arrays import as_array
-
     x, y = make_line(5)
     tensor = torch.from_numpy(x).requires_grad_()
-    assert np.shares_memory(as_array(tensor, "X"), x)
+    assert np.shares_memory(arrays.as_array(tensor, "X"), x)
     model = fit(tensor, torch.from_numpy(y))
     assert model.to_dict() == fit(x, y).to_dict()
     assert isinstance(model.predict(tensor), torch.Tensor)

@@ -1,6 +1,6 @@
 import pytest
 
-from scaleback.data import delimited, frames, store
+from scaleback.data.formats import delimited, frames, store
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ from reading.helpers import read
 from scaleback import ScalebackError
 from scaleback.core.block import gather
 from scaleback.core.features import Column
-from scaleback.data import writers
 from scaleback.data.dataset import Schema
+from scaleback.data.output import writers
 from scaleback.data.tables import apply_blocks, replace_columns, rereadable, rewrite
 from scaleback.errors import UsageError
 from scaleback.options import Options

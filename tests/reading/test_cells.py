@@ -7,7 +7,7 @@ import pytest
 from reading.helpers import read
 
 from scaleback import ScalebackError
-from scaleback.data import texts
+from scaleback.data.values import texts
 from scaleback.errors import UsageError
 
 NAN = np.nan

@@ -15,7 +15,7 @@ import pytest
 from reading.helpers import assert_values, read
 
 import scaleback
-from scaleback.data import clients, remote
+from scaleback.data.cluster import clients, remote
 from scaleback.data.tables import read_dataset
 from scaleback.options import Options
 

@@ -9,7 +9,7 @@ import pytest
 from reading.helpers import assert_values, read
 
 from scaleback import ScalebackError
-from scaleback.data import delimited
+from scaleback.data.formats import delimited
 from scaleback.data.tables import read_dataset
 from scaleback.options import Options
 

@@ -7,7 +7,7 @@ import xlwt
 from reading.helpers import HOUSES, assert_values, read
 
 from scaleback import ScalebackError
-from scaleback.data import workbook
+from scaleback.data.formats import workbook
 from scaleback.errors import UsageError
 
 NAMES = ("Size", "Rooms", "Price")

@@ -188,6 +188,10 @@ def to_host(array: Array) -> NDArray[Any]:
         return np.asarray(array)
     if is_sparse(array):
         return np.asarray(array.toarray())
+    from array_api_compat import is_cupy_array, is_torch_array, to_device
+
+    if is_torch_array(array) or is_cupy_array(array):  # older ones can't export to another device
+        return np.asarray(to_device(array, "cpu"))
     return np.from_dlpack(array, device="cpu")
 
 

@@ -4,12 +4,13 @@ Features are made orthogonal to the earlier ones, in order. Cross-products hold 
 digits of a small remainder, so a doubtful remainder is computed again from the rows.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from scaleback.core.block import Block, Floats, Indices, beside, namespace, to_host
+from scaleback.core.block import Block, Floats, Indices, beside, indices_of, namespace, to_host
 from scaleback.core.kernels.tiles import Shift, matrix, tiles, weighted
 from scaleback.core.standard import Standard
 from scaleback.core.twofold import EPSILON
@@ -37,6 +38,8 @@ class Factor(NamedTuple):
 
 def factorize(standard: Standard, candidates: Indices, ridge: Floats | None = None) -> Factor:
     """Factor `gram + diag(ridge)` over those candidates that are no combination of earlier ones."""
+    if standard.products and ridge is None and standard.precision[:-1].max() > 1e-10:
+        standard, candidates = _settle_coarse_columns(standard, candidates)
     width = standard.width
     gram = standard.gram[:width, :width]
     most = standard.summary.rows - standard.intercept
@@ -55,6 +58,20 @@ def factorize(standard: Standard, candidates: Indices, ridge: Floats | None = No
         gram = _gram_from_rows(standard, original, basis[:, replaced], replaced, ridge)
     root = judge.in_features(root)
     return Factor(kept, root, (root * root).sum(axis=1))
+
+
+def _settle_coarse_columns(standard: Standard, candidates: Indices) -> tuple[Standard, Indices]:
+    """float32 rounding can make a column redundant, and its products with it, but no other product.
+
+    Products are made in float64 from the very cells that the plain features hold.
+    """
+    products, standard = standard.products, replace(standard, products={})
+    plain = np.array([j for j in candidates.tolist() if j not in products], dtype=np.intp)
+    kept = set(factorize(standard, plain).kept.tolist())
+    gone = set(plain.tolist()) - kept | set(indices_of(standard.idle).tolist())
+    left = [j for j in candidates.tolist() if not gone.intersection(products.get(j, (j,)))]
+    exact = EPSILON * np.array([len(products.get(j, (j,))) for j in range(len(standard.size))])
+    return replace(standard, precision=exact), np.array(left, dtype=np.intp)
 
 
 class _Judge:
@@ -144,7 +161,7 @@ def _orthogonalize(
 
 def inverse_root(matrix: Floats) -> Floats:
     """The upper triangle W for which `W.T @ matrix @ W` is the identity."""
-    return _inverse_triangle(np.linalg.cholesky(matrix).T)
+    return _inverse_triangle(np.asarray(np.linalg.cholesky(matrix).T, dtype=np.float64))
 
 
 def _inverse_triangle(upper: Floats) -> Floats:

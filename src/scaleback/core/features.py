@@ -94,6 +94,16 @@ class Features:
     def categories(self) -> list[int]:
         return [index for index, column in enumerate(self.columns) if column.kind == "category"]
 
+    @property
+    def products(self) -> dict[int, tuple[int, ...]]:
+        """For each product's place among the features, the places of its factors."""
+        places = {term: index for index, term in enumerate(self.terms)}
+        return {
+            index: tuple(places[Term((column,))] for column in term.columns)
+            for term, index in places.items()
+            if len(term.columns) > 1
+        }
+
     @cached_property
     def names(self) -> list[str]:
         return [self._name(term) for term in self.terms]

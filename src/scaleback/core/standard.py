@@ -1,6 +1,6 @@
 """The coordinates that exact solvers share, whichever scaling the user chose."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +53,8 @@ class Standard:
     """The centre, less the anchor."""
     size: Floats
     gram: Floats
+    products: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    """For each feature that is a product, the features that it multiplies."""
 
     @classmethod
     def of(cls, source: Source, summary: Summary, precision: Floats, intercept: bool) -> "Standard":

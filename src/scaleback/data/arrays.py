@@ -16,6 +16,8 @@ from scaleback.data.dataset import Dataset
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import MAX_FEATURES, Options
 
+_HOST = "cpu"
+
 
 def is_table(data: Any) -> bool:
     """Whether `data` is a path, some paths or a data frame, rather than an array."""
@@ -43,7 +45,7 @@ def as_array(data: Any, name: str) -> Array:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(data, torch.Tensor):
         data = data.detach()
-        if data.device.type == "cpu":  # NumPy shares its memory, but has no bfloat16
+        if data.device.type == _HOST:  # NumPy shares its memory, but has no bfloat16
             data = (data.float() if data.dtype == torch.bfloat16 else data).numpy()
     if _is_on_device(data):
         if not namespace(data).isdtype(data.dtype, ("bool", "integral", "real floating")):
@@ -130,7 +132,7 @@ def array_dataset(data: Any, y: Any, options: Options) -> Dataset:
         weights = _vector(as_array(options.weights, "weights"), "weights", x)
     source: Source
     if is_lazy(x):
-        from scaleback.data.lazy import lazy_source
+        from scaleback.data.cluster.lazy import lazy_source
 
         source = lazy_source(x, y, weights)
     else:
@@ -152,7 +154,7 @@ def _named(names: Sequence[str], width: int) -> tuple[Column, ...]:
 def _coded(y: Any) -> tuple[Array, tuple[Any, ...]]:
     """The target as numbers, and its labels if it had any."""
     if is_lazy(y) and np.dtype(getattr(y.dtype, "type", object)).kind not in "fiub":
-        from scaleback.data.lazy import lazy_codes
+        from scaleback.data.cluster.lazy import lazy_codes
 
         return lazy_codes(y)
     if not (is_lazy(y) or hasattr(y, "device") or is_sparse(y)):
@@ -206,7 +208,7 @@ def _vector(values: Array, name: str, x: Array) -> Array:
 def map_rows(x: Array, compute: Callable[[Block], Array], meta: Array) -> Array:
     """`compute`'s results for all rows, where `x` lives. `meta` is an empty result."""
     if is_lazy(x):
-        from scaleback.data.lazy import lazy_map
+        from scaleback.data.cluster.lazy import lazy_map
 
         return lazy_map(x, compute, meta)
     if not x.shape[0]:

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scaleback.core.block import Block
-from scaleback.data.applying import Applier, computed
-from scaleback.data.chunks import Table
 from scaleback.data.dataset import Dataset, Progress, Schema
-from scaleback.data.frames import frame_part, is_dask
-from scaleback.data.opening import is_paths, open_table, rereadable
-from scaleback.data.reading import read
+from scaleback.data.formats.chunks import Table
+from scaleback.data.formats.frames import frame_part, is_dask
+from scaleback.data.formats.opening import is_paths, open_table, rereadable
+from scaleback.data.intake.applying import Applier, computed
+from scaleback.data.intake.reading import read
 from scaleback.files import PathLike
 from scaleback.options import Options
 
@@ -48,7 +48,7 @@ def apply_blocks(
 ) -> Any:
     """What `compute` makes of the schema's columns, one result for each data row."""
     if is_dask(data):
-        from scaleback.data.remote import apply_lazily
+        from scaleback.data.cluster.remote import apply_lazily
 
         return apply_lazily(data, schema, options, compute)
 
@@ -76,8 +76,8 @@ def rewrite(
 
     They are appended, or with `replace` they take the place of the schema's columns.
     """
-    from scaleback.data.rewriting import rewritten
-    from scaleback.data.writers import writer_for
+    from scaleback.data.output.rewriting import rewritten
+    from scaleback.data.output.writers import writer_for
 
     write = writer_for(output)
     with open_table(data, options) as table:
@@ -87,10 +87,10 @@ def rewrite(
 def replace_columns(data: Any, schema: Schema, options: Options, compute: NewColumns) -> Any:
     """The same kind of frame, or a polars frame for a path, with the computed columns in place."""
     if is_dask(data):
-        from scaleback.data.remote import replace_lazily
+        from scaleback.data.cluster.remote import replace_lazily
 
         return replace_lazily(data, schema, options, compute)
-    from scaleback.data.replacing import with_columns
+    from scaleback.data.output.replacing import with_columns
 
     with open_table(data, options) as table:
         return with_columns(data, Applier(table, schema, options), compute)

@@ -132,10 +132,11 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
         whole = source.sample(raw.count)  # made once, rather than on each pass
         assert whole is not None
         source = LocalSource([whole], raw.count)
-    return Design(
-        features, raw, rows, Standard.of(source, summary, precision, options.intercept), by_fold,
-        look.counts, look.missing, look.weightless, look.filled, classes, sample,
-    )  # fmt: skip
+    standard = Standard.of(source, summary, precision, options.intercept)
+    if options.degree > 1:
+        standard.products = features.products
+    tally = look.counts, look.missing, look.weightless, look.filled
+    return Design(features, raw, rows, standard, by_fold, *tally, classes, sample)
 
 
 def _is_tiny(source: Source, width: int) -> bool:

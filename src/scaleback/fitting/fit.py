@@ -25,7 +25,7 @@ _COLLINEAR = 100.0
 _DEFAULTS = Options()
 
 
-def fit(data: Any, y: Any = None, /, **keywords: Any) -> Model:
+def fit(data: Any, y: Any = None, **keywords: Any) -> Model:
     """Scale the features, fit, and return the equation in original units.
 
     `data` is an array beside its target `y`, or a path, paths or a data frame that holds the
@@ -35,7 +35,6 @@ def fit(data: Any, y: Any = None, /, **keywords: Any) -> Model:
     >>> round(model.intercept, 6), model.coefficients.round(6).tolist()
     (50.0, [0.2])
     """
-    y = keywords.pop("y", y)
     model = fit_with(data, y, Options.of(**keywords) if keywords else _DEFAULTS)
     warn_about(model)
     return model

@@ -36,7 +36,7 @@ class Moments(NamedTuple):
         return Moments(self.summary.merge(other.summary), precision, self.counts and other.counts)
 
 
-def fit_scaling(data: Any, /, **keywords: Any) -> Scaling:
+def fit_scaling(data: Any, **keywords: Any) -> Scaling:
     """The centre and spread of each numeric column. Each leaves out its own gaps.
 
     >>> fit_scaling([[1.0], [2.0], [6.0]], scale="mean").transform([[8.0]]).tolist()

@@ -1,6 +1,6 @@
 """A Python function that needs only the standard library."""
 
-from scaleback.data import spelling as sp
+from scaleback.data.values import spelling as sp
 from scaleback.model import Model
 from scaleback.show.export.recipe import Lookup, Quantity, Recipe
 from scaleback.show.formula import left_side

@@ -9,10 +9,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from scaleback.core.features import Column
-from scaleback.data import dates
-from scaleback.data import spelling as sp
-from scaleback.data.cells import TRUE_OR_FALSE, Gaps
-from scaleback.data.texts import series
+from scaleback.data.values import dates
+from scaleback.data.values import spelling as sp
+from scaleback.data.values.cells import TRUE_OR_FALSE, Gaps
+from scaleback.data.values.texts import series
 from scaleback.model import Model
 
 PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE | re.ASCII)

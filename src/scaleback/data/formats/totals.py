@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from scaleback.core.block import Floats, Indices
-from scaleback.data import spelling as sp
-from scaleback.data.cells import NO_GAPS, Mask
-from scaleback.data.columns import polars_cells
-from scaleback.data.headers import spread
-from scaleback.data.layout import Layout
+from scaleback.data.formats.headers import spread
+from scaleback.data.formats.layout import Layout
+from scaleback.data.values import spelling as sp
+from scaleback.data.values.cells import NO_GAPS, Mask
+from scaleback.data.values.columns import polars_cells
 
 _ENOUGH_ROWS = 5
 """Fewer small numbers, such as 1, 2, 3, add up by chance."""

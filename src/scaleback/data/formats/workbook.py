@@ -12,13 +12,13 @@ import fastexcel
 import numpy as np
 import polars as pl
 
-from scaleback.data.cells import Cells, Gaps
-from scaleback.data.chunks import Chunk, Part
-from scaleback.data.columns import polars_cells
-from scaleback.data.layout import HEAD_ROWS, find_layout
-from scaleback.data.margins import Margins, notes_on_top
-from scaleback.data.names import Finder, listing
-from scaleback.data.notation import SHEET
+from scaleback.data.formats.chunks import Chunk, Part
+from scaleback.data.formats.layout import HEAD_ROWS, find_layout
+from scaleback.data.formats.margins import Margins, notes_on_top
+from scaleback.data.formats.names import Finder, listing
+from scaleback.data.values.cells import Cells, Gaps
+from scaleback.data.values.columns import polars_cells
+from scaleback.data.values.notation import SHEET
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from scaleback.data.cells import Cells, Gaps
-from scaleback.data.chunks import Chunk, Part
-from scaleback.data.columns import pandas_cells, polars_cells
+from scaleback.data.formats.chunks import Chunk, Part
+from scaleback.data.values.cells import Cells, Gaps
+from scaleback.data.values.columns import pandas_cells, polars_cells
 from scaleback.errors import ScalebackError, UsageError
 
 if TYPE_CHECKING:

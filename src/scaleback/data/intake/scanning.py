@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaleback.data import survey as sv
-from scaleback.data.cells import Cells, Gaps, Questions
-from scaleback.data.chunks import Chunk, Request, Skipped, Table, skip_note
 from scaleback.data.dataset import Progress
-from scaleback.data.notation import marks_shown, needs_a_closer_look
-from scaleback.data.roles import holds_text
-from scaleback.data.survey import Survey
+from scaleback.data.formats.chunks import Chunk, Request, Skipped, Table, skip_note
+from scaleback.data.intake.roles import holds_text
+from scaleback.data.values import survey as sv
+from scaleback.data.values.cells import Cells, Gaps, Questions
+from scaleback.data.values.notation import marks_shown, needs_a_closer_look
+from scaleback.data.values.survey import Survey
 
 Asked = Mapping[int, Questions]
 

@@ -9,14 +9,14 @@ import numpy as np
 from scaleback.core.block import Block
 from scaleback.core.features import Column
 from scaleback.core.source import LARGE_CELLS
-from scaleback.data import spelling as sp
-from scaleback.data import survey as sv
-from scaleback.data.cells import TRUE_OR_FALSE, Cells, Gaps, Questions
-from scaleback.data.chunks import Chunk, LateColumn, Request, Table
 from scaleback.data.dataset import Progress, Schema
-from scaleback.data.names import Finder, listing, names_an_identifier
-from scaleback.data.notation import OTHER_MARK, Notation, is_numeric, marks_shown
-from scaleback.data.scanning import Asked, Scan, scan_table, scan_until_sure
+from scaleback.data.formats.chunks import Chunk, LateColumn, Request, Table
+from scaleback.data.formats.names import Finder, listing, names_an_identifier
+from scaleback.data.intake.scanning import Asked, Scan, scan_table, scan_until_sure
+from scaleback.data.values import spelling as sp
+from scaleback.data.values import survey as sv
+from scaleback.data.values.cells import TRUE_OR_FALSE, Cells, Gaps, Questions
+from scaleback.data.values.notation import OTHER_MARK, Notation, is_numeric, marks_shown
 from scaleback.errors import ScalebackError
 from scaleback.options import Options
 

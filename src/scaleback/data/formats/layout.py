@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from scaleback.data import spelling as sp
-from scaleback.data.columns import Trust
-from scaleback.data.headers import Head, Row, trimmed_length
-from scaleback.data.notation import MARKS, customary_mark
+from scaleback.data.formats.headers import Head, Row, trimmed_length
+from scaleback.data.values import spelling as sp
+from scaleback.data.values.columns import Trust
+from scaleback.data.values.notation import MARKS, customary_mark
 from scaleback.options import Options
 
 HEAD_ROWS = 1000

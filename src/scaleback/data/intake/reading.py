@@ -7,17 +7,13 @@ from typing import Any
 import numpy as np
 
 from scaleback.core.features import Column
-from scaleback.data import survey as sv
-from scaleback.data.blocks import BadCells, FilePasses, FramePasses, Passes, Plan, Values
-from scaleback.data.cells import NO_GAPS, Cells, Gaps
-from scaleback.data.chunks import LateColumn, Table
-from scaleback.data.columns import numpy_cells, pandas_cells, polars_cells
 from scaleback.data.dataset import Dataset, Progress, array_index
-from scaleback.data.frames import is_a, is_dask
-from scaleback.data.names import Finder, made_up_names
-from scaleback.data.notation import Notation, is_numeric, marks_shown
-from scaleback.data.opening import is_paths, open_table
-from scaleback.data.roles import (
+from scaleback.data.formats.chunks import LateColumn, Table
+from scaleback.data.formats.frames import is_a, is_dask
+from scaleback.data.formats.names import Finder, made_up_names
+from scaleback.data.formats.opening import is_paths, open_table
+from scaleback.data.intake.blocks import BadCells, FilePasses, FramePasses, Passes, Plan, Values
+from scaleback.data.intake.roles import (
     USUAL_QUESTIONS,
     Choice,
     Judge,
@@ -25,7 +21,11 @@ from scaleback.data.roles import (
     is_ref,
     labels_of,
 )
-from scaleback.data.scanning import Scan, scan_until_sure
+from scaleback.data.intake.scanning import Scan, scan_until_sure
+from scaleback.data.values import survey as sv
+from scaleback.data.values.cells import NO_GAPS, Cells, Gaps
+from scaleback.data.values.columns import numpy_cells, pandas_cells, polars_cells
+from scaleback.data.values.notation import Notation, is_numeric, marks_shown
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
 
@@ -39,7 +39,7 @@ def read(
     with ExitStack() as stack:
         passes: Passes
         if is_dask(data) or (options.cluster and is_paths(data)):
-            from scaleback.data.remote import open_remote
+            from scaleback.data.cluster.remote import open_remote
 
             table, passes, options, y = stack.enter_context(open_remote(data, options, y))
         else:

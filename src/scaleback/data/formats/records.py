@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scaleback.data import spelling as sp
-from scaleback.data.headers import ALIGNED, spread
-from scaleback.data.streams import NEWLINE, RETURN
+from scaleback.data.formats.headers import ALIGNED, spread
+from scaleback.data.formats.streams import NEWLINE, RETURN
+from scaleback.data.values import spelling as sp
 
 LONE = "\x1f"
 """Stands for the delimiter of a file with a single column."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from scaleback.core.block import Floats
-from scaleback.data.spelling import MONTH, PADDING
+from scaleback.data.values.spelling import MONTH, PADDING
 
 if TYPE_CHECKING:
     import polars as pl

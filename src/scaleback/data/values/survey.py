@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from scaleback.data.spelling import BLANK, DATE, GAP, NUMBER_FORMS, TRUTH, WORD
+from scaleback.data.values.spelling import BLANK, DATE, GAP, NUMBER_FORMS, TRUTH, WORD
 
 PARSED = "parsed"
 """Numbers that came as numbers, or whose text a parser read without our looking at it."""

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from scaleback.core.features import Column
-from scaleback.data import spelling as sp
-from scaleback.data import survey as sv
-from scaleback.data.cells import TRUE_OR_FALSE, Questions
-from scaleback.data.names import Finder, listing, names_a_date, names_an_identifier
-from scaleback.data.notation import Notation, is_numeric, nine_in_ten
-from scaleback.data.survey import Survey
+from scaleback.data.formats.names import Finder, listing, names_a_date, names_an_identifier
+from scaleback.data.values import spelling as sp
+from scaleback.data.values import survey as sv
+from scaleback.data.values.cells import TRUE_OR_FALSE, Questions
+from scaleback.data.values.notation import Notation, is_numeric, nine_in_ten
+from scaleback.data.values.survey import Survey
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import MAX_FEATURES, Options
 

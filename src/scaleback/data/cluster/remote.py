@@ -11,16 +11,16 @@ import numpy as np
 
 from scaleback.core.block import Block
 from scaleback.core.source import Source
-from scaleback.data import survey as sv
-from scaleback.data.applying import Applier, computed
-from scaleback.data.blocks import LARGE_FILE_CELLS, BadCells, Plan
-from scaleback.data.chunks import Chunk, Request, Table
-from scaleback.data.clients import connect, memory_of
+from scaleback.data.cluster.clients import connect, memory_of
 from scaleback.data.dataset import Schema
-from scaleback.data.frames import PandasFrame, is_a, is_dask
-from scaleback.data.opening import open_table
-from scaleback.data.replacing import Compute, with_columns
-from scaleback.data.scanning import Asked, Scan
+from scaleback.data.formats.chunks import Chunk, Request, Table
+from scaleback.data.formats.frames import PandasFrame, is_a, is_dask
+from scaleback.data.formats.opening import open_table
+from scaleback.data.intake.applying import Applier, computed
+from scaleback.data.intake.blocks import LARGE_FILE_CELLS, BadCells, Plan
+from scaleback.data.intake.scanning import Asked, Scan
+from scaleback.data.output.replacing import Compute, with_columns
+from scaleback.data.values import survey as sv
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
 

@@ -9,11 +9,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from scaleback.core.block import Floats, Indices
-from scaleback.data import spelling as sp
-from scaleback.data.chunks import Chunk, LateColumn, Lines, Skipped, skip_note
-from scaleback.data.headers import Row, is_comment, is_rule
-from scaleback.data.layout import Layout
-from scaleback.data.totals import Totals
+from scaleback.data.formats.chunks import Chunk, LateColumn, Lines, Skipped, skip_note
+from scaleback.data.formats.headers import Row, is_comment, is_rule
+from scaleback.data.formats.layout import Layout
+from scaleback.data.formats.totals import Totals
+from scaleback.data.values import spelling as sp
 from scaleback.errors import ScalebackError
 
 _MOST_FOOTER_ROWS = 100

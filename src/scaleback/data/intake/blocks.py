@@ -11,11 +11,11 @@ from scaleback.core.block import Block
 from scaleback.core.features import Column
 from scaleback.core.source import LARGE_CELLS, LocalSource, Source
 from scaleback.core.threads import in_order
-from scaleback.data.cells import Cells
-from scaleback.data.chunks import Request, Table
 from scaleback.data.dataset import Progress
-from scaleback.data.scanning import Asked, Scan, scan_table
-from scaleback.data.store import Store
+from scaleback.data.formats.chunks import Request, Table
+from scaleback.data.formats.store import Store
+from scaleback.data.intake.scanning import Asked, Scan, scan_table
+from scaleback.data.values.cells import Cells
 
 LARGE_FILE_CELLS = 300_000_000
 """Below this, a file is fitted sooner than the compiled kernels would load."""

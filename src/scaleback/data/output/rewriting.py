@@ -7,10 +7,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from scaleback.core.block import Block
-from scaleback.data import spelling as sp
-from scaleback.data.applying import Applier, computed
 from scaleback.data.dataset import Progress
-from scaleback.data.names import distinct_names, folded
+from scaleback.data.formats.names import distinct_names, folded
+from scaleback.data.intake.applying import Applier, computed
+from scaleback.data.values import spelling as sp
 
 
 class Output(NamedTuple):

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scaleback.data import spelling as sp
-from scaleback.data import survey as sv
-from scaleback.data.cells import Cells, Gaps
-from scaleback.data.texts import FEW_TEXTS, Codes, factorize
+from scaleback.data.values import spelling as sp
+from scaleback.data.values import survey as sv
+from scaleback.data.values.cells import Cells, Gaps
+from scaleback.data.values.texts import FEW_TEXTS, Codes, factorize
 from scaleback.options import MAX_FEATURES
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scaleback.core.block import Block
-from scaleback.data.applying import Applier, computed
-from scaleback.data.frames import is_a
-from scaleback.data.opening import is_paths
+from scaleback.data.formats.frames import is_a
+from scaleback.data.formats.opening import is_paths
+from scaleback.data.intake.applying import Applier, computed
 
 Compute = Callable[[Block], dict[str, NDArray[Any]]]
 
@@ -55,8 +55,8 @@ def pandas_with(frame: Any, new: dict[int, NDArray[Any]]) -> Any:
 def _collected(applier: Applier, compute: Compute) -> Any:
     import polars as pl
 
-    from scaleback.data.rewriting import rewritten
-    from scaleback.data.writers import Types
+    from scaleback.data.output.rewriting import rewritten
+    from scaleback.data.output.writers import Types
 
     types, outputs = Types(), list(rewritten(applier, compute, True, None))
     for output in outputs:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from numbers import Integral
 
-from scaleback.data.spelling import PADDING
+from scaleback.data.values.spelling import PADDING
 from scaleback.errors import UsageError
 from scaleback.options import ColumnRef, suggestion
 

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from scaleback.data import dates
-from scaleback.data import spelling as sp
-from scaleback.data import survey as sv
-from scaleback.data.cells import EITHER_ORDER
-from scaleback.data.survey import Example, Survey
+from scaleback.data.values import dates
+from scaleback.data.values import spelling as sp
+from scaleback.data.values import survey as sv
+from scaleback.data.values.cells import EITHER_ORDER
+from scaleback.data.values.survey import Example, Survey
 from scaleback.errors import ScalebackError
 
 MARKS = (sp.POINT, sp.COMMA)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scaleback.core.block import Floats
-from scaleback.data import spelling as sp
+from scaleback.data.values import spelling as sp
 
 if TYPE_CHECKING:
     import polars as pl

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-from scaleback.data.chunks import Part, Table
-from scaleback.data.frames import Parquet, frame_part
-from scaleback.data.store import spool
-from scaleback.data.streams import TextFile, reading
+from scaleback.data.formats.chunks import Part, Table
+from scaleback.data.formats.frames import Parquet, frame_part
+from scaleback.data.formats.store import spool
+from scaleback.data.formats.streams import TextFile, reading
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options, suggestion
 
@@ -98,11 +98,11 @@ def _open(path: str, name: str, options: Options) -> Part:
     with reading(name), open(path, "rb") as file:
         start = file.read(8)
     if start.startswith(_WORKBOOK_STARTS):
-        from scaleback.data.workbook import open_sheet
+        from scaleback.data.formats.workbook import open_sheet
 
         return open_sheet(path, name, options)
     if start.startswith(b"PAR1") and not re.fullmatch(rb"[\t\n\r -~]{5,}", start):
         return Parquet(path, name)
-    from scaleback.data.delimited import Delimited
+    from scaleback.data.formats.delimited import Delimited
 
     return Delimited(TextFile(path, name, start.startswith(b"\x1f\x8b"), options.encoding), options)

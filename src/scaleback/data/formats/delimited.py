@@ -10,17 +10,17 @@ import numpy as np
 import polars as pl
 
 from scaleback.core.block import Floats
-from scaleback.data import records
-from scaleback.data import spelling as sp
-from scaleback.data.cells import Cells, Gaps
-from scaleback.data.chunks import Chunk, Lines, Part
-from scaleback.data.columns import polars_cells
-from scaleback.data.formulas import unguard, unguard_column
-from scaleback.data.headers import ALIGNED
-from scaleback.data.layout import HEAD_ROWS, find_layout
-from scaleback.data.margins import Margins, notes_on_top
-from scaleback.data.streams import MAX_LINE, NEWLINE, TextFile, count_byte, not_text
-from scaleback.data.totals import numbers_of
+from scaleback.data.formats import records
+from scaleback.data.formats.chunks import Chunk, Lines, Part
+from scaleback.data.formats.formulas import unguard, unguard_column
+from scaleback.data.formats.headers import ALIGNED
+from scaleback.data.formats.layout import HEAD_ROWS, find_layout
+from scaleback.data.formats.margins import Margins, notes_on_top
+from scaleback.data.formats.streams import MAX_LINE, NEWLINE, TextFile, count_byte, not_text
+from scaleback.data.formats.totals import numbers_of
+from scaleback.data.values import spelling as sp
+from scaleback.data.values.cells import Cells, Gaps
+from scaleback.data.values.columns import polars_cells
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import MAX_FEATURES, Options
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import polars as pl
 
-from scaleback.data import spelling as sp
-from scaleback.data.formulas import guard_column
-from scaleback.data.rewriting import Output
-from scaleback.data.store import temporary_folder, temporary_space
+from scaleback.data.formats.formulas import guard_column
+from scaleback.data.formats.store import temporary_folder, temporary_space
+from scaleback.data.output.rewriting import Output
+from scaleback.data.values import spelling as sp
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.files import PathLike, replacing
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from scaleback.data import spelling as sp
+from scaleback.data.values import spelling as sp
 from scaleback.errors import ScalebackError
 
 ALIGNED = " "

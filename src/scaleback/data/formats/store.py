@@ -11,7 +11,7 @@ from typing import IO, Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from scaleback.data.streams import MAX_LINE
+from scaleback.data.formats.streams import MAX_LINE
 from scaleback.errors import ScalebackError
 
 MEMORY_BUDGET = 100 << 20

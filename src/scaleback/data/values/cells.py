@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from scaleback.core.block import Floats
 from scaleback.core.features import Column
-from scaleback.data import dates
-from scaleback.data import spelling as sp
-from scaleback.data import survey as sv
-from scaleback.data.survey import Example, Kind, Survey
-from scaleback.data.texts import Codes, Parsed, parse, series
+from scaleback.data.values import dates
+from scaleback.data.values import spelling as sp
+from scaleback.data.values import survey as sv
+from scaleback.data.values.survey import Example, Kind, Survey
+from scaleback.data.values.texts import Codes, Parsed, parse, series
 
 if TYPE_CHECKING:
     import polars as pl

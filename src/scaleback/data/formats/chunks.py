@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scaleback.core.threads import in_order
-from scaleback.data.cells import Cells, Gaps
-from scaleback.data.names import Finder, distinct_names, listing, made_up_names, plain
+from scaleback.data.formats.names import Finder, distinct_names, listing, made_up_names, plain
+from scaleback.data.values.cells import Cells, Gaps
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
 

@@ -1,0 +1,1 @@
+"""Dask arrays, Dask frames, and files read on a cluster's workers."""

@@ -1,0 +1,1 @@
+"""From files and frames to chunks of data rows, less whatever stands around them."""

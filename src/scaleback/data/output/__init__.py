@@ -1,0 +1,1 @@
+"""A table again, with computed columns in it."""

@@ -1,0 +1,1 @@
+"""What the cells of one column say: numbers, units, dates, gaps and words."""
