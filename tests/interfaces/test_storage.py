@@ -44,7 +44,7 @@ def test_files_of_every_format_version_open_whole(path):
     model, rows = load(path), pd.DataFrame(expected["rows"])
     record = model.to_dict()
     for key, value in expected["record"].items():
-        assert key in ("p_values", "intervals", "odds_ratios") or record[key] == value
+        assert record[key] == value
     predict = model.probability if model.classes else model.predict
     np.testing.assert_allclose(predict(rows), expected["predictions"], rtol=1e-14)
 

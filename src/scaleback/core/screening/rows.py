@@ -15,6 +15,8 @@ from scaleback.core.source import Source
 from scaleback.core.summary import Summary
 
 OFF_THE_LINE = Rule(beyond=4.0, gap=1.6, surprise=4.5)
+_WIDEST_LINE = 1000
+"""The robust fit's sample grows with the square of the features, and its time with the cube."""
 _CONFIRMED = 3.0
 """A row with one sign against it must also miss the fit of the other rows by this many σ."""
 
@@ -33,6 +35,7 @@ def screen(
     rows are judged against a robust fit; otherwise only the cells of `x` are, gaps allowed.
     """
     width = len(features.terms)
+    by_line = by_line and width <= _WIDEST_LINE
     places = {
         term.columns[0]: index
         for index, term in enumerate(features.terms)
