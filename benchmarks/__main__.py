@@ -1,6 +1,7 @@
 """Run the benchmarks, and print their tables as Markdown."""
 
 import argparse
+import os
 import re
 import secrets
 import warnings
@@ -18,6 +19,8 @@ def main():
     parser.add_argument("--warm", action="store_true", help="skip the grid's first calls")
     given = parser.parse_args()
     warnings.simplefilter("ignore")
+    # Without cached bytecode every import is compiled again, which slows large peers the most.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     print(f"Seed {given.seed}")
 
     def chosen(cells):

@@ -1,5 +1,6 @@
 """Ten times the usual rows in memory, the estimators' overhead, and Dask."""
 
+import pickle
 import tempfile
 from pathlib import Path
 
@@ -65,7 +66,40 @@ def _dask_ml(x, y, name):
     return model.coef_ / np.asarray(scaler.scale_)
 
 
+def _traffic(seed):
+    """Count a Dask fit's passes, and the bytes that each one hands to the client."""
+    from unittest.mock import patch
+
+    import dask
+    import dask.array as da
+
+    from scaleback.core.cluster import DaskSource
+
+    sizes, fold = [], DaskSource.try_fold
+
+    def counted(source, visit, merge):
+        result = fold(source, visit, merge)
+        sizes.append(len(pickle.dumps(result)))
+        return result
+
+    heading("Fit of 4M × 20 in 16 partitions", "Passes", "KiB to the client")
+    line, classes = (Table(4_000_000, 20, seed, classes=each) for each in (False, True))
+    for label, table, options in [
+        ("linear, ridge, lasso or descent", line, {}),
+        ("linear, `lasso=\"auto\"`", line, {"lasso": "auto"}),
+        ("linear, screened", line, {"outliers": "report"}),
+        ("linear, `robust`", line, {"scale": "robust"}),
+        ("logistic", classes, {}),
+    ]:
+        sizes.clear()
+        x = da.from_array(table.x, chunks=(250_000, 20), name=False)
+        with patch.object(DaskSource, "try_fold", counted), dask.config.set(scheduler="threads"):
+            scaleback.fit(x, da.from_array(table.y, chunks=250_000, name=False), **options)
+        row(label, str(len(sizes)), f"{sum(sizes) / 1024:,.0f}")
+
+
 def on_dask(seed):
+    _traffic(seed)
     heading("Two single-thread workers, 4M × 20 in their memory", "scaleback", "dask-ml", "Ratio")
     with _cluster(2) as client:
         for name in ("LinearRegression", "LogisticRegression"):
