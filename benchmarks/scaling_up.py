@@ -86,7 +86,7 @@ def _traffic(seed):
     line, classes = (Table(4_000_000, 20, seed, classes=each) for each in (False, True))
     for label, table, options in [
         ("linear, ridge, lasso or descent", line, {}),
-        ("linear, `lasso=\"auto\"`", line, {"lasso": "auto"}),
+        ('linear, `lasso="auto"`', line, {"lasso": "auto"}),
         ("linear, screened", line, {"outliers": "report"}),
         ("linear, `robust`", line, {"scale": "robust"}),
         ("logistic", classes, {}),
@@ -112,7 +112,7 @@ def on_dask(seed):
             row(model.kind, duration(ours), duration(theirs), ratio(theirs / ours))
 
     with tempfile.TemporaryDirectory() as name:
-        rows, files, limit = 250_000, 144, 600 * 2**20
+        rows, files, limit = 250_000, 152, 600 * 2**20
         for part in range(files):
             table = Table(rows, 20, seed + part % 4) if part < 4 else None
             if table:

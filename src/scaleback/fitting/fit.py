@@ -58,8 +58,8 @@ def fit_with(data: Any, y: Any, options: Options, progress: Progress | None = No
 
 
 def screen_and_fit(dataset: Dataset, design: Design, options: Options) -> Model:
-    # For a wide fit, the solve is worth BLAS's threads.
-    with dataset.source.quiet_blas() if design.standard.width <= 500 else nullcontext():
+    # For a very wide fit, the solve is worth BLAS's threads.
+    with dataset.source.quiet_blas() if design.standard.width <= 1200 else nullcontext():
         if options.outliers == "off":
             return fit_design(dataset, design, options)
         return _fit_screened(dataset, design, options)
