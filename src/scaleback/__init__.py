@@ -8,7 +8,6 @@ if TYPE_CHECKING:
     from scaleback.fitting.fit import fit
     from scaleback.fitting.scale import fit_scaling
     from scaleback.model import Model
-    from scaleback.pipelines import unscale
     from scaleback.scaling import Scaling
     from scaleback.storage import load
 
@@ -33,8 +32,14 @@ _HOMES = {
     "fit": "fitting.fit",
     "fit_scaling": "fitting.scale",
     "load": "storage",
-    "unscale": "pipelines",
 }
+
+
+def unscale(pipeline: Any) -> "Model":
+    """A fitted scikit-learn chain of scalers and a linear or logistic model, as one `Model`."""
+    from scaleback.pipelines import model_of
+
+    return model_of(pipeline)
 
 
 def __getattr__(name: str) -> Any:

@@ -43,8 +43,7 @@ class _Wire(NamedTuple):
         return self._replace(center=self.center + center * self.spread, spread=self.spread * spread)
 
 
-def unscale(pipeline: Any) -> Model:
-    """A chain of scalers that ends in a linear or binary logistic model, as one `Model`."""
+def model_of(pipeline: Any) -> Model:
     pipeline = getattr(pipeline, "best_estimator_", pipeline)
     try:
         check_is_fitted(pipeline)

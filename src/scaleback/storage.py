@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from scaleback.core.block import Floats
 from scaleback.errors import ScalebackError
 from scaleback.files import PathLike, replacing
 from scaleback.model import Model
@@ -90,7 +91,7 @@ def _decode(kind: Any, value: Any) -> Any:
         return None
     if origin in (types.UnionType, typing.Union):
         return _decode(arguments[0], value)
-    if origin is np.ndarray:
+    if kind == Floats:
         return np.array(value, dtype=np.float64)
     if origin in (list, tuple):
         return origin(_decode(arguments[0], item) for item in value)

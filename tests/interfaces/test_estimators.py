@@ -132,6 +132,7 @@ def test_without_scikit_learn_or_polars_arrays_still_fit_and_the_extra_is_named(
 import sys
 sys.modules["sklearn"] = sys.modules["polars"] = None
 import scaleback
+from scaleback import *
 print(scaleback.fit([1, 2, 3, 4], [2, 4, 7, 8]).to_dict()["status"], "numba" in sys.modules)
 for attempt in (lambda: scaleback.unscale(None), lambda: __import__("scaleback.estimators")):
     try:

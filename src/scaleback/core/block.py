@@ -156,7 +156,8 @@ def column_of(parts: Sequence[Array], index: int) -> Array:
 
 def indices_of(mask: NDArray[Any]) -> Indices:
     """`np.flatnonzero` of a vector, without the overhead that would show in a fit of 50 rows."""
-    return mask.nonzero()[0]
+    indices: Indices = mask.nonzero()[0]
+    return indices
 
 
 def is_sparse(array: Array) -> bool:

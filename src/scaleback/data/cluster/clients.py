@@ -18,7 +18,9 @@ def connect(cluster: str) -> Iterator[Any]:
     try:
         import distributed
     except ImportError as error:
-        raise ScalebackError("--cluster needs Dask: pip install 'scaleback[dask]'.") from error
+        raise ScalebackError(
+            '--cluster needs Dask: in a clone of scaleback, run pip install ".[dask]".'
+        ) from error
 
     with ExitStack() as stack:
         try:
