@@ -6,7 +6,10 @@ import numpy as np
 
 from scaleback.core.block import Floats
 from scaleback.core.equation import Equation
+from scaleback.core.quantiles import quartiles
+from scaleback.core.source import Source
 from scaleback.core.summary import Summary
+from scaleback.options import Options
 
 CENTRING = ("zscore", "mean", "minmax", "robust")
 """The methods that subtract a centre."""
@@ -42,13 +45,13 @@ def is_constant(summary: Summary, precision: Floats) -> np.ndarray:
 
 
 def center_and_spread(
-    method: str,
-    summary: Summary,
-    constant: np.ndarray,
-    ddof: int,
-    quartiles: Floats | None = None,
+    options: Options, summary: Summary, constant: np.ndarray, counts: bool, rows: Source
 ) -> tuple[Floats, Floats]:
-    """Each column's centre and spread. `robust` needs the three quartiles as rows."""
+    """Each column's centre and spread. Only `robust` reads the `rows`.
+
+    Weights that are not `counts` have no degrees of freedom. With no intercept nothing is centred.
+    """
+    method, ddof = options.scale, options.ddof if counts else 0
     center = np.zeros(len(constant))
     if method == "zscore":
         center, spread = summary.mean, summary.deviation(ddof)
@@ -56,8 +59,8 @@ def center_and_spread(
         center = summary.mean if method == "mean" else summary.low.copy()
         spread = summary.high - summary.low
     elif method == "robust":
-        assert quartiles is not None
-        center, between = quartiles[1].copy(), quartiles[2] - quartiles[0]
+        lower, center, upper = quartiles(rows, len(constant), counts)
+        center, between = center.copy(), upper - lower
         # Quartiles that differ only by rounding are equal.
         has_range = between > 4 * np.spacing(np.abs(center))
         spread = np.where(has_range, between, summary.deviation(ddof))
@@ -69,7 +72,7 @@ def center_and_spread(
         spread = np.ones(len(constant))
     flat = (spread == 0) | constant if method in CENTRING else spread == 0
     spread[flat] = 1.0
-    return center, spread
+    return center if options.intercept else np.zeros(len(center)), spread
 
 
 def _power_of_ten(value: float) -> float:

@@ -1,6 +1,6 @@
 """A source whose blocks live on Dask workers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -27,11 +27,18 @@ class DaskSource(Source):
         import dask
 
         level = [dask.delayed(partial(_visit, visit))(block) for block in self.blocks]
-        join = dask.delayed(partial(merge_all, merge))
-        while len(level) > 1:
-            level = [join(level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
-        result: T | None = level[0].compute() if level else None
+        result: T | None = merged_in_tree(partial(merge_all, merge), level) if level else None
         return result
+
+
+def merged_in_tree(merge: Callable[[list[Any]], Any], level: list[Any]) -> Any:
+    """Compute delayed results, merging them on the workers a few at a time and in order."""
+    import dask
+
+    join = dask.delayed(merge)
+    while len(level) > 1:
+        level = [join(level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
+    return level[0].compute()
 
 
 def _visit(visit: Visit[T], block: Block) -> T | None:

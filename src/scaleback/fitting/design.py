@@ -23,8 +23,8 @@ from scaleback.core.source import LocalSource, Source, pick
 from scaleback.core.standard import Standard
 from scaleback.core.summary import Summary, precision_of, summarize, summarize_around_gaps
 from scaleback.data.dataset import Dataset
-from scaleback.errors import ScalebackError
-from scaleback.fitting.messages import column_names, listed, too_many_gaps
+from scaleback.errors import ScalebackError, listed
+from scaleback.fitting.messages import column_names, too_many_gaps
 from scaleback.fitting.target import Classes, classes_of
 from scaleback.options import Options
 

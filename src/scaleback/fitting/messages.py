@@ -1,24 +1,19 @@
 """Errors about cells and rows, in the table's own names."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
 from scaleback.core.gaps import WEIGHTS, CellError
 from scaleback.data.dataset import Dataset
-from scaleback.errors import ScalebackError
+from scaleback.errors import ScalebackError, listed
 
 
 def column_names(dataset: Dataset) -> list[str]:
     """In the order of a block's columns, `y` last."""
     target = () if dataset.target is None else (dataset.target,)
     return [column.name for column in (*dataset.columns, *target)]
-
-
-def listed(names: Sequence[str], most: int = 6) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
 
 def counted(count: int, noun: str) -> str:

@@ -6,22 +6,20 @@ from functools import partial, reduce
 
 import numpy as np
 
-from scaleback.core.affine import CENTRING, Affine, center_and_spread
+from scaleback.core.affine import Affine, center_and_spread
 from scaleback.core.block import Floats
 from scaleback.core.descent import Landscape
 from scaleback.core.folds import rows_in, rows_outside, weightless_in
 from scaleback.core.linear import solve_linear
 from scaleback.core.logistic import solve_logistic
-from scaleback.core.quantiles import quartiles
 from scaleback.core.separation import SeparationError
 from scaleback.core.solution import Solution
 from scaleback.core.source import Source
 from scaleback.core.standard import Penalty, Standard
 from scaleback.core.summary import Summary, summarize
 from scaleback.core.validation import Fold, Path, cross_validate
-from scaleback.errors import ScalebackError
+from scaleback.errors import ScalebackError, listed
 from scaleback.fitting.design import Design, complete_rows, expanded, merge_summaries, with_fills
-from scaleback.fitting.messages import listed
 from scaleback.model import Regularization
 from scaleback.options import Options
 
@@ -160,12 +158,9 @@ def _per(options: Options, affine: Affine, units: Floats) -> Floats:
 
 
 def _scaling(design: Design, options: Options, standard: Standard, rows: Source) -> Affine:
-    method, summary = options.scale, standard.summary
-    middle = quartiles(rows, len(summary.low), design.counts) if method == "robust" else None
-    ddof = options.ddof if design.counts else 0
-    center, spread = center_and_spread(method, summary, standard.constant, ddof, middle)
-    if not options.intercept and method in CENTRING:
-        center = np.zeros(len(center))
+    center, spread = center_and_spread(
+        options, standard.summary, standard.constant, design.counts, rows
+    )
     if design.classes is not None or not options.scale_target:
         return Affine(center[:-1], spread[:-1])
     return Affine(center[:-1], spread[:-1], float(center[-1]), float(spread[-1]))

@@ -10,7 +10,6 @@ from scaleback.core.affine import CENTRING, center_and_spread, is_constant
 from scaleback.core.block import Block, Floats, as_float64, column_of, namespace
 from scaleback.core.features import Features
 from scaleback.core.gaps import check_weights, find_gaps, without, without_numbered
-from scaleback.core.quantiles import quartiles
 from scaleback.core.screening.rows import screen
 from scaleback.core.source import Source
 from scaleback.core.summary import Summary, precision_of, summarize_around_gaps
@@ -95,23 +94,17 @@ def _moments(block: Block) -> Moments | None:
     return Moments(summary, precision_of(block), counts)
 
 
-def scaling_from(
-    moments: Moments, schema: Schema, options: Options, rows: Source | None
-) -> Scaling:
+def scaling_from(moments: Moments, schema: Schema, options: Options, rows: Source) -> Scaling:
     """Only `robust` needs the `rows`."""
-    summary, method, middle = moments.summary, options.scale, None
+    summary, method = moments.summary, options.scale
     empty = summary.low > summary.high
     summary = summary._replace(
         low=np.where(empty, 0.0, summary.low), high=np.where(empty, 0.0, summary.high)
     )
-    if method == "robust":
-        assert rows is not None
-        middle = quartiles(rows, len(empty), moments.counts)
     constant = is_constant(summary, moments.precision)
-    ddof = options.ddof if moments.counts else 0
-    center, spread = center_and_spread(method, summary, constant, ddof, middle)
+    center, spread = center_and_spread(options, summary, constant, moments.counts, rows)
     if not options.intercept or method not in CENTRING:
-        return Scaling(method, schema, np.zeros(len(center)), spread)
+        return Scaling(method, schema, center, spread)
     jitter = np.maximum(summary.high - center, center - summary.low) * constant
     return Scaling(method, schema, center, spread, jitter if jitter.any() else None)
 

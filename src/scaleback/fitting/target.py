@@ -8,8 +8,7 @@ from scaleback.core.block import Block, as_float64, namespace
 from scaleback.core.source import Source
 from scaleback.core.summary import Summary
 from scaleback.data.dataset import Dataset
-from scaleback.errors import ScalebackError, UsageError
-from scaleback.fitting.messages import listed
+from scaleback.errors import ScalebackError, UsageError, listed
 from scaleback.options import Options
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from scaleback.core.block import Block
+from scaleback.core.cluster import DaskSource, merged_in_tree
 from scaleback.core.source import Source
 from scaleback.data.cluster.clients import connect, memory_of
 from scaleback.data.dataset import Schema
@@ -24,7 +25,6 @@ from scaleback.data.values import survey as sv
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
 
-_FAN_IN = 8
 _SHARE_OF_MEMORY_TO_KEEP = 0.25
 
 Task = tuple[int, Any]
@@ -124,7 +124,7 @@ class RemotePasses:
 
         shared = _opaque((self.table, request, asked))
         scans = [dask.delayed(_scan)(shared, *task) for task in self.tasks]
-        scan: Scan = _merged(partial(Scan.merged, asked=asked), scans)
+        scan: Scan = merged_in_tree(partial(Scan.merged, asked=asked), scans)
         if self.table.in_memory:  # each partition counted its rows from 0
             pairs = zip(scan.stretches, scan.ranges, strict=True)
             scan.stretches = [stretch._replace(lines=(rows.start,)) for stretch, rows in pairs]
@@ -132,8 +132,6 @@ class RemotePasses:
 
     def source(self, plan: Plan, request: Request, scan: Scan) -> tuple[Source, BadCells]:
         import dask
-
-        from scaleback.core.cluster import DaskSource
 
         count = scan.ranges[-1].stop
         cells = count * len(plan.columns)
@@ -153,18 +151,8 @@ class RemotePasses:
             for index, column in plan.columns.items()
             for form, _ in scan.surveys[index].examples
         ):
-            bad = _merged(partial(reduce, BadCells.merge), [result[1] for result in results])
+            bad = merged_in_tree(partial(reduce, BadCells.merge), [result[1] for result in results])
         return DaskSource([result[0] for result in results], count), bad
-
-
-def _merged(merge: Callable[[list[Any]], Any], level: list[Any]) -> Any:
-    import dask
-
-    while len(level) > 1:
-        level = [
-            dask.delayed(merge)(level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)
-        ]
-    return level[0].compute()
 
 
 def _piece(table: Table, number: int, mark: Any) -> Any:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from numbers import Integral
 
 from scaleback.data.values.spelling import PADDING
-from scaleback.errors import UsageError
+from scaleback.errors import UsageError, listed
 from scaleback.options import ColumnRef, suggestion
 
 _NUMBERED = (
@@ -116,5 +116,4 @@ class Finder:
 
 
 def listing(names: Sequence[str], most: int = 12) -> str:
-    shown = ", ".join(repr(name[:60]) for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    return listed([repr(name[:60]) for name in names], most)
