@@ -97,7 +97,7 @@ def _decode(kind: Any, value: Any) -> Any:
         return origin(_decode(arguments[0], item) for item in value)
     if names := _fields(kind):
         hints = _hints(kind)
-        return kind(**{name: _decode(hints[name], value[name]) for name in names})
+        return kind(**{name: _decode(hints[name], value[name]) for name in names if name in value})
     return value
 
 

@@ -41,6 +41,8 @@ class Column(NamedTuple):
     """How the cells were written (the decimal mark, or a date's format), where that was settled."""
     fill: float | None = None
     """The value that stands in for a missing cell."""
+    heading: str | None = None
+    """The table's own name for it, where `name` is a tidied one. Exports use this."""
 
 
 class Term(NamedTuple):
