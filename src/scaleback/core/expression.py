@@ -1,0 +1,131 @@
+"""Arithmetic on a row's columns as a tree, which each export prints in its own language.
+
+Operators build it: `2 * (Input(0) - 3) ** 2`. A tree has no value for a row that lacks a cell,
+has an unseen level, divides by zero or leaves a function's domain.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+Function = Literal["log", "log1p", "sqrt", "exp", "expm1", "positive_part", "sigmoid"]
+
+
+class Expression:
+    __array_ufunc__ = None  # a NumPy scalar on the left defers to the operators below
+
+    def __add__(self, other: "Expression | float") -> "Expression":
+        terms = self.terms if isinstance(self, Sum) else (self,)
+        return Sum((*terms, _tree(other)))
+
+    def __radd__(self, other: float) -> "Expression":
+        return _tree(other) + self
+
+    def __sub__(self, other: "Expression | float") -> "Expression":
+        return self + -_tree(other)
+
+    def __rsub__(self, other: float) -> "Expression":
+        return _tree(other) - self
+
+    def __mul__(self, other: "Expression | float") -> "Expression":
+        factors = self.factors if isinstance(self, Product) else (self,)
+        return Product((*factors, _tree(other)))
+
+    def __rmul__(self, other: float) -> "Expression":
+        return _tree(other) * self
+
+    def __truediv__(self, other: "Expression | float") -> "Expression":
+        return Quotient(self, _tree(other))
+
+    def __rtruediv__(self, other: float) -> "Expression":
+        return _tree(other) / self
+
+    def __pow__(self, other: "Expression | float") -> "Expression":
+        return Power(self, _tree(other))
+
+    def __rpow__(self, other: float) -> "Expression":
+        return _tree(other) ** self
+
+    def __neg__(self) -> "Expression":
+        return Number(-self.value) if isinstance(self, Number) else Negative(self)
+
+    def walk(self) -> Iterator["Expression"]:
+        """This node and all below it."""
+        yield self
+        for field in vars(self).values():
+            for child in field if isinstance(field, tuple) else (field,):
+                if isinstance(child, Expression):
+                    yield from child.walk()
+
+
+@dataclass(frozen=True)
+class Number(Expression):
+    value: float
+
+
+@dataclass(frozen=True)
+class Input(Expression):
+    """The number that the model reads from a column, given by its place in the schema."""
+
+    column: int
+
+
+@dataclass(frozen=True)
+class Indicator(Expression):
+    """1 where a category has the level at this place, and 0 where it has another."""
+
+    column: int
+    level: int
+
+
+@dataclass(frozen=True)
+class Lookup(Expression):
+    """The effect of the row's level. There is one for each level of the category."""
+
+    column: int
+    effects: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Sum(Expression):
+    """Added from the left; a difference has a `Negative` term. An empty sum is 0."""
+
+    terms: tuple[Expression, ...]
+
+
+@dataclass(frozen=True)
+class Product(Expression):
+    """Multiplied from the left. An empty product is 1."""
+
+    factors: tuple[Expression, ...]
+
+
+@dataclass(frozen=True)
+class Negative(Expression):
+    operand: Expression
+
+
+@dataclass(frozen=True)
+class Quotient(Expression):
+    """In `1 / (a sum of exponentials)`, as of a softmax, one that overflows gives 0."""
+
+    numerator: Expression
+    denominator: Expression
+
+
+@dataclass(frozen=True)
+class Power(Expression):
+    base: Expression
+    exponent: Expression
+
+
+@dataclass(frozen=True)
+class Call(Expression):
+    """`log` is the natural logarithm, and `positive_part` is max(x, 0)."""
+
+    function: Function
+    argument: Expression
+
+
+def _tree(value: Expression | float) -> Expression:
+    return value if isinstance(value, Expression) else Number(float(value))
