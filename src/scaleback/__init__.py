@@ -1,5 +1,6 @@
 """Scale features, fit linear and logistic regression, and get the equation in original units."""
 
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,10 @@ if TYPE_CHECKING:
     from scaleback.model import Model
     from scaleback.scaling import Scaling
     from scaleback.storage import load
+
+# polars needs this module, which cannot load once the main thread has ended.
+with suppress(RuntimeError):
+    import_module("concurrent.futures.thread")
 
 __version__ = "0.1.0"
 __all__ = [

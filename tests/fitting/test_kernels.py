@@ -10,10 +10,10 @@ from scipy import sparse
 from support import make_line, theta
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from scaleback import fit
+from scaleback import ScalebackError, fit
 from scaleback.core import threads
 from scaleback.core.block import Block
-from scaleback.core.kernels import compiled, compiled_sparse, portable
+from scaleback.core.kernels import compiled, compiled_scale, compiled_sparse, portable
 from scaleback.core.kernels.tiles import Shift
 from scaleback.core.summary import Summary, summarize
 
@@ -112,6 +112,29 @@ def test_sparse_products_equal_dense_ones(diagonal, has_target):
         found = module.products(dense._replace(x=(sparse.csr_array(x),)), shift, diagonal)
         for fast, plain in zip(found, expected, strict=True):
             np.testing.assert_allclose(fast, plain, atol=1e-11)
+
+
+@pytest.mark.parametrize("extra", [-1, 1])
+def test_no_array_of_the_wrong_length_reaches_a_kernel(extra):
+    block = Block((np.ones((300, 4)),), range(300), np.ones(300))
+    of_x, whole = Shift(np.zeros(4)), Shift(np.zeros(5))
+    wrong_y, wrong_weights = (block._replace(**{f: np.ones(300 + extra)}) for f in ("y", "weights"))
+    thin = wrong_y._replace(x=(sparse.csr_array(block.x[0]),))
+    for call, *arguments in [
+        (compiled.margins, block, of_x, np.ones(4 + extra), 0),
+        (compiled.margins, block, Shift(np.zeros(4 + extra)), np.ones(4 + extra), 0),
+        (compiled.margins, block._replace(rows=range(300 + extra)), of_x, np.ones(4), 0),
+        (compiled.log_loss, block, of_x, np.ones(4 + extra), 0, True),
+        (compiled.log_loss, block._replace(y=None), of_x, np.ones(4), 0, True),
+        (compiled.residuals, block, whole, np.ones(5 + extra), 0),
+        (compiled.products, block, Shift(np.zeros(5 + extra)), False),
+        (compiled.products, wrong_y, whole, False),
+        (compiled.products, wrong_weights, whole, False),
+        (compiled_sparse.products, thin, whole, False),
+        (compiled_scale.scale_run, np.ones(8), np.ones(8 + extra), np.ones(2), np.ones(2), False),
+    ]:
+        with pytest.raises(ScalebackError, match="does not match the table"):
+            call(*arguments)
 
 
 def test_concurrent_fits_agree_and_leave_blas_as_found():

@@ -28,12 +28,12 @@ def in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Itera
     if getattr(_worker, "inside", False):  # waiting on our own pool would deadlock
         yield from map(function, items)
         return
-    pool, window = _pool(), 2 * cores()
+    window = 2 * cores()
     running: deque[Any] = deque()
     with one_blas_thread():
         try:
             for item in items:
-                running.append(pool.submit(function, item))
+                running.append(_start(function, item))
                 if len(running) > window:
                     yield running.popleft().result()
             while running:
@@ -42,6 +42,20 @@ def in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Itera
             for future in running:
                 if not future.cancel():
                     future.exception()  # let it finish before its input goes away
+
+
+def _start(function: Callable[[Item], Result], item: Item) -> Any:
+    """A future. Python closes every pool when the main thread ends, so later callers work alone."""
+    try:
+        return _pool().submit(function, item)
+    except RuntimeError as error:
+        if "shutdown" not in str(error):
+            raise
+    from concurrent.futures import Future
+
+    done: Future[Result] = Future()
+    done.set_result(function(item))
+    return done
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from scaleback.core.kernels.machine import (
     Layout,
     aligned_zeros,
     as_exponent,
+    check_lengths,
     fill,
     fma,
     if_less,
@@ -43,7 +44,9 @@ _BLAS_ROWS = 4200
 
 def _inputs(block: Block, parts: tuple[Array, ...], shift: Shift) -> tuple[Any, list[Array]]:
     """The arguments that every kernel starts with. In the tile, weights follow the parts."""
-    layout, alive = layout_of(parts if block.weights is None else (*parts, block.weights))
+    columns = parts if block.weights is None else (*parts, block.weights)
+    check_lengths(block.size, *columns)
+    layout, alive = layout_of(columns)
     tile = scratch(width_of(parts) + 4)
     tile[width_of(parts)] = 1.0
     shifts = np.ones((2, len(shift.origin)))
@@ -85,6 +88,7 @@ def products(block: Block, shift: Shift, diagonal: bool) -> Products:
 
 
 def _tiled_products(block: Block, shift: Shift, diagonal: bool, copy: Floats) -> Products:
+    check_lengths(width_of(block.with_target()), shift.origin)
     inputs, _alive = _inputs(block, block.with_target(), shift)
     width = len(shift.origin)
     groups = 0 if diagonal else -(-width // 4)
@@ -200,6 +204,7 @@ def _add_four(out: Any, sums: Any) -> None:
 
 
 def margins(block: Block, shift: Shift, slopes: Floats, level: float) -> Array:
+    check_lengths(block.width, shift.origin, slopes)
     inputs, _alive = _inputs(block._replace(weights=None), block.x, shift)
     out = np.empty(block.size + TILE)
     _margins(*inputs, np.array(slopes), float(level), out)
@@ -242,6 +247,7 @@ def _tile_margins(
 def log_loss(
     block: Block, shift: Shift, slopes: Floats, level: float, curvature: bool
 ) -> tuple[Floats, Array | None]:
+    check_lengths(width_of(block.with_target()) - 1, shift.origin, slopes)
     inputs, _alive = _inputs(block, block.with_target(), shift)
     totals = aligned_zeros(3 + len(slopes), LANES)
     bends = np.empty(block.size + TILE if curvature else 0)
@@ -326,6 +332,7 @@ def _log1p(x: Lanes) -> Lanes:
 
 
 def residuals(block: Block, shift: Shift, vector: Floats, constant: float) -> Twofold:
+    check_lengths(width_of(block.with_target()), shift.origin, vector)
     inputs, _alive = _inputs(block, block.with_target(), shift)
     totals = aligned_zeros(2 + len(vector), 2, LANES)
     _residuals(*inputs, np.array(vector), float(constant), totals)

@@ -3,11 +3,12 @@
 import numpy as np
 
 from scaleback.core.block import Array, Floats
-from scaleback.core.kernels.machine import kernel, read_only
+from scaleback.core.kernels.machine import check_lengths, kernel, read_only
 
 
 def scale_run(cells: Array, out: Array, center: Floats, spread: Floats, inverse: bool) -> bool:
     """Scale a 1-D run whose columns repeat like `center`. Whether a cell was infinite."""
+    check_lengths(len(cells), out)
     tiled = np.empty((2, max(1, 512 // len(center)), len(center)))  # long enough to vectorise
     tiled[0], tiled[1] = center, spread
     return bool(_scale(*read_only(cells), out, *tiled.reshape(2, -1), inverse))

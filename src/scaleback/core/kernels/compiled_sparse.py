@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from scaleback.core.block import Array, Block, Floats
-from scaleback.core.kernels.machine import kernel, read_only
+from scaleback.core.block import Array, Block, Floats, width_of
+from scaleback.core.kernels.machine import check_lengths, kernel, read_only
 from scaleback.core.kernels.portable import Products, log_loss, margins, residuals
 from scaleback.core.kernels.tiles import Shift, matrix
 
@@ -11,6 +11,7 @@ __all__ = ["log_loss", "margins", "products", "residuals"]
 
 
 def products(block: Block, shift: Shift, diagonal: bool) -> Products:
+    check_lengths(width_of(block.with_target()), shift.origin)
     width = block.width
     origin = np.append(shift.origin, 0.0)[: width + 1]  # a target of zeros where there is none
     factor = np.ones(width + 1)
@@ -22,6 +23,7 @@ def products(block: Block, shift: Shift, diagonal: bool) -> Products:
     )
     y = np.zeros(block.size) if block.y is None else block.y.astype(np.float64)
     weights = np.ones(block.size) if block.weights is None else block.weights.astype(np.float64)
+    check_lengths(block.size, raw, y, weights)
     shifted = (y - origin[-1]) * factor[-1]
 
     bounds = np.tile([np.inf, -np.inf, 0.0], (width + 1, 1))

@@ -4,22 +4,24 @@ import math
 import operator
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
 import numba
 import numpy as np
-from llvmlite import binding, ir
-from numba.core import cgutils, types
+from llvmlite import ir
+from numba.core import caching, cgutils, codegen, types
 from numba.extending import intrinsic, models, register_model
 from numpy.typing import NDArray
 
 from scaleback.core.block import Array, Floats
+from scaleback.errors import ScalebackError
 
 Layout = NDArray[np.int64]
 """A row per column: its address, the bytes from one cell to the next, and its dtype's number."""
 
-LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
+LANES = 8 if "+avx512f" in codegen.get_host_cpu_features().split(",") else 4
 TILE = 128
 """Rows at a time: a tile of 20 columns stays in the first-level cache."""
 _DTYPES = {
@@ -32,16 +34,42 @@ _LANE = ir.IntType(32)
 _njit: Callable[..., Callable[[Callable[..., Any]], Callable[..., Any]]] = numba.njit
 
 
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """A cache only saves time, so a damaged file or a full disk costs only a compilation."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # unpickling can raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, compiled)
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile once per machine, and run without the GIL. Kernels allocate nothing."""
-    # numba checks only a function's own file, so a change to this one must rename the cache.
-    function.__qualname__ += f"_{_VERSION:x}"
+    # numba's key covers neither this file nor the constants compiled in, so the name holds them.
+    function.__qualname__ += f"_{_VERSION:x}_{LANES}"
     # With no runtime, passing an array costs no atomic reference count.
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-    try:
-        return _njit(cache=True, **options)(function)
-    except RuntimeError:  # no writable cache folder: compile in each process
-        return _njit(**options)(function)
+    compiled = _njit(**options)(function)
+    with suppress(RuntimeError):  # no writable cache folder: compile in each process
+        vars(compiled)["_cache"] = _Cache(function)
+    return compiled
+
+
+def check_lengths(length: int, *arrays: Array) -> None:
+    """Kernels check no bounds, so their callers must check every array's length."""
+    for array in arrays:
+        if array.shape[:1] != (length,):
+            raise ScalebackError(
+                f"An array of shape {array.shape} does not match the table, which calls for "
+                f"{length:,} values. Use the model with the columns that it was fitted on."
+            )
 
 
 def layout_of(parts: Sequence[Array]) -> tuple[Layout, list[Array]]:
