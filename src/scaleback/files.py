@@ -1,5 +1,6 @@
 """Atomic writes: a failed write leaves the old file as it was."""
 
+import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -14,23 +15,60 @@ PathLike = str | os.PathLike[str]
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path, with the same suffix, that becomes `path` if all goes well."""
-    given = Path(path)
-    if given.exists() and not given.is_file() and not given.is_dir():
-        yield given  # a pipe or device can't be replaced, and holds nothing to lose
-        return
-    final = given.resolve()  # write through a link rather than over it
-    draft = final.with_name(f".{os.urandom(6).hex()}{given.suffix}")
-    try:
-        draft.touch(exist_ok=False)
-        if final.is_file():
-            draft.chmod(stat.S_IMODE(final.stat().st_mode))
+    with _draft_of(path) as (draft, final):
         yield draft
-        draft.replace(final)
-    except OSError as error:
+        if draft != final:
+            draft.replace(final)
+
+
+def check_writable(path: PathLike) -> None:
+    """Raise what `replacing` would, and leave nothing behind."""
+    with _draft_of(path):
+        pass
+
+
+@contextmanager
+def _draft_of(path: PathLike) -> Iterator[tuple[Path, Path]]:
+    """An empty file to write, and the file that it is to replace."""
+    with _writing(path):
+        try:
+            mode = os.stat(path).st_mode
+        except FileNotFoundError:
+            mode = None
+        if not os.path.basename(path) or (mode and stat.S_ISDIR(mode)):
+            raise ScalebackError(f"Cannot write {os.fspath(path)!r}: name a file, not a folder.")
+        if mode and not stat.S_ISREG(mode):
+            yield Path(path), Path(path)  # a pipe or device can't be replaced, and loses nothing
+            return
+        if mode and not os.access(path, os.W_OK):
+            raise OSError(errno.EACCES, "The file is read-only")
+        final = Path(os.path.realpath(path))  # write through a link rather than over it
+        draft = final.with_name(f".{os.urandom(6).hex()}{Path(path).suffix}")
+        try:
+            draft.touch(exist_ok=False)
+            if mode:
+                with suppress(OSError):  # some file systems have no modes
+                    draft.chmod(stat.S_IMODE(mode))
+            yield draft, final
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+
+@contextmanager
+def _writing(path: PathLike) -> Iterator[None]:
+    """Say which file could not be written, even where a library then fails in its own clean-up."""
+    try:
+        yield
+    except (ScalebackError, BrokenPipeError):
+        raise
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, OSError):
+            cause = cause.__context__
+        if not isinstance(cause, OSError):
+            raise
         raise ScalebackError(
-            f"Cannot write {given}: {error.strerror or error}. Check the folder, its permissions "
-            "and the free space."
+            f"Cannot write {os.fspath(path)}: {cause.strerror or cause}. Check the folder, its "
+            "permissions and the free space."
         ) from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()

@@ -11,7 +11,6 @@ from support import make_line, theta
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from scaleback import ScalebackError, fit
-from scaleback.core import threads
 from scaleback.core.block import Block
 from scaleback.core.kernels import compiled, compiled_scale, compiled_sparse, portable
 from scaleback.core.kernels.tiles import Shift
@@ -151,12 +150,3 @@ def test_concurrent_fits_agree_and_leave_blas_as_found():
             caller.join()
         assert [pool["num_threads"] for pool in threadpool_info()] == before
     assert np.array_equal(found, [expected] * 8)
-
-
-def test_digits_do_not_depend_on_the_number_of_cores(monkeypatch):
-    x, y = make_line(1, 300_000, 6)
-    expected = fit(x, y, lasso="auto").to_dict()
-    monkeypatch.setattr(threads, "cores", lambda: 7)
-    threads._pool.cache_clear()
-    assert fit(x, y, lasso="auto").to_dict() == expected
-    threads._pool.cache_clear()

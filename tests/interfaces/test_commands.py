@@ -2,6 +2,7 @@ import io
 import math
 import os
 import pty
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -152,6 +153,69 @@ def test_a_negative_start_is_not_taken_for_an_option(cli):
 def test_mistakes_get_a_message_and_a_status(cli, arguments, status, message):
     run = cli(*arguments)
     assert (run.status, run.out) == (status, "") and message in run.err
+
+
+@pytest.fixture
+def folder(cli, tmp_path, monkeypatch):
+    """The working folder, with tables, links to one of them, a model and a scaling."""
+    monkeypatch.chdir(tmp_path)
+    houses = pd.read_csv(HOUSES)
+    for name in ("p-1.csv", "p-2.csv"):
+        shutil.copy(HOUSES, name)
+    with pd.ExcelWriter("b.xlsx") as book:
+        for name in ("houses", "other"):
+            houses.to_excel(book, sheet_name=name, index=False)
+    os.link("p-1.csv", "hard.csv")
+    os.symlink("p-1.csv", "soft.csv")
+    os.symlink("loop.csv", "loop.csv")
+    os.mkdir("empty.csv")
+    cli("fit", "p-1.csv", "--save", "m.csv")
+    cli("scale", "p-1.csv", "--save", "s.csv")
+    return tmp_path
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [
+        ("fit p-*.csv --save p-1.csv", 2, "overwrite p-1.csv"),
+        ("fit p-1.csv --report hard.csv", 2, "overwrite p-1.csv"),
+        ("fit soft.csv --save empty.csv/../p-1.csv", 2, "overwrite soft.csv"),
+        ("fit p-1.csv --save o.svg --plot ./o.svg", 2, "overwrite the file of --save"),
+        ("predict m.csv b.xlsx -o b.xlsx", 2, "overwrite b.xlsx"),
+        ("predict m.csv p-*.csv -o p-2.csv", 2, "overwrite p-2.csv"),
+        ("predict m.csv p-1.csv -o m.csv", 2, "overwrite m.csv"),
+        ("export m.csv --to sql -o m.csv", 2, "overwrite m.csv"),
+        ("scale p-1.csv --save o.csv -o o.csv", 2, "overwrite the file of --save"),
+        ("scale p-1.csv --using s.csv -o s.csv", 2, "overwrite s.csv"),
+        ("scale p-1.csv --save new.json -o o.doc", 2, ".parquet"),
+        ("fit p-1.csv --save -", 2, "not standard output"),
+        ("fit p-1.csv --save new.json --report empty.csv", 1, "not a folder"),
+        ("fit p-1.csv --save new/", 1, "not a folder"),
+        ("fit p-1.csv --save=", 1, "not a folder"),
+        ("fit p-1.csv --save loop.csv", 1, "symbolic links"),
+        ("predict m.csv p-1.csv -o loop.csv", 1, "symbolic links"),
+        ("fit loop.csv --save new.json", 1, "loop.csv"),
+    ],
+)
+def test_a_harmful_or_impossible_output_changes_nothing(cli, folder, command, status, message):
+    before = contents(folder)
+    run = cli(*command.split())
+    assert (run.status, run.out) == (status, "") and message in run.err
+    assert contents(folder) == before
+
+
+def test_a_lone_csv_can_be_rewritten_in_place(cli, folder):
+    expected = cli("predict", "m.csv", "p-2.csv", "-o", "-").out
+    assert cli("predict", "m.csv", "p-2.csv", "-o", "p-2.csv").status == 0
+    assert Path("p-2.csv").read_text() == expected
+
+
+def test_a_dash_exports_to_standard_output(cli, folder):
+    assert "bedrooms" in cli("export", "m.csv", "--to", "python", "-o", "-").out
 
 
 def test_help_and_version(cli):

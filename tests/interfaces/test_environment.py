@@ -1,11 +1,17 @@
 """Odd machines and processes give the same answer as ordinary ones."""
 
 import os
+import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 HOUSES = Path(__file__).parents[2] / "examples" / "houses.csv"
+CAPTURED = {"capture_output": True, "text": True, "timeout": 200}
+needs_a_full_disk = pytest.mark.skipif(not os.path.exists("/dev/full"), reason="no /dev/full")
 
 MARGINS = """
 import numpy as np
@@ -27,9 +33,7 @@ print(np.allclose(scaleback.fit(x, x @ np.arange(5.0)).coefficients, np.arange(5
 def python(script, **environment):
     """What the script prints, in a process of its own that must end with no complaint."""
     environment = os.environ | {name: str(value) for name, value in environment.items()}
-    run = subprocess.run(
-        [sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=200
-    )
+    run = subprocess.run([sys.executable, "-c", script], env=environment, **CAPTURED)
     assert (run.returncode, run.stderr) == (0, "")
     return run.stdout.split()
 
@@ -81,3 +85,109 @@ def late():
 threading.Thread(target=late).start()
 """
     assert python(script) == ["True", "size"]
+
+
+@pytest.fixture
+def shell(cli, tmp_path, monkeypatch):
+    """Run a line of sh in a folder that holds `houses.csv` and its model, `m.json`."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(HOUSES, "houses.csv")
+    cli("fit", "houses.csv", "--save", "m.json")
+    environment = os.environ | {"PYTHON": sys.executable, "PYTHONUNBUFFERED": ""}
+
+    def run(line):
+        script = f'scaleback() {{ "$PYTHON" -m scaleback "$@"; }}; {line}'
+        return subprocess.run(["/bin/sh", "-c", script], env=environment, **CAPTURED)
+
+    return run
+
+
+@needs_a_full_disk
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fit houses.csv --plot f.pdf",
+        "fit houses.csv --save f.json",
+        "predict m.json houses.csv -o f.xlsx",
+        "predict m.json houses.csv -o f.parquet",
+    ],
+)
+def test_a_full_disk_gets_one_line_that_names_the_file(shell, command):
+    name = command.split()[-1]
+    os.symlink("/dev/full", name)
+    run = shell(f"scaleback {command}")
+    assert run.returncode == 1 and run.stderr.count("\n") == 1
+    assert f"Cannot write {name}" in run.stderr and "No space left" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("fit houses.csv >&-", 1, "Standard output is closed"),
+        ("predict m.json houses.csv >&-", 1, "Standard output is closed"),
+        ("fit - <&-", 2, "Nothing is piped"),
+        ("fit - --save houses.csv < houses.csv", 2, "overwrite standard input"),
+        ("predict m.json houses.csv >> houses.csv", 2, "overwrite houses.csv"),
+        pytest.param("--help > /dev/full", 1, "No space left", marks=needs_a_full_disk),
+    ],
+)
+def test_a_stream_that_cannot_serve_gets_one_line(shell, line, status, message):
+    run = shell(f"scaleback {line}")
+    assert run.returncode == status and message in run.stderr and run.stderr.count("\n") == 1
+    assert Path("houses.csv").read_bytes() == HOUSES.read_bytes()
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "-o out.csv <&- >&- 2>&-",
+        "> out.csv 2>&-",
+        "-o out.csv 2>&1 | :",
+        pytest.param("> out.csv 2> /dev/full", marks=needs_a_full_disk),
+    ],
+)
+def test_notes_that_nobody_can_hear_cost_no_result(shell, cli, ending):
+    expected = cli("scale", "houses.csv")
+    assert expected.err and shell(f"scaleback scale houses.csv {ending}").returncode == 0
+    assert Path("out.csv").read_text() == expected.out
+
+
+def command_that(body):
+    """The arguments that run the command with `body` in place of the work of `fit`."""
+    script = f"""
+import os, signal, sys
+from scaleback.cli import commands, main
+from scaleback.files import replacing
+def fit(given):
+    {body}
+commands.fit = fit
+main.run()
+"""
+    return [sys.executable, "-c", script, "fit", HOUSES]
+
+
+def test_a_bug_shows_its_traceback_and_panic_only_in_development_mode():
+    command = command_that("os.write(2, b'thread panicked'); raise BaseException('out of range')")
+    plain = subprocess.run(command, **CAPTURED)
+    assert plain.returncode == 1 and "out of range" in plain.stderr
+    assert "Traceback" not in plain.stderr and "panicked" not in plain.stderr
+    full = subprocess.run(command, env=os.environ | {"PYTHONDEVMODE": "1"}, **CAPTURED)
+    assert "Traceback" in full.stderr and "panicked" in full.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "inherited", "status", "left"),
+    [
+        ("SIGTERM", signal.SIG_DFL, 130, []),
+        ("SIGHUP", signal.SIG_DFL, 130, []),
+        ("SIGHUP", signal.SIG_IGN, 0, ["out.json"]),
+    ],
+)
+def test_a_signal_leaves_no_draft_and_nohup_is_heeded(tmp_path, name, inherited, status, left):
+    command = command_that(f"with replacing('out.json'): signal.raise_signal(signal.{name})")
+    before = signal.signal(signal.SIGHUP, inherited)
+    try:
+        run = subprocess.run(command, cwd=tmp_path, **CAPTURED)
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    assert (run.returncode, os.listdir(tmp_path)) == (status, left)

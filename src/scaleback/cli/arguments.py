@@ -68,7 +68,7 @@ def build_parser() -> argparse.ArgumentParser:
         each.add_argument("--json", action="store_true", help="print everything, as JSON")
         each.add_argument("--plot", metavar="F.png", help="write plots (.png, .svg or .pdf)")
     for each in (predict, scale):
-        each.add_argument("-o", "--output", metavar="PATH", help="write .csv, .parquet or .xlsx")
+        _output(each.add_argument, "write .csv, .parquet or .xlsx")
     fit.add_argument("--save", metavar="M.json", help="save the model")
     fit.add_argument("--report", metavar="F.html", help="write a self-contained page")
     predict.add_argument(
@@ -80,8 +80,13 @@ def build_parser() -> argparse.ArgumentParser:
     scale.add_argument("--using", metavar="S.json", help="apply a saved scaling")
     scale.add_argument("--inverse", action="store_true", help="undo the scaling given by --using")
     export.add_argument("--to", required=True, choices=("sql", "excel", "python", "latex"))
-    export.add_argument("-o", "--output", metavar="PATH", help="write to a file")
+    _output(export.add_argument, "write to a file")
     return parser
+
+
+def _output(add: Any, text: str) -> None:
+    """`-` is standard output, as no `-o` is."""
+    add("-o", "--output", metavar="PATH", type=lambda p: None if p == "-" else p, help=text)
 
 
 def _reading(add: Any) -> None:

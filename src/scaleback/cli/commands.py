@@ -1,17 +1,16 @@
 """What each command does."""
 
 import json
-import sys
 from argparse import Namespace
 from collections import Counter
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from scaleback.cli.progress import progress_bar
+from scaleback.cli.streams import tell
 from scaleback.core.block import Array, Block
 from scaleback.core.descent import DivergedError
 from scaleback.core.prediction import sigmoid
@@ -24,11 +23,9 @@ from scaleback.options import Options
 from scaleback.scaling import Scaling
 
 Saved = TypeVar("Saved", Model, Scaling)
-_PLOT_FORMATS = (".png", ".svg", ".pdf")
 
 
 def fit(given: Namespace) -> None:
-    _check_outputs(given)
     try:
         with progress_bar("Reading") as progress:
             model = fit_with(_data(given), None, _options(given, outliers="report"), progress)
@@ -52,7 +49,6 @@ def compare(given: Namespace) -> None:
     from scaleback.fitting.compare import compare_methods
     from scaleback.show.comparison import comparison_record, comparison_text
 
-    _check_outputs(given)
     with progress_bar("Reading") as progress:
         comparison = compare_methods(_data(given), _options(given), bool(given.plot), progress)
     if given.plot:
@@ -67,7 +63,6 @@ def export(given: Namespace) -> None:
     if given.output is None:
         print(text)
         return
-    _check_outputs(given)
     with replacing(given.output) as draft:
         draft.write_text(text + "\n", encoding="utf-8")
 
@@ -121,7 +116,6 @@ def scale(given: Namespace) -> None:
         raise UsageError("--inverse undoes a saved scaling: name it with --using.")
     if given.using and (given.scale, given.ddof, given.intercept, given.weights) != (None,) * 4:
         raise UsageError("--using applies a saved scaling as it is: drop the scaling options.")
-    _check_outputs(given)
     options, data = _options(given, outliers="report"), _data(given)
     with ExitStack() as stack:
         if given.using:
@@ -161,23 +155,6 @@ def _options(given: Namespace, **defaults: Any) -> Options:
     return Options.of(**defaults | chosen)
 
 
-def _check_outputs(given: Namespace) -> None:
-    """Refuse before the work what could not be written after it, or would destroy an input."""
-    plot = getattr(given, "plot", None)
-    if plot is not None and Path(plot).suffix.lower() not in _PLOT_FORMATS:
-        raise UsageError(f"--plot writes {', '.join(_PLOT_FORMATS)}, and {plot} is none of them.")
-    names = [*getattr(given, "files", ()), getattr(given, "saved", "-")]
-    taken = {Path(name).resolve() for name in names if name != "-"}
-    for option in ("save", "plot", "report", *["output"] * (given.command == "export")):
-        if (name := getattr(given, option, None)) is not None:
-            path = Path(name).resolve()
-            if path in taken:
-                raise UsageError(f"--{option} {name} would overwrite another file of this call.")
-            if not path.parent.is_dir():
-                raise ScalebackError(f"Cannot write {name}: its folder does not exist.")
-            taken.add(path)
-
-
 def _load(path: str, kind: type[Saved]) -> Saved:
     from scaleback.storage import load
 
@@ -198,4 +175,4 @@ def _as_json(record: dict[str, Any]) -> str:
 def _tell(message: str) -> None:
     from scaleback.show.text import printable
 
-    print(printable(message), file=sys.stderr)
+    tell(printable(message))

@@ -1,13 +1,13 @@
 """The entry point: parse, run a command, and turn its outcome into an exit status."""
 
+import errno
 import gc
-import io
-import os
 import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from scaleback.cli import streams
 from scaleback.cli.arguments import build_parser, join_negative_values
 from scaleback.errors import ScalebackError, UsageError
 
@@ -15,19 +15,15 @@ from scaleback.errors import ScalebackError, UsageError
 def main(arguments: Sequence[str] | None = None) -> int:
     """0 is an answer, 1 no usable answer, 2 a wrong call."""
     try:
-        words = join_negative_values(list(sys.argv[1:] if arguments is None else arguments))
-        parsed = build_parser().parse_args(words)
-        from scaleback.cli import commands
-
-        getattr(commands, parsed.command)(parsed)
+        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
-    except SystemExit as done:  # --help and --version
-        return int(done.code or 0)
     except ScalebackError as error:
         return _fail(str(error), 2 if isinstance(error, UsageError) else 1)
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass
     except OSError as error:
+        if error.errno == errno.EBADF and not error.filename:
+            return _fail("Standard output is closed. Send it to a file or a pipe.", 1)
         return _fail(f"{error.filename or 'Input or output failed'}: {error.strerror or error}.", 1)
     except MemoryError:
         return _fail("Out of memory. Use fewer features or a lower --degree.", 1)
@@ -36,20 +32,47 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _dispatch(words: list[str]) -> None:
+    try:
+        given = build_parser().parse_args(join_negative_values(words))
+    except SystemExit:  # --help and --version
+        return
+    from scaleback.cli.outputs import check_outputs
+
+    check_outputs(given)
+    from scaleback.cli import commands
+
+    getattr(commands, given.command)(given)
+
+
 def _fail(message: str, status: int) -> int:
-    print(f"scaleback: {message}", file=sys.stderr)
+    streams.tell(f"scaleback: {message}")
     return status
 
 
 def run() -> NoReturn:
-    """`main` as a whole process."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    # Unwind on a polite kill too, so that no half-written file stays behind.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    """`main` as a whole process, which shows a traceback only in Python's development mode."""
+    streams.prepare()
+    if not sys.flags.dev_mode:
+        streams.mute_libraries()
+        sys.excepthook = _report_bug
+    # Unwind on a polite kill or a closed terminal too, so that no half-written file stays behind.
+    for name in ("SIGTERM", "SIGHUP", "SIGQUIT"):
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) == signal.SIG_DFL:  # `nohup` asks to ignore one
+            signal.signal(number, signal.default_int_handler)
     # Imports make many objects and no garbage: collecting, then or at exit, only costs time.
     gc.set_threshold(200_000)
     status = main()
+    streams.discard_unwritten()
     gc.freeze()
     sys.exit(status)
+
+
+def _report_bug(kind: type[BaseException], error: BaseException, _: object) -> None:
+    if kind is not KeyboardInterrupt:
+        first_line = str(error).strip().partition("\n")[0]
+        streams.tell(
+            f"scaleback: Stopped by an unexpected {kind.__name__}: {first_line}\n"
+            "This is a bug. Run again with PYTHONDEVMODE=1 for the details, and report them."
+        )

@@ -1,0 +1,55 @@
+"""The process's standard streams, which may be closed, full or in any encoding."""
+
+import io
+import os
+import sys
+from contextlib import suppress
+
+_STDERR = 2
+
+
+def prepare() -> None:
+    """Make text UTF-8, and keep files that open later from taking a closed stream's number."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            # Opened for reading, so that a write still fails as it does on a closed stream.
+            _to_null(number, os.O_RDONLY)
+            if number:
+                setattr(sys, name, os.fdopen(number, "w", closefd=False))
+        if number and isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def mute_libraries() -> None:
+    """Drop what libraries print about a failure that also arrives as an exception.
+
+    A Rust reader prints its panic to the descriptor, and a half-written zip complains when freed.
+    """
+    sys.unraisablehook = lambda _: None
+    is_named = any(word.endswith(("/dev/stderr", "/fd/2")) for word in sys.argv)
+    if os.name == "posix" and not is_named:
+        own = os.dup(_STDERR)
+        sys.stderr = os.fdopen(own, "w", 1, encoding="utf-8", errors="backslashreplace")
+        _to_null(_STDERR, os.O_WRONLY)
+
+
+def tell(message: str) -> None:
+    """A line on standard error. If nobody can hear it, the work still goes on."""
+    with suppress(OSError):
+        print(message, file=sys.stderr, flush=True)
+
+
+def discard_unwritten() -> None:
+    """Python would try a failed write again as it exits, and change the exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            _to_null(stream.fileno(), os.O_WRONLY)
+
+
+def _to_null(number: int, mode: int) -> None:
+    null = os.open(os.devnull, mode)
+    if null != number:
+        os.dup2(null, number)
+        os.close(null)
