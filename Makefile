@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := $(VENV)-lowest
+PYTEST := pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test benchmark
+.PHONY: demo test test-lowest benchmark
 
 demo: $(VENV)/.base
 	$(BIN)/scaleback fit examples/houses.csv
@@ -11,7 +13,14 @@ test: $(VENV)/.test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/$(PYTEST)
+
+# The tests again, with every `>=` of pyproject.toml held at its bound.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	sed -nE 's/.*"([a-z0-9-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml > $(LOWEST)/bounds.txt
+	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/bounds.txt --editable ".[test]"
+	$(LOWEST)/bin/$(PYTEST)
 
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks $(PARTS)

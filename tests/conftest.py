@@ -6,6 +6,27 @@ from typing import NamedTuple
 import pytest
 
 
+SKIPPED = "scaleback/skipped"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--last-skipped", action="store_true", help="run only the tests that the last run skipped"
+    )
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if hasattr(config, "cache"):
+        skipped = terminalreporter.stats.get("skipped", [])
+        config.cache.set(SKIPPED, [report.nodeid for report in skipped])
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--last-skipped"):
+        skipped = set(config.cache.get(SKIPPED, []))  # tests, and whole files
+        items[:] = [item for item in items if skipped & {node.nodeid for node in item.listchain()}]
+
+
 @pytest.fixture(scope="session")
 def reference():
     """The folder of public reference data, which is not part of the repository."""
