@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import pytest
 
-
 SKIPPED = "scaleback/skipped"
 
 
@@ -24,7 +23,9 @@ def pytest_terminal_summary(terminalreporter, config):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--last-skipped"):
         skipped = set(config.cache.get(SKIPPED, []))  # tests, and whole files
-        items[:] = [item for item in items if skipped & {node.nodeid for node in item.listchain()}]
+        wanted = {item for item in items if skipped & {node.nodeid for node in item.listchain()}}
+        config.hook.pytest_deselected(items=[item for item in items if item not in wanted])
+        items[:] = [item for item in items if item in wanted]
 
 
 @pytest.fixture(scope="session")

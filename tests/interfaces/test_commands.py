@@ -115,6 +115,13 @@ def test_a_diverging_run_still_writes_its_plot(cli, tmp_path):
     assert (tmp_path / "cost.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_names_may_come_one_to_a_line(cli):
+    assert cli("fit", HOUSES, "--features", "size\r\nage\n", "--json").json["features"] == [
+        "size",
+        "age",
+    ]
+
+
 def test_a_negative_start_is_not_taken_for_an_option(cli):
     result = cli(
         "fit",
@@ -141,6 +148,7 @@ def test_a_negative_start_is_not_taken_for_an_option(cli):
         (["fit", HOUSES, "--rate", "fast"], 2, "not a number"),
         (["fit", HOUSES, "--steps", "0"], 2, "whole number"),
         (["fit", HOUSES, "--target", "prise"], 2, "'price'"),
+        (["fit", HOUSES, "--names", "caf\udce9"], 2, "not UTF-8"),
         (["fit", HOUSES, "--plot", "a.gif"], 2, ".png"),
         (["fit", HOUSES, "--save", HOUSES], 2, "overwrite"),
         (["fit", HOUSES, "--save", "no/such/folder.json"], 1, "folder"),

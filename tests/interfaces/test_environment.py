@@ -152,6 +152,15 @@ def test_notes_that_nobody_can_hear_cost_no_result(shell, cli, ending):
     assert Path("out.csv").read_text() == expected.out
 
 
+def test_a_plot_in_an_ascii_locale_with_no_home_and_a_foreign_backend(shell):
+    Path("zh.csv").write_text("面积,y\n1,5\n2,7\n3,9\n5,13\n", encoding="utf-8")
+    run = shell(
+        "unset HOME; export LC_ALL=C PYTHONCOERCECLOCALE=0 PYTHONUTF8=0 MPLBACKEND=absent;"
+        "scaleback fit zh.csv --features 面积 --plot p.svg"
+    )
+    assert "y = 3 + 2 * 面积" in run.stdout and Path("p.svg").exists()
+
+
 def command_that(body):
     """The arguments that run the command with `body` in place of the work of `fit`."""
     script = f"""

@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import argparse
+import io
 from typing import Any, NoReturn
 
 from scaleback import __version__
@@ -91,17 +92,28 @@ def _output(add: Any, text: str) -> None:
 
 def _reading(add: Any) -> None:
     add("--names", metavar="A,B,C", type=_names, help="the columns' names")
-    add("--sheet", metavar="S", help="the workbook's sheet")
+    add("--sheet", metavar="S", type=_text, help="the workbook's sheet")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row is names")
-    add("--delimiter", metavar="C", help="what separates the cells")
+    add("--delimiter", metavar="C", type=_text, help="what separates the cells")
     add("--decimal", metavar="C", choices=CHOICES["decimal"], help="the decimal mark: . or ,")
     add("--encoding", metavar="NAME", help="such as utf-8, gbk or cp1252")
-    add("--missing-value", metavar="V", action="append", help='one more spelling of "empty"')
+    add(
+        "--missing-value",
+        metavar="V",
+        type=_text,
+        action="append",
+        help='one more spelling of "empty"',
+    )
 
 
 def _columns(add: Any, fits: bool) -> None:
     if fits:
-        add("--target", metavar="COL", help="a name, or a position from 1 (default: the last)")
+        add(
+            "--target",
+            metavar="COL",
+            type=_text,
+            help="a name, or a position from 1 (default: the last)",
+        )
         add("--missing", choices=CHOICES["missing"], help="rows with an empty cell (default: drop)")
     for option, text in (
         ("--features", "use only these columns"),
@@ -109,7 +121,7 @@ def _columns(add: Any, fits: bool) -> None:
         ("--categorical", "treat these columns as categories"),
     ):
         add(option, metavar="A,B", type=_names, action="extend", help=text)
-    add("--weights", metavar="COL", help="a column of row weights")
+    add("--weights", metavar="COL", type=_text, help="a column of row weights")
     add("--outliers", choices=CHOICES["outliers"], help="plainly wrong rows (default: report)")
 
 
@@ -124,7 +136,7 @@ def _scaling(add: Any, fits: bool) -> None:
 
 def _fitting(add: Any) -> None:
     add("--model", choices=CHOICES["model"], help="default: logistic for two classes, else linear")
-    add("--positive", metavar="LABEL", help="the class whose probability is modelled")
+    add("--positive", metavar="LABEL", type=_text, help="the class whose probability is modelled")
     add("--solver", choices=CHOICES["solver"], help="exact (default), or gradient descent")
     add("--rate", metavar="R|auto", type=_number_or_auto, help="the learning rate; implies gd")
     add("--steps", metavar="N", type=int, help="take exactly this many steps; implies gd")
@@ -137,11 +149,20 @@ def _fitting(add: Any) -> None:
     add("--cluster", metavar="ADDRESS|local", help="run the passes on Dask")
 
 
+def _text(word: str) -> str:
+    """Python keeps bytes that the locale cannot decode as surrogates, which no table holds."""
+    try:
+        return word.encode(errors="surrogateescape").decode()
+    except UnicodeError:
+        raise argparse.ArgumentTypeError("not UTF-8 text; set the terminal to UTF-8") from None
+
+
 def _names(text: str) -> list[str]:
-    """Commas separate names; a name that holds one goes in double quotes."""
+    """Commas or line ends separate names; a name that holds one goes in double quotes."""
     import csv
 
-    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True), [])]
+    lines = csv.reader(io.StringIO(_text(text), newline=""), skipinitialspace=True)
+    return [name.strip() for line in lines for name in line]
 
 
 def _number_or_auto(text: str) -> float | str:

@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -61,6 +62,8 @@ def run() -> NoReturn:
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) == signal.SIG_DFL:  # `nohup` asks to ignore one
             signal.signal(number, signal.default_int_handler)
+    # Plots go only to files, and a notebook's shell names a backend that may not be installed.
+    os.environ["MPLBACKEND"] = "agg"
     # Imports make many objects and no garbage: collecting, then or at exit, only costs time.
     gc.set_threshold(200_000)
     status = main()
