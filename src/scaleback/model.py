@@ -21,7 +21,7 @@ from scaleback.data.dataset import Schema
 from scaleback.data.inputs import apply_to_rows
 from scaleback.errors import ScalebackError, ScalebackWarning, UsageError
 from scaleback.files import PathLike
-from scaleback.options import Options
+from scaleback.options import READING, Options
 from scaleback.scaling import Scaling
 
 _NO_OPTIONS = Options()
@@ -185,7 +185,7 @@ class Model:
     def _apply(
         self, data: Any, compute: Callable[[Block], Array], reading: Any, meta: Array = _NO_VALUES
     ) -> Array:
-        options = Options.of(**reading) if reading else _NO_OPTIONS
+        options = Options.among((*READING, "cluster"), reading) if reading else _NO_OPTIONS
         result = apply_to_rows(data, self.schema, options, compute, meta)
         if isinstance(result, np.ndarray) and (empty := np.count_nonzero(np.isnan(result))):
             message = (

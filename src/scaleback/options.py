@@ -30,6 +30,8 @@ _WHOLE_NUMBERS = {
 }
 _LISTS = ("features", "ignore", "categorical", "names", "missing_value", "start")
 _SWITCHES = ("header", "scale_target", "intercept")
+READING = ("names", "sheet", "header", "delimiter", "decimal", "encoding", "missing_value")
+"""The options that say how a table is read."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,23 @@ class Options:
         options = cls(**{name: value for name, value in given.items() if value is not None})
         if options.solver == "exact" and options._tunes_descent:
             raise UsageError("rate, steps and start belong to gradient descent: use solver 'gd'.")
+        if given.get("ridge") is None and given.get("lasso") is None:
+            if options.folds != cls.folds:
+                raise UsageError("folds belongs to cross-validation: set ridge or lasso to 'auto'.")
+            if options.penalize != cls.penalize:
+                raise UsageError("penalize needs a penalty to apply: set ridge or lasso.")
         return options
+
+    @classmethod
+    def among(cls, allowed: Sequence[str], keywords: dict[str, Any]) -> "Options":
+        """`of`, for a call that has no use for the other options."""
+        for name in keywords:
+            if name in cls.__dataclass_fields__ and name not in allowed:
+                raise UsageError(
+                    f"{name} has no effect here, so leave it out. This call takes "
+                    f"{', '.join(allowed)}."
+                )
+        return cls.of(**keywords)
 
     @property
     def descends(self) -> bool:

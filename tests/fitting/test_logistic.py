@@ -131,7 +131,7 @@ def test_which_class_is_positive():
     assert_same(fit(x, words, positive="NO"), -plain)
     assert_same(fit(x, y, positive=0), -plain)
     assert fit(x, y == 1).to_dict()["classes"] == [False, True]
-    assert fit(x, y + 1).kind == "linear"
+    assert fit(x, y + 0.5).kind == "linear"
     assert fit(x, np.where(np.arange(len(y)), y, 0.5)).kind == "linear"
     assert fit(x, y + 1, model="logistic").classes == (1, 2)
     assert fit(x, y, model="linear").kind == "linear"

@@ -9,6 +9,7 @@ from scaleback.core.equation import Equation
 from scaleback.core.quantiles import quartiles
 from scaleback.core.source import Source
 from scaleback.core.summary import Summary
+from scaleback.errors import UsageError
 from scaleback.options import Options
 
 CENTRING = ("zscore", "mean", "minmax", "robust")
@@ -52,6 +53,12 @@ def center_and_spread(
     Weights that are not `counts` have no degrees of freedom. With no intercept nothing is centred.
     """
     method, ddof = options.scale, options.ddof if counts else 0
+    if ddof > 1 and (short := (summary.weight <= ddof) & ~constant).any():
+        fewest = np.broadcast_to(summary.weight, len(short))[short].min()
+        raise UsageError(
+            f"--ddof {ddof} needs more than {ddof:,} rows to take a deviation from, and there are "
+            f"{fewest:,.0f}. Use --ddof 1 or 0."
+        )
     center = np.zeros(len(constant))
     if method == "zscore":
         center, spread = summary.mean, summary.deviation(ddof)

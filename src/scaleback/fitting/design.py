@@ -24,8 +24,8 @@ from scaleback.core.standard import Standard
 from scaleback.core.summary import Summary, precision_of, summarize, summarize_around_gaps
 from scaleback.data.dataset import Dataset
 from scaleback.errors import ScalebackError, listed
-from scaleback.fitting.messages import column_names, too_many_gaps
-from scaleback.fitting.target import Classes, classes_of
+from scaleback.fitting.messages import column_names, out_of_range, too_many_gaps
+from scaleback.fitting.target import Classes, Lost, classes_of, only_value
 from scaleback.options import Options
 
 SAMPLE_ROWS = 2000
@@ -70,6 +70,7 @@ class _Look(NamedTuple):
     gaps: Any = 0
     """Per column, the gaps that cost a row."""
     filled: int = 0
+    lost: Lost = Lost()
 
     def merge(self, other: "_Look") -> "_Look":
         return _Look(
@@ -81,6 +82,7 @@ class _Look(NamedTuple):
             self.weightless + other.weightless,
             self.gaps + other.gaps,
             self.filled + other.filled,
+            self.lost.merge(other.lost),
         )
 
 
@@ -102,7 +104,9 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
     dirty = bool(look.missing or look.weightless or look.filled)
     rows = complete_rows(raw, features) if dirty else raw
 
-    classes = classes_of(dataset, options, rows, summary) if alone else None
+    if (only := only_value(dataset, summary, look.lost)) is not None:
+        raise too_many_gaps(dataset, look.missing, look.gaps, only)
+    classes = classes_of(dataset, options, rows, summary, look.lost) if alone else None
     if classes is not None and classes.codes != (0, 1):
         raw = raw.map(classes.relabel)
         look, summary = _first_pass(dataset, raw, wide, options, folds)
@@ -211,6 +215,12 @@ def _check_range(dataset: Dataset, features: Features, summary: Summary) -> None
             f"Sums over {listed(huge)} pass float64's limit of 1.8e308. Use larger units, smaller "
             "weights or a lower --degree."
         )
+    # Only weights can make the squares of a column that varies underflow.
+    if (
+        summary.weight != summary.rows
+        and (summary.squares < 1e-290)[summary.low < summary.high].any()
+    ):
+        raise out_of_range()
 
 
 def _same(block: Block) -> Block:
@@ -247,6 +257,7 @@ def _look(
         missing=block.size - complete.size,
         gaps=np.bincount(gaps.columns[fatal], minlength=block.width + 1),
         filled=int(np.count_nonzero(~np.isin(gaps.rows, gaps.rows[fatal]))),
+        lost=Lost.of(block, gaps.rows[fatal]),
     )
     if not complete.size:
         return look

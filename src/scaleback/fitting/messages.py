@@ -23,18 +23,32 @@ def counted(count: int, noun: str) -> str:
 @contextmanager
 def naming_cells(dataset: Dataset) -> Iterator[None]:
     try:
-        yield
+        with np.errstate(all="ignore"):  # results are checked, rather than each step
+            yield
+    except (OverflowError, np.linalg.LinAlgError) as error:
+        raise out_of_range() from error
     except CellError as error:
         name = dataset.weights if error.column == WEIGHTS else column_names(dataset)[error.column]
         where = f"row {error.row + 1:,} ({dataset.locate(error.row, name)})"
         raise ScalebackError(error.about(name, where)) from None
 
 
-def too_many_gaps(dataset: Dataset, lost: int, gaps: np.ndarray) -> ScalebackError:
+def out_of_range() -> ScalebackError:
+    return ScalebackError(
+        "The fit needs numbers beyond float64's range of 1e-308 to 1e308. Put the features, the "
+        "target, and any weights or penalty in units closer to 1."
+    )
+
+
+def too_many_gaps(
+    dataset: Dataset, lost: int, gaps: np.ndarray, only: object = None
+) -> ScalebackError:
+    """`only` is the one value that the target would have left, if that is the trouble."""
     names, order = column_names(dataset), np.argsort(-gaps, kind="stable")
     blamed = [f"{names[j]!r} ({gaps[j]:,} missing)" for j in order if gaps[j] > gaps.max() / 4]
+    left = "" if only is None else f", and the target {names[-1]!r} is {only!r} in all the rest"
     return ScalebackError(
-        f"Missing cells would cost {lost:,} of {dataset.source.count:,} rows. To blame: "
+        f"Missing cells would cost {lost:,} of {dataset.source.count:,} rows{left}. To blame: "
         f"{listed(blamed)}. Leave those columns out with --ignore, or fill them with "
         "--missing mean."
     )

@@ -19,8 +19,11 @@ from scaleback.errors import ScalebackError
 from scaleback.fitting.messages import column_names, naming_cells
 from scaleback.fitting.suspects import name_findings
 from scaleback.model import Suspect
-from scaleback.options import Options
+from scaleback.options import READING, Options
 from scaleback.scaling import Scaling
+
+_COLUMNS = ("target", "features", "ignore", "categorical", "weights")
+_KEYWORDS = (*_COLUMNS, *READING, "scale", "ddof", "intercept", "outliers", "cluster")
 
 
 class Moments(NamedTuple):
@@ -41,7 +44,7 @@ def fit_scaling(data: Any, **keywords: Any) -> Scaling:
     >>> fit_scaling([[1.0], [2.0], [6.0]], scale="mean").transform([[8.0]]).tolist()
     [[1.0]]
     """
-    options = Options.of(**keywords)
+    options = Options.among(_KEYWORDS, keywords)
     with open_dataset(data, None, options, target=False) as dataset:
         return scale_dataset(dataset, options)[0]
 

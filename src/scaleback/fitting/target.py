@@ -4,12 +4,39 @@ from functools import partial
 from operator import and_
 from typing import Any, NamedTuple
 
-from scaleback.core.block import Block, as_float64, namespace
+import numpy as np
+
+from scaleback.core.block import Block, Indices, as_float64, namespace, to_host
 from scaleback.core.source import Source
 from scaleback.core.summary import Summary
 from scaleback.data.dataset import Dataset
 from scaleback.errors import ScalebackError, UsageError, listed
 from scaleback.options import Options
+
+_FEWEST_ROWS = 10
+"""In fewer, two whole values other than 0 and 1 may be amounts that happen to repeat."""
+
+
+class Lost(NamedTuple):
+    """The targets of the rows that gaps cost. They have their say in the kind of model."""
+
+    values: frozenset[float] = frozenset()
+    """Up to three, which is enough to tell whether there are more than two."""
+    rows: float = 0.0
+
+    @classmethod
+    def of(cls, block: Block, positions: Indices) -> "Lost":
+        if not len(positions):
+            return cls()
+        lost = block._replace(x=()).take(np.unique(positions))
+        y = to_host(as_float64(lost.y))
+        known = ~np.isnan(y)
+        weights = np.ones(len(y)) if lost.weights is None else to_host(as_float64(lost.weights))
+        rows = float(np.maximum(weights[known], 1).sum())
+        return cls(frozenset(np.unique(y[known])[:3].tolist()), rows)
+
+    def merge(self, other: "Lost") -> "Lost":
+        return Lost(frozenset(sorted(self.values | other.values)[:3]), self.rows + other.rows)
 
 
 class Classes(NamedTuple):
@@ -25,7 +52,7 @@ class Classes(NamedTuple):
 
 
 def classes_of(
-    dataset: Dataset, options: Options, rows: Source, summary: Summary
+    dataset: Dataset, options: Options, rows: Source, summary: Summary, lost: Lost
 ) -> Classes | None:
     """None for a linear fit."""
     assert dataset.target is not None
@@ -38,7 +65,7 @@ def classes_of(
             raise ScalebackError(f"The target {name!r} is text, and a linear fit needs numbers.")
         return None
     must = bool(labels) or options.model == "logistic" or options.positive is not None
-    if not must and (low, high) != (0, 1):
+    if not must and not _may_be_codes(summary, lost):
         return None
     codes = (low, high)
     pair = tuple(labels[int(code)] if labels else _plain(code) for code in codes)
@@ -63,6 +90,28 @@ def classes_of(
     order = -1 if flip else 1
     (negative, positive), (first, second) = pair[::order], codes[::order]
     return Classes((negative, positive), (first, second))
+
+
+def _may_be_codes(summary: Summary, lost: Lost) -> bool:
+    """Whether the target may hold just two whole values. This spares most linear fits a pass."""
+    low, high = float(summary.low[-1]), float(summary.high[-1])
+    if not (low < high and low.is_integer() and high.is_integer() and lost.values <= {low, high}):
+        return False
+    if (low, high) == (0, 1):
+        return True
+    # Only two values reach the largest variance that a mean and a range allow.
+    share = float(summary.origin[-1] - low + summary.offset[-1]) / (high - low)
+    variance = (float(summary.deviation()[-1]) / (high - low)) ** 2
+    enough = max(summary.rows, summary.weight) + lost.rows >= _FEWEST_ROWS
+    return bool(enough and high - low < 2**53 and variance > share * (1 - share) - 1e-9)
+
+
+def only_value(dataset: Dataset, summary: Summary, lost: Lost) -> Any:
+    """The one value that the target has left, if it had others in the rows that gaps cost."""
+    low = float(summary.low[-1])
+    if not lost.values or low < summary.high[-1] or lost.values == {low}:
+        return None
+    return dataset.labels[int(low)] if dataset.labels else _plain(low)
 
 
 def _plain(value: float) -> float | int:
