@@ -17,19 +17,25 @@ from scaleback.core.quadratic import minimize_quadratic
 from scaleback.core.separation import (
     SeparationError,
     main_features,
+    moves_a_row,
+    others_fix_every_slope,
     separates,
     separating_features,
 )
 from scaleback.core.solution import Covariance, Solution
 from scaleback.core.source import LocalSource
 from scaleback.core.standard import Penalty, Standard
-from scaleback.core.summary import Summary, plus_outer, summarize
+from scaleback.core.summary import Summary, all_finite, plus_outer, summarize
 from scaleback.core.twofold import EPSILON
 
 TOLERANCE = 1e-8
 _PATH_TOLERANCE = 5e-7
 _NEAR = 3e-5
 _ROUNDS = 100
+_FLAT_ROUNDS = 750
+"""Each adds 1 to the log odds of a far row, whose pull is gone by 745 whatever its size."""
+_FLAT = 1e-15
+"""A Newton decrement that the loss itself can't show."""
 _STEPS_PER_ROUND = 40
 _ILL_CONDITIONED = 1e9
 
@@ -81,6 +87,7 @@ class Search:
         affine = standard.affine
         share = float(standard.summary.mean[-1]) if standard.intercept else 0.5
         theta = np.zeros(standard.width + 1)
+        share = min(max(share, EPSILON), 1 - EPSILON)  # weights may all but erase a class
         theta[0] = math.log(share / (1 - share))
         hessian = bordered(standard.gram[:-1, :-1]) * (share * (1 - share))
         trial = _fit_sample(standard, kept)
@@ -108,11 +115,13 @@ class Search:
         With `certify`, only a true Hessian at the last point may declare it reached.
         """
         suspect, standard = None, self.standard
+        rounds, flat_rounds, flat = 0, 0, False
         # Where passes are dear, hand over sooner: the true Hessian's step is worth several.
         near = max(tolerance, _NEAR * (certify and standard.summary.rows * standard.width > 10**6))
         with suppress(np.linalg.LinAlgError):
-            for attempt in range(_ROUNDS):
-                last = self._quasi_newton(penalty, near)
+            while rounds < _ROUNDS and flat_rounds < _FLAT_ROUNDS:
+                # Where the loss is flat, BFGS would learn only its rounding.
+                last = self._quasi_newton(penalty, near, 1 if flat else _STEPS_PER_ROUND)
                 if last is not None and not certify:
                     return True
                 if penalty is None and self.loss.wrong == 0:
@@ -125,18 +134,26 @@ class Search:
                     self.loss = LogLoss(standard)(self.affine, self.theta)
                     step = self._step(penalty)
                 decrement = abs(float(step @ self.hessian @ step))
-                if self._length(step) <= tolerance or (penalty is not None and decrement < 1e-26):
+                spent = penalty is not None and decrement < 1e-26
+                if self._length(step) <= tolerance or (
+                    spent and not moves_a_row(standard, self.affine.unscale(step[0], step[1:]))
+                ):
                     gradient = self.loss.gradient + self.hessian @ step
                     self.theta, self.loss = self.theta + step, self.loss._replace(gradient=gradient)
                     return True
-                if penalty is None and attempt >= 3:
+                flat = decrement < _FLAT
+                rounds, flat_rounds = rounds + (not flat), flat_rounds + flat
+                if penalty is None and rounds + flat_rounds >= 4:
                     direction = self.affine.unscale(step[0], step[1:])
-                    if attempt == 3 and (alone := separating_features(self.standard, self.kept)):
+                    first = rounds + flat_rounds == 4
+                    if first and (alone := separating_features(standard, self.kept)):
                         raise SeparationError(alone)
-                    suspect = direction if separates(self.standard, direction) else suspect
-                    # An outlier on its own side looks the same until its pull has died away.
-                    if suspect is direction and decrement < 1e-15:
-                        break
+                    suspect = direction if separates(standard, direction) else suspect
+                    # A row that is merely far out looks the same until its pull has died away.
+                    if suspect is direction and flat:
+                        if not others_fix_every_slope(standard, self.kept, direction):
+                            break
+                        suspect = None
         if suspect is not None:
             alone = separating_features(self.standard, self.kept)
             raise SeparationError(alone or main_features(self.standard, suspect))
@@ -164,13 +181,13 @@ class Search:
         self.affine, self.hessian, self.loss = LogLoss(self.standard).curvature(line)
         self.theta, self.rough = self.affine.rescale(line), False
 
-    def _quasi_newton(self, penalty: Penalty | None, tolerance: float) -> Floats | None:
+    def _quasi_newton(self, penalty: Penalty | None, tolerance: float, steps: int) -> Floats | None:
         """BFGS steps, for as long as they shrink fast. The first negligible one, not yet taken."""
         log_loss, local = LogLoss(self.standard), self._local(penalty)
         # A Hessian costs about as much as this many gradients.
         patience = 2 + self.standard.width // 40
         lengths: list[float] = []
-        for _ in range(_STEPS_PER_ROUND):
+        for _ in range(steps):
             step = self._step(penalty)
             lengths.append(self._length(step))
             if lengths[-1] <= tolerance:
@@ -213,6 +230,8 @@ class Search:
         free, step = self._free, np.zeros(len(self.theta))
         hessian, gradient = self.hessian.take(free, 0).take(free, 1), self.loss.gradient[free]
         theta = self.theta[free]
+        if not all_finite(gradient):
+            raise OverflowError
         if penalty is not None:
             ridge, lasso = (np.append(0.0, each)[free] for each in self._local(penalty))
             hessian.flat[:: len(free) + 1] += ridge

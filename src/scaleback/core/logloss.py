@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scaleback.core.affine import Affine
-from scaleback.core.block import Block, Floats
+from scaleback.core.block import Block, Floats, namespace, to_host
 from scaleback.core.equation import Equation
 from scaleback.core.kernels import kernels_for
 from scaleback.core.kernels.tiles import Shift
@@ -73,7 +73,12 @@ def _sums(line: Equation, block: Block) -> Floats:
 def _sums_and_summary(line: Equation, block: Block) -> tuple[Floats, Summary]:
     log_loss = kernels_for(block).log_loss
     sums, bends = log_loss(block, Shift(line.anchor), line.coefficients, line.level, True)
-    return sums, summarize(block._replace(y=None, weights=bends + 1e-300))
+    bending = block._replace(y=None, weights=bends + 1e-300)
+    summary = summarize(bending)
+    if (summary.unit > 1).any():  # a cell so large that even that weight would count
+        (positions,) = namespace(bends).nonzero(bends)
+        summary = summarize(bending.take(to_host(positions))) if len(positions) else summary
+    return sums, summary
 
 
 def _merge(a: tuple[Floats, Summary], b: tuple[Floats, Summary]) -> tuple[Floats, Summary]:

@@ -4,11 +4,15 @@ from functools import partial
 
 import numpy as np
 
-from scaleback.core.block import Block, Floats, as_float64, namespace, to_host
+from scaleback.core.block import Array, Block, Floats, as_float64, namespace, to_host
 from scaleback.core.equation import Equation
+from scaleback.core.factor import factorize
 from scaleback.core.standard import Standard
 from scaleback.core.summary import Summary, summarize
 from scaleback.errors import ScalebackError
+
+_GAIN = 0.1
+"""A change of a row's log odds that counts. Newton's step gives a separated row about 1."""
 
 
 class SeparationError(ScalebackError):
@@ -37,7 +41,25 @@ def separating_features(standard: Standard, kept: np.ndarray) -> list[int]:
 def separates(standard: Standard, direction: Equation) -> bool:
     """Whether moving this way helps some row a good deal, and harms none."""
     harm, gain = standard.source.fold(partial(_extreme_changes, direction), _larger)
-    return bool(gain > 0.1 and harm < 1e-6 * gain)
+    return bool(gain > _GAIN and harm < 1e-6 * gain)
+
+
+def moves_a_row(standard: Standard, direction: Equation) -> bool:
+    return bool(standard.source.fold(partial(_extreme_changes, direction), _larger).max() > 1e-4)
+
+
+def others_fix_every_slope(standard: Standard, kept: np.ndarray, direction: Equation) -> bool:
+    """Whether the rows that `direction` does not help have full rank.
+
+    If so it moves them too, however slightly, and the rows that it helps are merely far out.
+    """
+    others = standard.source.map(partial(_not_helped, direction))
+    summary = others.try_fold(summarize, Summary.merge)
+    if summary is None:
+        return False
+    rest = Standard.of(others, summary, standard.precision, standard.intercept)
+    rest.products = standard.products
+    return not rest.idle[kept].any() and len(factorize(rest, kept).kept) == len(kept)
 
 
 def main_features(standard: Standard, direction: Equation) -> list[int]:
@@ -56,7 +78,15 @@ def _one_class(label: bool, block: Block) -> Block:
     return block._replace(y=None).take(to_host(positions))
 
 
+def _gains(direction: Equation, block: Block) -> Array:
+    return (2 * as_float64(block.y) - 1) * direction.evaluate(block)
+
+
+def _not_helped(direction: Equation, block: Block) -> Block:
+    (positions,) = namespace(block.y).nonzero(_gains(direction, block) <= _GAIN)
+    return block.take(to_host(positions))
+
+
 def _extreme_changes(direction: Equation, block: Block) -> Floats:
-    xp = namespace(block.y)
-    gains = (2 * as_float64(block.y) - 1) * direction.evaluate(block)
+    xp, gains = namespace(block.y), _gains(direction, block)
     return np.array([-float(xp.min(gains)), float(xp.max(gains))])

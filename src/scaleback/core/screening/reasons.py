@@ -45,7 +45,7 @@ def explain(found: Block, cells: Cells, line: Line | None, names: list[str]) -> 
             pair = " and ".join(called[k] for k in np.flatnonzero(odd[at]))
             yield Finding(row, None, None, f"{pair} look swapped")
         elif alone[at]:
-            reason = f"{largest[at]:,.0f} σ from the usual {cells.middle[j]:.6g}"
+            reason = f"{_sigmas(largest[at])} from the usual {cells.middle[j]:.6g}"
             yield Finding(
                 row, column, value, reason + _slip(value, cells.middle[j], cells.scale[j])
             )
@@ -54,12 +54,16 @@ def explain(found: Block, cells: Cells, line: Line | None, names: list[str]) -> 
             yield Finding(row, None, None, f"far from the usual in {far or called[j]}")
         else:
             target = float(values[at, -1])
-            reason = f"{misses[at]:,.0f} σ off the line: expected {names[-1]} {expected[at]:.6g}"
+            reason = f"{_sigmas(misses[at])} off the line: expected {names[-1]} {expected[at]:.6g}"
             hint = "" if odd_count[at] else _slip(target, expected[at], line.sigma)
             if hint:
                 yield Finding(row, cells.columns[-1], target, reason + hint)
             else:
                 yield Finding(row, None, None, f"{reason}, not {target:.6g}")
+
+
+def _sigmas(count: float) -> str:
+    return f"{count:,.0f} σ" if count < 1e9 else f"{count:.1e} σ"
 
 
 def _are_swapped(cells: Cells, values: Floats, pair: np.ndarray) -> bool:
