@@ -193,7 +193,7 @@ def to_host(array: Array) -> NDArray[Any]:
 
     if is_torch_array(array) or is_cupy_array(array):  # older ones can't export to another device
         return np.asarray(to_device(array, "cpu"))
-    return np.from_dlpack(array, device="cpu")
+    return np.array(np.from_dlpack(array, device="cpu"))  # an export may be read-only
 
 
 def as_float64(array: Array) -> Array:

@@ -45,7 +45,7 @@ def factorize(standard: Standard, candidates: Indices, ridge: Floats | None = No
     most = standard.summary.rows - standard.intercept
     if ridge is not None:
         gram, most = gram + np.diag(ridge), width
-    judge = _Judge(standard)
+    judge = _Judge(standard, ridge is not None)
     original, replaced = gram, np.empty(0, dtype=np.intp)
     for attempt in range(_ROUNDS):
         kept, root, doubtful = _orthogonalize(gram, candidates, most, judge)
@@ -77,10 +77,12 @@ def _settle_coarse_columns(standard: Standard, candidates: Indices) -> tuple[Sta
 class _Judge:
     """Knows how much of a remainder could be mere rounding of the cells that made it."""
 
-    def __init__(self, standard: Standard) -> None:
+    def __init__(self, standard: Standard, ridged: bool) -> None:
+        """A ridge has one optimum however the cells were rounded, so only arithmetic counts."""
         self.basis: Floats | None = None
-        self.reach = np.hypot((standard.anchor + standard.offset) / standard.size, 1.0)[:-1]
-        self.precision = standard.precision[:-1]
+        center = standard.offset if ridged else standard.anchor + standard.offset
+        self.reach = np.hypot(center / standard.size, 1.0)[:-1]
+        self.precision = np.full(standard.width, EPSILON) if ridged else standard.precision[:-1]
 
     def in_features(self, combinations: Floats) -> Floats:
         if self.basis is None:

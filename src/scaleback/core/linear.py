@@ -14,6 +14,7 @@ from scaleback.core.kernels.tiles import Shift
 from scaleback.core.quadratic import minimize_quadratic
 from scaleback.core.solution import Covariance, Solution
 from scaleback.core.standard import Penalty, Standard
+from scaleback.core.summary import all_finite
 from scaleback.core.twofold import EPSILON, Twofold
 
 _INFLATION = 500.0
@@ -46,6 +47,8 @@ def solve_linear(standard: Standard, penalty: Penalty | None = None) -> Solution
         unexplained = _unexplained(standard, sparse)
 
     aliased, covariance = [], None
+    if sparse is None and len(factor.kept) < len(candidates):  # too slight a ridge to share out
+        aliased = np.setdiff1d(candidates, factor.kept).tolist()
     rmse = math.sqrt(unexplained) * float(standard.size[-1])
     if penalty is None:
         aliased = factor.aliased
@@ -114,6 +117,8 @@ def _refine(
 
         change = step / size * target
         lift = mean * target - float(offset @ change)
+        if not math.isfinite(lift + equation.level) or not all_finite(change):
+            raise OverflowError
         exact = Fraction(equation.level) + Fraction(lift)
         for j in np.flatnonzero(anchor):
             exact -= Fraction(anchor[j]) * (

@@ -25,8 +25,9 @@ class Penalty(NamedTuple):
 
         The loss is taken to be in units of `target` squared.
         """
-        per = np.minimum(per, 1e120)  # already enough to hold a slope at 0; more would overflow
-        return cls(ridge / weight * per * per, lasso / target * per)
+        per = np.minimum(per, 1e308)
+        strengths = ridge / weight * per * per, lasso / target * per
+        return cls(*(np.minimum(each, 1e300) for each in strengths))  # enough to hold a slope at 0
 
     def value(self, slopes: Floats) -> float:
         return float(0.5 * (self.ridge * slopes) @ slopes + self.lasso @ np.abs(slopes))
@@ -62,7 +63,7 @@ class Standard:
         cross, unit = summary.cross, summary.unit
         if intercept:
             idle = constant
-            huge = np.abs(summary.origin) > 256 * (summary.high - summary.low)
+            huge = np.abs(summary.origin) / 256 > summary.high - summary.low
             anchor = summary.origin * huge
             offset = (summary.origin - anchor) + summary.offset
         else:

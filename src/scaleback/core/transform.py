@@ -8,6 +8,7 @@ import numpy as np
 
 from scaleback.core.block import Array, Block, Floats, as_float64, beside, is_sparse, namespace
 from scaleback.core.gaps import find_gaps
+from scaleback.core.kernels import can_compile
 from scaleback.core.threads import in_order
 from scaleback.errors import ScalebackError
 
@@ -52,7 +53,7 @@ class Transform(NamedTuple):
             return self._cells(x, out)
         work = self._by_columns if by_columns else self._by_rows
         packed = x.strides[0] == x.itemsize if by_columns else x.flags.c_contiguous
-        if large and packed and x.dtype == dtype and self.jitter is None:
+        if large and packed and x.dtype == dtype and self.jitter is None and can_compile():
             work = self._compiled
         rows = max(min(_TASK_CELLS, x.size // 2 + 1) // x.shape[1], 1 << 16 if by_columns else 1)
         rows = max(rows, _TASK_CELLS // 4 // x.shape[1])

@@ -1,5 +1,6 @@
 """`scaleback.fit`: read, prepare, screen, solve, and gather the result into a `Model`."""
 
+import math
 import warnings
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -9,11 +10,12 @@ from typing import Any
 from scaleback.core.block import indices_of
 from scaleback.core.inference import Inference, reliable_digits
 from scaleback.core.solution import Solution
+from scaleback.core.summary import all_finite
 from scaleback.data.dataset import Dataset, Progress, Schema
 from scaleback.data.inputs import open_dataset
 from scaleback.errors import ScalebackError, ScalebackWarning
 from scaleback.fitting.design import Design, prepare
-from scaleback.fitting.messages import counted, naming_cells
+from scaleback.fitting.messages import counted, naming_cells, out_of_range
 from scaleback.fitting.problem import Problem
 from scaleback.fitting.stepwise import run_descent
 from scaleback.fitting.suspects import find_suspects, prepare_without, sample_with
@@ -91,6 +93,9 @@ def fit_design(
     else:
         solution = problem.solve()
         scaled = problem.affine.rescale(solution.equation)
+    finite = solution.equation.is_finite() and all_finite(scaled)
+    if not (finite and all(map(math.isfinite, solution.metrics.values()))):
+        raise out_of_range()
     features, summary, names = design.features, design.summary, design.features.names
     notes = list(dataset.notes)
     if design.filled:

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
-import numpy as np
-
 from scaleback.core.affine import Affine, center_and_spread
 from scaleback.core.block import Floats
 from scaleback.core.descent import Landscape
@@ -16,10 +14,11 @@ from scaleback.core.separation import SeparationError
 from scaleback.core.solution import Solution
 from scaleback.core.source import Source
 from scaleback.core.standard import Penalty, Standard
-from scaleback.core.summary import Summary, summarize
+from scaleback.core.summary import Summary, all_finite, summarize
 from scaleback.core.validation import Fold, Path, cross_validate
 from scaleback.errors import ScalebackError, listed
 from scaleback.fitting.design import Design, complete_rows, expanded, merge_summaries, with_fills
+from scaleback.fitting.messages import out_of_range
 from scaleback.model import Regularization
 from scaleback.options import Options
 
@@ -83,8 +82,7 @@ class Problem:
         size = self.standard.size
         solver, target = (solve_logistic, 1.0) if self.logistic else (solve_linear, size[-1])
         try:
-            with np.errstate(over="ignore", invalid="ignore"):  # the result is checked below
-                solution = solver(self.standard, self._penalty(size[:-1], target))
+            solution = solver(self.standard, self._penalty(size[:-1], target))
         except SeparationError as error:
             names = listed([repr(self.design.features.names[j]) for j in error.features])
             raise SeparableError(
@@ -108,6 +106,8 @@ class Problem:
         per = _per(self.options, self.affine, self.standard.size[:-1])
         path = Path.over(self.standard, per, ridge, lasso, self.logistic)
         losses = cross_validate(self._folds(), path, self.logistic)
+        if not all_finite(losses + path.ridges + path.lassos):
+            raise out_of_range()
         best = int(losses.argmin())
         tuned, values = ("lasso", path.lassos) if lasso is None else ("ridge", path.ridges)
         chosen = float(path.ridges[best]), float(path.lassos[best])

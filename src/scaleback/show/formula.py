@@ -38,7 +38,7 @@ def right_side(
     terms = [_digits(constant, allowed)] if constant or not slopes.any() else []
     for name, slope, base, size in zip(names, slopes.tolist(), anchor.tolist(), reach, strict=True):
         if slope:
-            number = _digits(abs(slope), allowed / size if size else math.inf)
+            number = _digits(abs(slope), float(allowed) / float(size) if size else math.inf)
             factor = f"({name} {'-' if base > 0 else '+'} {exact(abs(base))})" if base else name
             sign = ("- " if slope < 0 else "+ ") if terms else "-" * (slope < 0)
             terms.append(f"{sign}{number} * {factor}")

@@ -4,6 +4,9 @@ import math
 
 from scaleback.model import Model
 
+_LEAST = math.ulp(0.0)
+"""Stands in for a penalty that underflows in another library's terms."""
+
 
 def spellings(model: Model) -> dict[str, str]:
     """The call that gives the same fit, by library.
@@ -16,11 +19,11 @@ def spellings(model: Model) -> dict[str, str]:
     raw = model.penalty.penalize == "raw" or model.method == "none"
     if standard and m > model.ddof:
         ridge, lasso = ridge * m / (m - model.ddof), lasso * math.sqrt(m / (m - model.ddof))
-    total = lasso + ridge / m
+    total = lasso + ridge / m or _LEAST
     no_intercept = "" if model.has_intercept else ", fit_intercept=False"
     if model.classes is not None:
         solver = ', solver="saga"' if lasso else ""
-        call = f"LogisticRegression(C={1 / (m * total):.9g}, l1_ratio={lasso / total:.9g}{solver}"
+        call = f"LogisticRegression(C={1 / m / total:.9g}, l1_ratio={lasso / total:.9g}{solver}"
     elif ridge and lasso:
         call = f"ElasticNet(alpha={total:.9g}, l1_ratio={lasso / total:.9g}"
     else:
@@ -30,7 +33,7 @@ def spellings(model: Model) -> dict[str, str]:
 
     # glmnet standardises a gaussian target inside, which divides its ridge by that deviation.
     curved = ridge / m * (1.0 if model.classes is not None else model.penalty.target_size)
-    glmnet = f"glmnet(alpha={lasso / (lasso + curved):.9g}, lambda={lasso + curved:.9g}"
+    glmnet = f"glmnet(alpha={lasso / (lasso + curved or _LEAST):.9g}, lambda={lasso + curved:.9g}"
     glmnet += ', family="binomial"' if model.classes is not None else ""
     glmnet += "" if standard else ", standardize=FALSE"
     glmnet += "" if model.has_intercept else ", intercept=FALSE"
