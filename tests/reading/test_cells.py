@@ -3,9 +3,12 @@
 import datetime
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from reading.helpers import read
 
+import scaleback
 from scaleback import ScalebackError
 from scaleback.data.values import texts
 from scaleback.errors import UsageError
@@ -116,7 +119,7 @@ def test_the_users_own_missing_values(column):
 @pytest.mark.parametrize(
     ("cells", "levels", "codes"),
     [
-        (["NA", "EU", "[masked]", ""], ("EU", "NA", "[masked]"), [1, 0, 2, NAN]),
+        (["NA", "EU", "[masked]", ""], ("EU", "[masked]", "NA"), [2, 0, 1, NAN]),
         (["Oslo", " Oslo ", "oslo", "Bern"], ("Bern", "Oslo"), [1, 1, 1, 0]),
         (["café", "cafe\u0301", "bar"], ("bar", "café"), [1, 1, 0]),
         (["AA", "Aa", "aa"], ("AA", "Aa", "aa"), [0, 1, 2]),
@@ -132,7 +135,7 @@ def test_text_with_few_levels_is_a_category(column, cells, levels, codes):
 
 
 def test_numbers_can_be_levels(column):
-    found = column(["10", "2.0", "2", "?", "02134", "0.5"], categorical="a")
+    found = column(["10", "2.0", "2.0", "?", "02134", "0.5"], categorical="a")
     assert found.dataset.columns[0].levels == ("0.5", "2", "10", "02134")
     np.testing.assert_array_equal(found.values[:, 0], [2, 1, 1, NAN, 3, 0])
 
@@ -215,3 +218,139 @@ def test_targets(save):
             read(save(text))
     with pytest.raises(ScalebackError, match="'name' is free text"):
         read(save("name,y\nAnn,1\nBob,2\n"))
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("template", ["R$ {}", "{} €", "${}", "{}"])
+def test_whole_numbers_beside_three_decimals_may_be_thousands(column, template, delimiter):
+    cells = [template.format(cell) for cell in ("899", "1.001", "1.099")]
+    with pytest.raises(ScalebackError, match=r"ambiguous.*--decimal"):
+        column(cells, delimiter)
+    assert column(cells, delimiter, decimal=",").values[:, 0].tolist() == [899, 1001, 1099]
+
+
+def test_so_may_those_that_come_late_or_carry_a_currency(save, column, small_pieces):
+    with pytest.raises(ScalebackError, match="ambiguous"):
+        read(save("a,y\n" + "899,1\n" * 3000 + "1.001,2\n"))
+    with pytest.raises(ScalebackError, match="ambiguous"):
+        column(["$1.099", "$1.201"])
+    assert read(save("a,y\n3,1\n2.125,2\n")).values[:, 0].tolist() == [3, 2.125]
+    assert read(save("a,y\n30.000,1\n2.125,2\n")).values[:, 0].tolist() == [30, 2.125]
+
+
+@pytest.mark.parametrize("gap", [".a", ".Z", "#NULL!", ":", "#DIV/0!"])
+def test_other_programs_gaps_make_no_category(column, gap):
+    found = column(["0", "1", gap, "2", gap] * 2)
+    np.testing.assert_array_equal(found.values[:, 0], [0, 1, NAN, 2, NAN] * 2)
+
+
+@pytest.mark.parametrize("bound", ["3+", "<5", "≥3", "10 or more", "over 65", "10+ years", "3以上"])
+def test_a_bound_is_a_level_among_few_values_and_else_a_bad_cell(column, bound):
+    found = column(["0", "1", "2"] * 8 + [bound] * 2)
+    assert set(found.dataset.columns[0].levels) == {"0", "1", "2", bound}
+    assert not np.isnan(found.values).any()
+    found = column([*range(40), bound])
+    assert found.dataset.bad_rows == 1 and f"{bound!r} (line 42) is a bound" in found.notes
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ("1.5Loft", "1Floor", "2Floor"),
+        ("1st class", "2nd class"),
+        ("1. Industrial", "2. HS Grad"),
+        ("1 year", "6 months"),
+        ("1.1", "1.10", "beta"),
+    ],
+)
+def test_levels_may_start_with_digits(column, levels):
+    assert column(levels * 3).dataset.columns[0].levels == levels
+
+
+@pytest.mark.parametrize(
+    ("package", "item", "target", "name"),
+    [
+        ("COUNT", "titanic", "survived", "class"),
+        ("ISLR", "Wage", "wage", "education"),
+        ("openintro", "ames", "price", "House.Style"),
+    ],
+)
+def test_published_tables_with_such_levels(rdataset, tmp_path, package, item, target, name):
+    frame = rdataset(package, item)
+    frame.to_csv(path := tmp_path / "table.csv", index=False)
+    levels = {column.name: column.levels for column in read(path, target=target).dataset.columns}
+    assert levels[name] == tuple(sorted(set(frame[name])))
+
+
+def test_one_number_spelt_two_ways_is_two_levels(column):
+    found = column(["1.1", "1.10", "1.20", "2.0"], categorical="a")
+    assert found.dataset.columns[0].levels == ("1.1", "1.10", "1.20", "2")
+    assert found.values[:, 0].tolist() == [0, 1, 2, 3]
+    found = column(["2,125", "0,5"], ";", categorical="a")
+    assert found.values[:, 0].tolist() == [1, 0]
+
+
+LONG = [2**62 + 1, 2**62 + 2, None]
+
+
+@pytest.mark.parametrize(
+    ("frame", "options"),
+    [
+        (pd.DataFrame({"a": pd.Categorical(["1.1", "1.10", None])}), {}),
+        (pd.DataFrame({"a": pd.Categorical(["Oslo", "oslo", None])}), {}),
+        (pd.DataFrame({"a": pd.array(LONG, "Int64")}), {"categorical": "a"}),
+        (pd.DataFrame({"a": np.array(LONG, object)}), {"categorical": "a"}),
+        (pd.DataFrame({"a": [*LONG[:2], -1]}), {"categorical": "a", "missing_value": -1}),
+        (pl.DataFrame({"a": LONG}), {"categorical": "a"}),
+        (pl.DataFrame({"a": [-(2**62) - 1, -(2**62) - 2, None]}), {"categorical": "a"}),
+        (pl.DataFrame({"a": pl.Series(LONG, dtype=pl.Decimal(20, 0))}), {"categorical": "a"}),
+    ],
+)
+def test_typed_levels_stay_apart(frame, options):
+    found = read(frame, y=[1, 2, 4], **options)
+    np.testing.assert_array_equal(found.values[:, 0], [0, 1, NAN])
+
+
+def test_numbers_among_a_frames_text_are_not_parsed():
+    frame = pd.DataFrame({"a": [*[4.127] * 8, 1, "2,5", True], "y": range(11)})
+    np.testing.assert_array_equal(read(frame).values[:, 0], [*[4.127] * 8, 1, 2.5, NAN])
+
+
+def test_a_gap_is_not_the_baseline_but_may_be_the_first_class(save):
+    found = read(save("sex,y\n" + "f,None\nm,Some\nNA,Some\n" * 2))
+    assert found.dataset.columns[0].levels == ("f", "m", "NA")
+    assert found.dataset.labels == ("None", "Some")
+
+
+@pytest.mark.parametrize("option", [{"features": "a"}, {"ignore": "c"}, {"weights": "c"}])
+def test_a_categorical_column_must_be_used(save, option):
+    with pytest.raises(UsageError, match="'c' is in --categorical, but it is no feature"):
+        read(save("a,c,y\n1,2,3\n4,5,7\n"), categorical="c", **option)
+
+
+def test_durations_count_days(column):
+    found = column(["06:00", "6:00 PM", "12 am", "132:00:00", "-12:00:00"], features="a")
+    assert found.values[:, 0].tolist() == [0.25, 0.75, 0, 5.5, -0.5]
+    took = pd.to_timedelta([6, 18, 36], "h")
+    model = scaleback.fit(pd.DataFrame({"a": took, "y": [1, 3, 6]}), features="a")
+    np.testing.assert_allclose(model.predict(pd.DataFrame({"a": ["12:00"]})), [2])
+    with pytest.raises(ScalebackError, match="durations at the fit"):
+        model.predict(pd.DataFrame({"a": ["2024-01-31"]}))
+
+
+@pytest.mark.filterwarnings("ignore:Dropped 3 of 19 rows")
+@pytest.mark.parametrize(
+    ("name", "options", "rows", "equation"),
+    [
+        ("stata-gaps.csv", {}, 16, [10, 3]),
+        ("r-gaps.csv", {}, 18, [10, 5]),
+        ("top-coded.csv", {}, 26, [10, 3, 6]),
+        ("merged.xlsx", {}, 12, [1, 2, 1]),
+        ("releases.csv", {"categorical": "release"}, 12, [0, 10, 20, 2]),
+    ],
+)
+def test_files_as_other_programs_save_them(reference, name, options, rows, equation):
+    model = scaleback.fit(reference / "faults" / name, **options)
+    assert model.to_dict()["rows"]["used"] == rows
+    found = [model.intercept, *model.coefficients][: len(equation)]
+    np.testing.assert_allclose(found, equation, atol=1e-9)

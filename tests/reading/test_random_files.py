@@ -94,8 +94,8 @@ def test_any_mix_of_forms_gives_the_same_equation(save, request, in_pieces):
         rng = random.Random(seed)
         table = make_table(rng)
         size, rate, kind, price = np.array(table).T
-        # "NA" sorts first, so it is the baseline.
-        design = np.column_stack([np.ones(len(table)), size, rate, kind == 0, kind == 2])
+        # "east" is the baseline, and "NA" comes last.
+        design = np.column_stack([np.ones(len(table)), size, rate, kind == 2, kind == 1])
         try:
             model = scaleback.fit(save(save_somehow(rng, table)))
         except scaleback.ScalebackError as error:

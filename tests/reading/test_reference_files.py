@@ -65,7 +65,7 @@ REAL = {
     "real-estate-valuation.xlsx": (
         "Y house price of unit area",
         [],
-        lambda path: pd.read_excel(path, index_col=0),
+        lambda path: pd.read_excel(path, index_col=0, engine="openpyxl"),
     ),
     "titanic.csv": (
         "Survived",

@@ -1,33 +1,30 @@
 """One sheet of an xlsx or xls workbook."""
 
-import logging
+import datetime
 import re
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import NoneType
 from typing import Any
 
-import fastexcel
 import numpy as np
 import polars as pl
+import python_calamine as calamine
 
 from scaleback.data.formats.chunks import Chunk, Part
 from scaleback.data.formats.layout import HEAD_ROWS, find_layout
 from scaleback.data.formats.margins import Margins, notes_on_top
 from scaleback.data.formats.names import Finder, listing
 from scaleback.data.values.cells import Cells, Gaps
-from scaleback.data.values.columns import polars_cells
+from scaleback.data.values.columns import as_strings, as_text, polars_cells
 from scaleback.data.values.notation import SHEET
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
 
 MAX_UNPACKED = 2 << 30
 _MAX_AREA = 200_000_000
-_COPY = "\x1f"
-
-# It warns of every empty column, which we account for ourselves.
-logging.getLogger("fastexcel").addHandler(logging.NullHandler())
 
 
 def open_sheet(path: str, name: str, options: Options) -> "Sheet":
@@ -35,7 +32,7 @@ def open_sheet(path: str, name: str, options: Options) -> "Sheet":
     with _reading(name):
         _check_size(path, name)
         with open(path, "rb") as file:  # as bytes, so that a misleading suffix doesn't matter
-            book = fastexcel.read_excel(file.read())
+            book = calamine.CalamineWorkbook.from_filelike(file)
     titles = book.sheet_names
     if options.sheet is not None:
         index = Finder(titles).named(str(options.sheet))
@@ -112,72 +109,47 @@ def _column_letters(index: int) -> str:
 
 
 class Sheet(Part):
-    """Each load parses the sheet again, so one load serves a table that starts at the top."""
-
     delimiter = SHEET
     can_travel = False
 
     def __init__(
-        self, book: fastexcel.ExcelReader, index: int, name: str, options: Options
+        self, book: calamine.CalamineWorkbook, index: int, name: str, options: Options
     ) -> None:
-        self._book, self.index, self.name = book, index, name
-        sheet, frame = self._load(header_row=0)
-        if not frame.width:
-            raise _EmptySheet(f"The sheet {book.sheet_names[index]!r} of {name} is empty.")
-        columns = sheet.selected_columns
-        self._first_column, self._height = columns[0].absolute_index, frame.height + 1
-        top = [c.name.partition(_COPY)[0] * (c.column_name_from != "generated") for c in columns]
-        texts = frame.head(HEAD_ROWS).select(pl.all().map_batches(_as_text, pl.String))
-        rows = [top, *texts.fill_null("").rows()]
+        self.index, self.name, about = index, name, book.sheets_metadata[index]
+        with _reading(name):
+            cells = self._load(book) if about.typ == calamine.SheetTypeEnum.WorkSheet else []
+        rows = [[as_text(_value(cell)) or "" for cell in row] for row in cells[: HEAD_ROWS + 1]]
+        if not any(map(any, rows)):
+            raise _EmptySheet(f"The sheet {about.name!r} of {name} is empty.")
         place = partial(self.place, position=None)
-        try:
-            self.layout = layout = find_layout(rows, SHEET, options, place)
-        except ScalebackError as error:
-            raise _EmptySheet(str(error)) if not any(map(any, rows)) else error from None
+        self.layout = layout = find_layout(rows, SHEET, options, place)
         self.header, self.width, self.blank = layout.header, layout.width, layout.blank
         self.remarks = notes_on_top(layout, rows, place)
-        if layout.start == 0:
-            frame = self._load(header_row=None)[1]
-        self._frame = self._with_exact_numbers(frame.tail(self._height - layout.start))
-        is_table = len(layout.numeric) > 1 or self._frame.height > 10
-        self.merit = bool(layout.numeric), sheet.visible == "visible", is_table
+        self._lines = range(layout.start, len(cells))
+        self._columns = list(zip(*cells[layout.start :], strict=True)) or [()] * len(rows[0])
+        self._typed = [_typed(column) for column in self._columns]
+        is_table = len(layout.numeric) > 1 or len(self._lines) > 10
+        is_visible = about.visible == calamine.SheetVisibleEnum.Visible
+        self.merit = bool(layout.numeric), is_visible, is_table
 
-    def _load(self, **how: Any) -> tuple[fastexcel.ExcelSheet, pl.DataFrame]:
-        with _reading(self.name):
-            how = {"schema_sample_rows": None, "duplicate_column_separator": _COPY} | how
-            sheet = self._book.load_sheet(self.index, **how)
-            if how["header_row"] == 0 and not sheet.width:
-                return sheet, pl.DataFrame()
-            return sheet, sheet.to_polars()
-
-    def _with_exact_numbers(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Numbers in a column that also has text arrive as text, rounded to nine decimals."""
-        columns = frame.get_columns()
-        rounded = {
-            at: column.cast(pl.Float64, strict=False)
-            for at, column in enumerate(columns)
-            if column.dtype == pl.String
-        }
-        rounded = {at: column for at, column in rounded.items() if column.count()}
-        if rounded:
-            exact = self._load(header_row=None, dtypes="float")[1].tail(frame.height)
-        for at, shown in rounded.items():
-            differs = (exact.to_series(at) != shown).fill_null(False)
-            whole = exact.to_series(at).cast(pl.String).zip_with(differs, columns[at])
-            columns[at] = whole.alias(columns[at].name)
-        return pl.DataFrame(columns)
-
-    @cached_property
-    def _first_row(self) -> int:
-        """Found only when a message needs it, since it takes another load."""
-        sheet, _ = self._load(header_row=None, skip_rows=0, n_rows=1, dtypes="string")
-        return sheet.total_height - self._height + 1
+    def _load(self, book: calamine.CalamineWorkbook) -> list[list[Any]]:
+        sheet = book.get_sheet_by_index(self.index, load_merged_cells=False)
+        rows = sheet.to_python(preserve_errors=True, empty_as_none=True)
+        self._top, self._left = sheet.start or (0, 0)
+        if any(None in row for row in rows):  # else none is merged, which spares a second pass
+            with suppress(calamine.MergedCellsNotSupported):
+                sheet = book.get_sheet_by_index(self.index, load_merged_cells=True)
+                for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+                    if top >= self._top and 0 <= (at := left - self._left) < sheet.width:
+                        for row in (merged := rows[top - self._top : bottom - self._top + 1]):
+                            row[at] = merged[0][at]
+        return rows
 
     def place(self, line: int, position: int | None) -> str:
-        row = self._first_row + line
+        row = self._top + line + 1
         if position is None:
             return f"sheet row {row}"
-        return f"cell {_column_letters(self._first_column + position)}{row}"
+        return f"cell {_column_letters(self._left + position)}{row}"
 
     def notes(self) -> list[str]:
         return self.remarks
@@ -186,15 +158,39 @@ class Sheet(Part):
         yield None
 
     def read(self, piece: None, as_text: frozenset[int]) -> Chunk:
-        lines = range(self.layout.start, self._height)
-        margins = Margins(self._frame, lines, self.layout, partial(self.place, position=None))
+        frame = pl.DataFrame({str(at): as_strings(own) for at, own in enumerate(self._typed)})
+        margins = Margins(frame, self._lines, self.layout, partial(self.place, position=None))
         chunk = margins.data(self.name, self.blank, lambda: np.zeros(len(self.layout.numeric)))
         return chunk._replace(done=1.0)
 
+    def _kept(self, chunk: Chunk, position: int) -> list[Any]:
+        return [self._columns[position][line - self._lines.start] for line in chunk.lines]
+
     def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
-        return polars_cells(chunk.frame.to_series(position), gaps)
+        is_mixed = self._typed[position].dtype == pl.Object
+        column = _typed(self._kept(chunk, position)) if is_mixed else chunk.frame[:, position]
+        return polars_cells(column, gaps)
+
+    def to_polars(self, chunk: Chunk) -> pl.DataFrame:
+        """With the errors, which are gaps to a fit, as their text."""
+        columns = (self._kept(chunk, position) for position in range(len(self._columns)))
+        shown = ([getattr(cell, "value", cell) for cell in column] for column in columns)
+        return pl.DataFrame({str(at): _typed(column) for at, column in enumerate(shown)})
 
 
-def _as_text(column: pl.Series) -> pl.Series:
-    text = column.cast(pl.String)
-    return text.str.strip_suffix(".0") if column.dtype.is_float() else text
+def _value(cell: Any) -> Any:
+    return None if isinstance(cell, calamine.CellError) else cell
+
+
+def _typed(cells: Sequence[Any]) -> pl.Series:
+    """A column of the cells' one type, or of the cells themselves where they have several."""
+    types = set(map(type, cells)) - {NoneType}
+    if calamine.CellError in types:
+        return _typed(list(map(_value, cells)))
+    if types and types <= {float, int}:
+        numbers = pl.Series(cells, dtype=pl.Float64)
+        is_whole = ((numbers == numbers.floor()) & (numbers.abs() < 1e15)).all()
+        return numbers.cast(pl.Int64) if is_whole else numbers
+    if types == {datetime.date, datetime.datetime}:
+        return pl.Series(cells, dtype=pl.Datetime, strict=False)
+    return pl.Series(cells, dtype=pl.Object if len(types) > 1 else None if types else pl.String)

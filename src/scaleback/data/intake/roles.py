@@ -1,21 +1,30 @@
 """Choose the target, weights and features, and give every column a role or a reason."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from scaleback.core.features import Column
 from scaleback.data.formats.names import Finder, listing, names_a_date, names_an_identifier
+from scaleback.data.values import dates
 from scaleback.data.values import spelling as sp
 from scaleback.data.values import survey as sv
 from scaleback.data.values.cells import TRUE_OR_FALSE, Questions
-from scaleback.data.values.notation import Notation, is_numeric, nine_in_ten
+from scaleback.data.values.notation import (
+    Notation,
+    holds_durations,
+    is_numeric,
+    may_be_labels,
+    nine_in_ten,
+)
 from scaleback.data.values.survey import Survey
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import MAX_FEATURES, Options
 
 MAX_LEVELS = 100
+_FEW_LEVELS = 20
 _SPELLINGS_PER_LEVEL = 3
 USUAL_QUESTIONS = Questions(_SPELLINGS_PER_LEVEL * MAX_LEVELS)
 _ONLY_PARSED = {(sv.PARSED, "")}
@@ -88,10 +97,18 @@ def choose(
             left_out[index] = "not in --features"
     candidates = (i for i in range(len(names)) if i != weights) if listed is None else listed
     features = [index for index in candidates if index != target and index not in left_out]
+    for index in sorted(categorical - {target, *features}):
+        raise UsageError(
+            f"Column {names[index]!r} is in --categorical, but it is no feature: it is "
+            f"{left_out.get(index, 'the weights')}. Make it one, or take it out of --categorical."
+        )
     if len(features) > MAX_FEATURES:
         count = sum(not (i in unnamed or names_an_identifier(names[i])) for i in features)
         if count > MAX_FEATURES:
-            raise _too_many_features(count)
+            raise ScalebackError(
+                f"The table has {count:,} columns to use, and the limit is {MAX_FEATURES:,} "
+                "features. Choose fewer with --features or --ignore."
+            )
     return Choice(names, unnamed, target, weights, features, categorical, left_out)
 
 
@@ -99,16 +116,10 @@ def is_ref(value: Any) -> bool:
     return value is not None and (isinstance(value, str) or not hasattr(value, "__len__"))
 
 
-def _too_many_features(count: int) -> ScalebackError:
-    return ScalebackError(
-        f"The table has {count:,} columns to use, and the limit is {MAX_FEATURES:,} features. "
-        "Choose fewer with --features or --ignore."
-    )
-
-
 def holds_text(survey: Survey) -> bool:
     """Whether the column's role rests on the exact text of its cells."""
-    return bool(survey.examples and survey.count(*sv.FILLED)) and not is_numeric(survey)
+    has_text = bool(survey.examples and survey.count(*sv.FILLED))
+    return has_text and (may_be_labels(survey) or not is_numeric(survey))
 
 
 @dataclass
@@ -120,18 +131,36 @@ class Judge:
     notation: Notation
     notes: list[str] = field(default_factory=list)
 
+    def features(
+        self, surveys: Mapping[int, Survey], numbers_only: bool
+    ) -> dict[int, Column | str]:
+        """A verdict on each of the choice's features, or one error with all that are at fault."""
+        verdicts, errors = {}, []
+        for index in self.choice.features:
+            try:
+                verdicts[index] = self.feature(index, surveys[index], numbers_only)
+            except ScalebackError as error:
+                errors.append(str(error))
+        if errors:
+            raise ScalebackError("\n".join(errors))
+        return verdicts
+
     def feature(self, index: int, survey: Survey, numbers_only: bool) -> Column | str:
         """The column, or the reason to leave it out."""
         name, listed = self.choice.names[index], self.options.features is not None
         if index in self.choice.categorical:
             return "named in --categorical" if numbers_only else self._forced(name, survey)
-        if not (survey.counts.keys() == _ONLY_PARSED or survey.count(*sv.FILLED)):
+        if not survey.count(*sv.FILLED):
             return "empty"
         if not listed and (reason := self._as_identifier(index, survey)):
             return reason
         is_day_number = names_a_date(name) and sv.NOT_DAYS not in survey.traits
         if is_day_number and not listed and is_numeric(survey):
             return "dates, written as numbers"
+        if survey.examples and is_numeric(survey) and may_be_labels(survey):
+            few = self._category(name, survey, min(_FEW_LEVELS, survey.rows // 2))
+            if few:
+                return "not numbers" if numbers_only else few
         if number := self.number(name, survey):
             return number
         if numbers_only:
@@ -140,7 +169,7 @@ class Judge:
             return date
         if _are_dates(survey) and not listed:
             return "dates or times"
-        category = self._category(name, survey, MAX_LEVELS)
+        category = self._category(name, survey, MAX_LEVELS, exact=sv.DECLARED in survey.traits)
         if category and (listed or sv.DECLARED in survey.traits):
             return category
         if category and len(category.levels) == 1 and self.options.intercept:
@@ -173,7 +202,9 @@ class Judge:
         category = self._category(name, survey, MAX_LEVELS)
         mostly_numbers = 2 * survey.count(*sp.NUMBER_FORMS) > survey.count(*sv.FILLED)
         if category and (len(category.levels) <= 2 or not (mostly_numbers or _are_dates(survey))):
-            return category
+            if is_numeric(survey):
+                return category
+            return category._replace(levels=tuple(sorted(category.levels)))  # no baseline here
         raise ScalebackError(
             f"The target, {name!r}, must hold numbers or two labels, but it is "
             f"{self._describe_text(name, survey, category)}.{advice}"
@@ -197,6 +228,11 @@ class Judge:
         unit, mark = self.notation.unit(name, survey), self.notation.mark(name, survey)
         if unit:
             self.notes.append(f"Column {name!r} is in {unit}.")
+        if survey.count(sv.BOUND):
+            self.notes.append(
+                f"In column {name!r}, {self.notation.quote(name, survey.first(sv.BOUND))} is a "
+                "bound and no number. Write a number for such cells to keep their rows."
+            )
         if mark == sp.POINT and survey.count(sp.EITHER_COMMA) and not self.options.decimal:
             example = self.notation.quote(name, survey.first(sp.EITHER_COMMA))
             self.notes.append(f"In column {name!r} commas group thousands, as in {example}.")
@@ -213,7 +249,10 @@ class Judge:
         return None
 
     def _date(self, name: str, survey: Survey) -> Column | None:
-        if not _are_dates(survey) or (survey.examples and not survey.count("calendar")):
+        if _are_dates(survey) and holds_durations(survey):
+            self.notes.append(f"Column {name!r} is in days, so 12:00:00 is 0.5.")
+            return Column(name, "date", style=dates.DURATION)
+        if not _are_dates(survey) or (survey.examples and not survey.count(sv.CALENDAR)):
             return None
         return Column(name, "date", style=self.notation.date_order(name, survey))
 
@@ -232,24 +271,24 @@ class Judge:
             return None
         numbered = survey.count(sv.PARSED, *sp.NUMBER_FORMS) == survey.count(*sv.FILLED)
         numbered = numbered and not any(unit for _, unit in survey.counts)
-        mark = sp.COMMA if numbered and survey.count(sp.COMMA) else sp.POINT
         spellings: dict[str, list[str]] = {}
         for text, _ in sorted(survey.levels.items(), key=lambda item: (-item[1], item[0])):
             if not (numbered and text.lower() in sp.GAPS):
-                key = text if exact and not numbered else sp.level_key(text, mark)
-                spellings.setdefault(key, []).append(text)
+                is_code = exact or sp.spelling_of(sp.tidy(text)).form in sp.NUMBER_FORMS
+                spellings.setdefault(text if is_code else sp.level_key(text), []).append(text)
         if len(spellings) > most:
             return None
         if numbered:
-            keys = sorted(spellings, key=float)
-            levels = [spellings[key][0] if spellings[key][0].isdigit() else key for key in keys]
-            return Column(name, "category", tuple(levels), style=None if mark == sp.POINT else mark)
+            mark = sp.COMMA if survey.count(sp.COMMA) else None
+            return Column(name, "category", _numbered_levels(list(spellings), mark), style=mark)
         if merged := next((texts for texts in spellings.values() if len(texts) > 1), None):
             self.notes.append(
                 f"In column {name!r}, spellings such as {listing(merged, 3)} count as one level; "
                 "--categorical keeps them apart."
             )
-        return Column(name, "category", tuple(sorted(texts[0] for texts in spellings.values())))
+        # The first level is the baseline, which a level such as NA should never be.
+        levels = sorted((texts[0].lower() in sp.GAPS, texts[0]) for texts in spellings.values())
+        return Column(name, "category", tuple(level for _, level in levels))
 
     def _describe_text(self, name: str, survey: Survey, category: Column | None) -> str:
         if survey.count(sv.OPAQUE):
@@ -264,6 +303,16 @@ class Judge:
         if category:
             return f"free text: {len(category.levels)} different values in {survey.rows:,} rows"
         return f"free text: over {MAX_LEVELS} different values"
+
+
+def _numbered_levels(texts: list[str], mark: str | None) -> tuple[str, ...]:
+    """Sorted as numbers. `2.0` is named `2` unless both occur; `007` and `1.10` may be codes."""
+    keys = {text: sp.level_key(text, mark or sp.POINT) for text in texts}
+    uses, code = Counter(keys.values()), r"\d+" if mark else r"\d+(\.\d*[1-9]0+)?"
+    return tuple(
+        text if uses[keys[text]] > 1 or re.fullmatch(code, text) else keys[text]
+        for text in sorted(texts, key=lambda text: (float(keys[text]), text))
+    )
 
 
 def _are_dates(survey: Survey) -> bool:

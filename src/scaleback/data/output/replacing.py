@@ -24,6 +24,7 @@ def with_columns(data: Any, applier: Applier, compute: Compute) -> Any:
         for index, (name, *_) in applier.columns.items()
         if name in results[0]
     }
+    new = {index: applier.request.gaps.avoiding(values) for index, values in new.items()}
     if is_a(data, "pandas", "DataFrame"):
         return pandas_with(data, new)
     import narwhals as nw

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
@@ -11,6 +12,7 @@ from scaleback.data.dataset import Progress
 from scaleback.data.formats.names import distinct_names, folded
 from scaleback.data.intake.applying import Applier, computed
 from scaleback.data.values import spelling as sp
+from scaleback.data.values.notation import SHEET
 
 
 class Output(NamedTuple):
@@ -21,6 +23,8 @@ class Output(NamedTuple):
     """The names as the input had them, which may be empty or repeat; None for no header."""
     untyped: frozenset[str]
     """The columns whose text may be numbers, which a format with types should store as such."""
+    measured: frozenset[str]
+    """Those known to be numbers with a decimal point, so that 1.10 is no code."""
 
 
 def rewritten(
@@ -29,19 +33,27 @@ def rewritten(
     replace: bool,
     progress: Progress | None,
 ) -> Iterator[Output]:
-    table = applier.table
+    table, schema = applier.table, applier.schema
     index_of = {column.name: index for index, column in applier.columns.items()}
+    styles = {column.style for column in schema.columns}
+    has_commas = table.delimiter == ";" or sp.COMMA in {applier.options.decimal, *styles}
+    numbers = {index for index, column in applier.columns.items() if column.kind == "number"}
+    numbers |= {index for index, name in enumerate(applier.names) if name == schema.target}
     for number, chunk, block in applier.chunks(progress):
         part = table.parts[number]
         frame = part.to_polars(chunk)
         columns = [frame.to_series(position) for position in table.positions[number]]
-        untyped = set(range(table.width)) if part.delimiter else set()
+        is_text = part.delimiter not in (None, SHEET)
+        untyped = {at for at, own in enumerate(columns) if is_text or own.dtype == pl.Object}
+        measured = set() if has_commas else set(numbers)
         header = list(table.header or applier.names)
         for name, values in computed(compute, block).items():
             if replace:
                 index = index_of[name]
-                columns[index] = _in_place_of(columns[index], values)
+                values = applier.request.gaps.avoiding(values)
+                columns[index] = _in_place_of(columns[index], values, has_commas)
                 untyped.add(index)
+                measured.add(index)
             else:
                 header.append(_unused(name, header))
                 columns.append(_series(values))
@@ -52,6 +64,7 @@ def rewritten(
             ),
             tuple(header) if table.named or not replace else None,
             frozenset(unique[index] for index in untyped),
+            frozenset(unique[index] for index in measured),
         )
 
 
@@ -67,13 +80,18 @@ def _series(values: NDArray[Any]) -> pl.Series:
     return pl.Series(values, nan_to_null=True)
 
 
-def _in_place_of(original: pl.Series, values: NDArray[Any]) -> pl.Series:
+def _in_place_of(original: pl.Series, values: NDArray[Any], has_commas: bool) -> pl.Series:
     """The new values, but the original cell wherever that gave no number."""
     new = _series(values)
+    if original.dtype == pl.Object:
+        pairs = zip(original.to_list(), new.to_list(), strict=True)
+        return pl.Series([old if own is None else own for old, own in pairs], dtype=pl.Object)
+    if has_commas and (np.fmod(values, 1000).round(3) == values).any():
+        # Whoever expects decimal commas would read 1.125 as a thousand and more.
+        new = new.cast(pl.String).str.replace(r"^-?\d{1,3}\.\d{3}$", "${0}0")
     if new.null_count() == original.null_count():
         return new
-    if original.dtype != pl.String:
-        return new.zip_with(new.is_not_null(), original.cast(new.dtype, strict=False))
-    if (original.filter(new.is_null()).str.strip_chars(sp.PADDING) == "").fill_null(True).all():
-        return new
-    return new.cast(pl.String).zip_with(new.is_not_null(), original)
+    if original.dtype == pl.String:
+        left = original.filter(new.is_null()).str.strip_chars(sp.PADDING)
+        new = new.cast(pl.String) if (left != "").any() else new
+    return new.zip_with(new.is_not_null(), original.cast(new.dtype, strict=False))

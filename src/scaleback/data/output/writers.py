@@ -1,11 +1,13 @@
 """Write rows as CSV, Parquet or xlsx, in flat memory."""
 
+import datetime
 import io
 import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from decimal import Decimal
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,16 +15,25 @@ from typing import Any
 import polars as pl
 
 from scaleback.data.formats.formulas import guard_column
-from scaleback.data.formats.store import temporary_folder, temporary_space
+from scaleback.data.formats.store import Store, temporary_folder
 from scaleback.data.output.rewriting import Output
 from scaleback.data.values import spelling as sp
+from scaleback.data.values.columns import as_strings, as_text
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.files import PathLike, replacing
 
 SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 _NUMBER = r"^-?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?$|^-?inf$"
-_WHOLE = r"^-?\d+$"
-_EXACT_DIGITS = 15
+_SHORTEST = r"^-?(?:(?:0|[1-9]\d*)(?:\.0|\.\d*[1-9])?|[1-9](?:\.\d+)?[eE][-+][0-2]?\d?\d|inf)$"
+"""As programs write numbers. `1.10` and `12E345` may be codes, which a number would not keep."""
+_TOO_LONG = r"^-?\d{16,}$|[1-9](?:\.?\d){17}"
+_MAYBE_THOUSANDS = r"^-?[1-9]\d{0,2}\.\d{3}$"
+_FORMATS = {
+    datetime.datetime: "yyyy-mm-dd hh:mm:ss",
+    datetime.date: "yyyy-mm-dd",
+    datetime.time: "hh:mm:ss",
+    datetime.timedelta: "[h]:mm:ss",
+}
 
 Outputs = Iterable[Output]
 
@@ -58,7 +69,7 @@ def _to_csv(path: Path, outputs: Outputs) -> None:
 
 
 def _csv(outputs: Outputs) -> Iterator[memoryview]:
-    for number, (frame, header, _) in enumerate(outputs):
+    for number, (frame, header, *_) in enumerate(outputs):
         frames = [frame]
         if header and not number:
             frames.insert(
@@ -79,7 +90,7 @@ def _flat(column: pl.Series) -> pl.Series:
     """Lists, bytes and durations as text, for the formats that have no such cells."""
     if not (column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration, pl.Object)):
         return column
-    texts = [None if value is None else str(value) for value in column.to_list()]
+    texts = list(map(as_text, column.to_list()))
     return pl.Series(column.name, texts, dtype=pl.String)
 
 
@@ -88,22 +99,22 @@ class Types:
 
     def __init__(self) -> None:
         self._seen: dict[str, set[Any]] = {}
-        self._untyped: set[str] = set()
 
     def see(self, output: Output) -> None:
-        self._untyped |= output.untyped
-        for column in output.frame:
+        for column in map(as_strings, output.frame):
             seen = self._seen.setdefault(column.name, set())
             if column.dtype != pl.String or column.name not in output.untyped:
                 seen.add(column.dtype)
             elif pl.String not in seen:
-                seen.add(_narrowest(column))
+                seen.add(_narrowest(column, column.name in output.measured))
 
     def cast(self, frame: pl.DataFrame) -> pl.DataFrame:
-        return pl.DataFrame([self._cast(column) for column in frame])
+        return pl.DataFrame([self._cast(as_strings(column)) for column in frame])
 
     def _cast(self, column: pl.Series) -> pl.Series:
         seen = self._seen[column.name] - {pl.Null} or {column.dtype}
+        if _MAYBE_THOUSANDS in seen:  # only other fractions show that these are decimals
+            seen = seen - {_MAYBE_THOUSANDS} if pl.Float64 in seen else {pl.String}
         numeric = all(dtype.is_numeric() for dtype in seen)
         dtype = next(iter(seen)) if len(seen) == 1 else pl.Float64 if numeric else pl.String
         if column.dtype == pl.String and numeric:
@@ -111,37 +122,35 @@ class Types:
         return column.cast(dtype, strict=False)
 
 
-def _narrowest(column: pl.Series) -> Any:
-    """Codes with leading zeros, or too long for a float, stay text."""
+def _narrowest(column: pl.Series, measured: bool) -> Any:
     cells = column.drop_nulls().str.strip_chars(sp.PADDING)
-    is_number = cells.str.contains(_NUMBER)
-    others = cells.filter(~is_number).str.to_lowercase()
-    if not others.is_in(["", *sp.GAPS]).all():
+    is_number = cells.str.contains(_NUMBER if measured else _SHORTEST)
+    if not cells.filter(~is_number).str.to_lowercase().is_in(["", *sp.GAPS]).all():
         return pl.String
     numbers = cells.filter(is_number)
-    whole = numbers.filter(numbers.str.contains(_WHOLE))
-    if (whole.str.len_bytes() > _EXACT_DIGITS).any():
+    fractions = numbers.filter(~numbers.str.contains(r"^-?\d+$"))
+    if numbers.str.contains(r"^-?\d{16,}$" if measured else _TOO_LONG).any():
         return pl.String
-    return pl.Null if not len(numbers) else pl.Int64 if len(whole) == len(numbers) else pl.Float64
+    if not len(fractions):
+        return pl.Int64 if len(numbers) else pl.Null
+    is_sure = measured or not fractions.str.contains(_MAYBE_THOUSANDS).all()
+    return pl.Float64 if is_sure else _MAYBE_THOUSANDS
 
 
 @contextmanager
-def _typed(outputs: Outputs) -> Iterator[Iterator[Output]]:
+def _typed(outputs: Outputs, keep_mixed: bool = False) -> Iterator[Iterator[Output]]:
     """The same rows with one type per column, which is known only once all have been seen."""
     types, kept = Types(), []
-    with temporary_folder() as folder:
-        for number, output in enumerate(outputs):
+    with closing(Store()) as store:
+        for output in outputs:
             types.see(output)
-            path = os.path.join(folder, f"{number}.arrow")
-            with temporary_space():
-                output.frame.write_ipc(path)
-            kept.append((path, output._replace(frame=pl.DataFrame())))
-
-        def load(path: str) -> pl.DataFrame:
-            with open(path, "rb") as file:
-                return types.cast(pl.read_ipc(file.read()))
-
-        yield (output._replace(frame=load(path)) for path, output in kept)
+            mixed = [own for own in output.frame if keep_mixed and own.dtype == pl.Object]
+            frame = pl.DataFrame(list(map(as_strings, output.frame)))
+            kept.append((store.put(frame), mixed, output._replace(frame=pl.DataFrame())))
+        yield (
+            output._replace(frame=types.cast(load()).with_columns(mixed))
+            for load, mixed, output in kept
+        )
 
 
 def _to_parquet(path: Path, outputs: Outputs) -> None:
@@ -177,32 +186,54 @@ class _Exact(float):
     """XlsxWriter formats numbers to 16 digits, which is one short of reading back the same."""
 
     def __format__(self, specification: str) -> str:
-        return repr(float(self))
+        return repr(float(self)).removesuffix(".0")
 
 
 def _to_xlsx(path: Path, outputs: Outputs) -> None:
     import xlsxwriter
 
-    with _typed(_within_a_sheet(outputs)) as typed, temporary_folder() as folder:
-        settings = {"constant_memory": True, "tmpdir": folder, "remove_timezone": True}
-        settings |= {"default_date_format": "yyyy-mm-dd hh:mm:ss", "use_zip64": True}
+    with _typed(_within_a_sheet(outputs), keep_mixed=True) as typed, temporary_folder() as folder:
+        settings = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
         try:
             with xlsxwriter.Workbook(path, settings) as book:
-                _fill(book.add_worksheet(), typed)
+                _fill(book, typed)
         except xlsxwriter.exceptions.XlsxFileError as error:
             raise OSError(str(error)) from error
 
 
-def _fill(sheet: Any, outputs: Outputs) -> None:
-    row = 0
-    for frame, header, _ in outputs:
-        rows = pl.DataFrame([_flat(column) for column in frame]).rows()
-        for values in [header, *rows] if header and not row else rows:
+def _fill(book: Any, outputs: Outputs) -> None:
+    sheet, row = book.add_worksheet(), 0
+    formats = {kind: book.add_format({"num_format": code}) for kind, code in _FORMATS.items()}
+    for frame, header, _, measured in outputs:
+        rows = zip(*(_sheet_cells(own, own.name in measured) for own in frame), strict=True)
+        for values in chain([header], rows) if header and not row else rows:
             for column, value in enumerate(values):
-                if isinstance(value, float) and math.isfinite(value):
+                if isinstance(value, str):  # as a string, never as a formula or a link
+                    sheet.write_string(row, column, value)
+                elif isinstance(value, float):
                     sheet.write_number(row, column, _Exact(value))
-                elif isinstance(value, str | float):  # as a string, never as a formula or a link
-                    sheet.write_string(row, column, str(value))
                 elif value is not None:
-                    sheet.write(row, column, value)
+                    sheet.write(row, column, value, formats.get(type(value)))
             row += 1
+
+
+def _sheet_cells(column: pl.Series, measured: bool) -> list[Any]:
+    """The column's own values, but its text if a cell can't hold one of them exactly."""
+    cells = column.to_list()
+    if column.dtype == pl.String and measured:  # a bad cell makes no text of the numbers beside it
+        is_exact = column.str.contains(_SHORTEST) & ~column.str.contains(_TOO_LONG)
+        cells = [float(c) if exact else c for c, exact in zip(cells, is_exact, strict=True)]
+    elif column.dtype not in (pl.Object, pl.Float64) and not all(map(_fits_a_cell, cells)):
+        return _flat(column).cast(pl.String).to_list()
+    return [str(c) if isinstance(c, float) and not math.isfinite(c) else c for c in cells]
+
+
+def _fits_a_cell(value: Any) -> bool:
+    """A sheet has 15 digits, milliseconds, no time zones, and true dates from March 1900."""
+    if isinstance(value, int | Decimal):
+        return value == Decimal(f"{value:.15g}") and -1e15 < value < 1e15
+    if isinstance(value, datetime.timedelta):
+        return value.microseconds % 1000 == 0
+    is_early = isinstance(value, datetime.date) and (value.year, value.month) < (1900, 3)
+    is_finer = getattr(value, "tzinfo", None) or getattr(value, "microsecond", 0) % 1000
+    return not (is_early or is_finer or isinstance(value, list | dict | bytes))

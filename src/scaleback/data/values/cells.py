@@ -1,5 +1,6 @@
 """One column of one chunk: survey it, then read it as the whole column turns out to need."""
 
+import datetime
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -15,14 +16,13 @@ from scaleback.data.values import dates
 from scaleback.data.values import spelling as sp
 from scaleback.data.values import survey as sv
 from scaleback.data.values.survey import Example, Kind, Survey
-from scaleback.data.values.texts import Codes, Parsed, parse, series
+from scaleback.data.values.texts import Codes, Parsed, matching, parse, series
 
 if TYPE_CHECKING:
     import polars as pl
 
 TRUE_OR_FALSE = "true/false"
 """The style of a number column whose cells are truth values."""
-EITHER_ORDER = "day or month first"
 _MOST_UNITS = 64
 
 Mask = NDArray[np.bool_]
@@ -36,8 +36,6 @@ class Gaps(NamedTuple):
 
     @classmethod
     def of(cls, spellings: Sequence[str | float]) -> "Gaps":
-        if not spellings:
-            return NO_GAPS
         texts = [sp.tidy(str(spelling)) for spelling in spellings]
         numbers = []
         for text in texts:
@@ -56,6 +54,12 @@ class Gaps(NamedTuple):
                 values = np.where(found, np.nan, values)
         return values
 
+    def avoiding(self, values: Floats) -> Floats:
+        """Computed values, moved in their last digit wherever they would read back as gaps."""
+        for number in self.numbers:
+            values = np.where(values == number, np.nextafter(number, 0) or 1e-300, values)
+        return values
+
 
 NO_GAPS = Gaps()
 
@@ -71,7 +75,10 @@ class Questions(NamedTuple):
 
 
 class Cells:
-    """Each row is a value in `numbers`, or else the entry of `texts` that `codes` points to."""
+    """Each row is a value in `numbers`, or else the entry of `texts` that `codes` points to.
+
+    Where numbers came among text, `stored` has each text's number or NaN, and none is parsed.
+    """
 
     def __init__(
         self,
@@ -82,9 +89,11 @@ class Cells:
         texts: "list[str] | pl.Series | None" = None,
         codes: Codes | None = None,
         gaps: Gaps = NO_GAPS,
+        stored: Floats | None = None,
     ) -> None:
         self.size, self.form, self.traits, self.gaps = size, form, traits, gaps
         self.numbers = gaps.without(numbers) if numbers is not None else None
+        self._given, self._stored = numbers, stored  # integers, before a gap makes floats of them
         self.texts = texts if texts is not None and len(texts) else []
         self.codes = codes if codes is not None else np.empty(0, dtype=np.int32)
         if gaps.texts and self.has_text:
@@ -106,7 +115,15 @@ class Cells:
 
     @cached_property
     def parsed(self) -> Parsed:
-        return parse(self.texts)
+        spellings, which, values = parsed = parse(self.texts)
+        if self._stored is None:
+            return parsed
+        is_text = np.isnan(self._stored)
+        return Parsed(
+            [*spellings, sp.Spelling(sv.PARSED)],
+            np.where(is_text, which, len(spellings)),
+            {mark: np.where(is_text, own, self._stored) for mark, own in values.items()},
+        )
 
     def text_at(self, row: int) -> str:
         return str(self.texts[int(self.codes[row])]).strip(sp.PADDING)
@@ -132,6 +149,10 @@ class Cells:
             traits |= _traits_of_values(self.read(Column(""))[0].astype(np.float64))
         if self.numbers is not None and filled and sv.FROM_TEXT in traits:
             traits |= sv.traits_of([(sv.NONZERO, self._has_nonzero(self.numbers))])
+            if sv.assumed(sp.POINT) in traits and sv.proven(sp.POINT) not in traits:
+                whole = self.numbers == np.floor(self.numbers)
+                traits |= sv.traits_of([(sv.FRACTIONS, np.count_nonzero(whole) < filled)])
+                counts[sv.LARGE_WHOLE, ""] = int(np.count_nonzero(whole & (abs(self.numbers) > 9)))
         found = Survey(self.size, counts, {}, levels, traits)
         return self._survey_texts(found, questions) if self.has_text else found
 
@@ -156,16 +177,18 @@ class Cells:
 
     @cached_property
     def _coded_numbers(self) -> tuple[NDArray[Any], Codes]:
-        assert self.numbers is not None
-        numbers = self.numbers.view(np.uint8) if self.numbers.dtype == bool else self.numbers
+        assert self._given is not None
+        numbers = self._given.view(np.uint8) if self._given.dtype == bool else self._given
         distinct = np.unique(numbers)
-        distinct = distinct[distinct == distinct]
+        distinct = distinct[~np.isnan(self.gaps.without(distinct))]
         codes = np.searchsorted(distinct, numbers).astype(np.int32)
-        return distinct, np.where(codes < len(distinct), codes, np.int32(-1))
+        return distinct, np.where(self.numbers == self.numbers, codes, np.int32(-1))
 
     def _number_names(self, numbers: NDArray[Any]) -> list[str]:
         if self.form == sp.TRUTH:
             return [str(bool(number)) for number in numbers]
+        if sv.ELAPSED in self.traits:
+            return [dates.clock(datetime.timedelta(number)) for number in numbers]
         if self.form == sp.DATE:
             moments = np.round(numbers * 86_400).astype(np.int64).astype("M8[s]")
             return [str(moment).removesuffix("T00:00:00") for moment in moments]
@@ -175,12 +198,20 @@ class Cells:
         repeats = np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
         kinds, kind_of_text = self._kinds()
         masks = {kind: kind_of_text == index for index, kind in enumerate(kinds)}
+        masks[sv.BOUND, ""] = matching(self.texts, sp.BOUND_PATTERN)
+        masks[sv.ERROR, ""] = matching(self.texts, sp.ERROR_PATTERN)
+        values = self.parsed.values[sp.POINT]
+        masks[sv.LARGE_WHOLE, ""] = (abs(values) > 9) & (values == np.floor(values))
+        masks[sv.LARGE_WHOLE, ""] &= self._where(
+            [spelling.form in (sp.WHOLE, sv.PARSED) for spelling in self.parsed.spellings]
+        )
         if questions.date_order:
+            masks[dates.DURATION, ""] = ~np.isnan(self._days(dates.DURATION))
             day_first, month_first = self._days(dates.DAY_FIRST), self._days(dates.MONTH_FIRST)
             masks[dates.DAY_FIRST, ""] = ~np.isnan(day_first) & np.isnan(month_first)
             masks[dates.MONTH_FIRST, ""] = np.isnan(day_first) & ~np.isnan(month_first)
-            masks[EITHER_ORDER, ""] = np.abs(day_first - month_first) > 0
-            masks["calendar", ""] = ~(np.isnan(day_first) & np.isnan(month_first))
+            masks[sv.EITHER_ORDER, ""] = np.abs(day_first - month_first) > 0
+            masks[sv.CALENDAR, ""] = ~(np.isnan(day_first) & np.isnan(month_first))
         counts, examples = dict(found.counts), {}
         for kind, mask in masks.items():
             if count := int(repeats[mask].sum()):
@@ -238,8 +269,8 @@ class Cells:
         return values, self._by_row(is_bad, False) if is_bad.any() else None
 
     def _level_indices(self, column: Column) -> NDArray[np.float32]:
-        mark = column.style or sp.POINT
-        exact, loose = _level_lookup(column.levels, mark)
+        mark = (self.has_text and column.style) or sp.POINT
+        exact, loose = _level_lookup(column.levels)
 
         def indices(texts: "Sequence[str] | pl.Series") -> NDArray[np.float32]:
             found = [
@@ -268,9 +299,9 @@ def _traits_of_values(values: Floats) -> frozenset[str]:
 
 
 @lru_cache(maxsize=1024)
-def _level_lookup(levels: tuple[str, ...], mark: str) -> tuple[dict[str, int], dict[str, int]]:
+def _level_lookup(levels: tuple[str, ...]) -> tuple[dict[str, int], dict[str, int]]:
     """Levels by name, and by their loose key where that points to one level alone."""
-    keys = [sp.level_key(level, mark) for level in levels]
+    keys = [sp.level_key(level) for level in levels]
     uses = Counter(keys)
     loose = {key: index for index, key in enumerate(keys) if uses[key] == 1}
     if set(keys) <= set(sp.TRUTHS):

@@ -1,11 +1,13 @@
 """Turn a column of polars, pandas or NumPy into `Cells`, without copying its numbers."""
 
 import datetime
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from scaleback.data.values import dates
 from scaleback.data.values import spelling as sp
 from scaleback.data.values import survey as sv
 from scaleback.data.values.cells import Cells, Gaps
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 _NO_TRAITS: frozenset[str] = frozenset()
 _DECLARED = frozenset({sv.DECLARED})
 _MICROSECONDS_A_DAY = 86_400e6
+_LAST_EXACT = 2**53
+"""A float holds no larger integer for sure, so a column of such codes is kept as digits."""
 
 
 class Trust(NamedTuple):
@@ -41,11 +45,13 @@ def polars_cells(column: "pl.Series", gaps: Gaps, trust: Trust | None = None) ->
 
     dtype, size = column.dtype, len(column)
     if dtype.is_numeric():
-        if dtype.is_decimal() or dtype in (pl.Int128, pl.UInt128):
-            column = column.cast(pl.String).cast(pl.Float64)
         if trust:
             return Cells(size, column.to_numpy(), traits=trust.traits, gaps=gaps)
-        return numpy_cells(column.to_numpy(), gaps)
+        is_wide = dtype.is_decimal() or dtype in (pl.Int128, pl.UInt128)
+        numbers = (column.cast(pl.String).cast(pl.Float64) if is_wide else column).to_numpy()
+        if not dtype.is_float() and _may_be_rounded(numbers):
+            return _text_cells(column.cast(pl.String), gaps, None)
+        return numpy_cells(numbers, gaps)
     if dtype == pl.String:
         return _text_cells(column, gaps, trust)
     if dtype == pl.Boolean:
@@ -56,13 +62,15 @@ def polars_cells(column: "pl.Series", gaps: Gaps, trust: Trust | None = None) ->
         return Cells(size, traits=_DECLARED, texts=texts, codes=codes, gaps=gaps)
     if dtype in (pl.Date, pl.Datetime):
         return Cells(size, column.dt.epoch("us").to_numpy() / _MICROSECONDS_A_DAY, sp.DATE)
-    if dtype == pl.Duration:
-        return numpy_cells(column.to_numpy(), gaps)
     if dtype == pl.Time:
         return _text_cells(column.cast(pl.String), gaps, None)
-    if dtype == pl.Object:
+    if dtype in (pl.Duration, pl.Object):
         return numpy_cells(column.to_numpy(), gaps)
     return Cells(size, form=sv.PARSED if dtype == pl.Null else sv.OPAQUE, traits=_NO_TRAITS)
+
+
+def _may_be_rounded(integers: NDArray[Any]) -> bool:
+    return integers.dtype.kind == "f" and bool((np.abs(integers) >= _LAST_EXACT).any())
 
 
 def plain_numbers(texts: "pl.Series", mark: str | None) -> "pl.Series":
@@ -113,28 +121,47 @@ def _coded_categories(column: "pl.Series") -> tuple[list[str], Codes]:
     return present.to_list(), ranks.take(column.to_physical().fill_null(null).to_numpy())
 
 
-def _coded_list(values: list[Any]) -> tuple[list[str], Codes]:
-    seen: dict[str, int] = {}
-    codes = [
-        -1 if (text := _as_text(value)) is None else seen.setdefault(text, len(seen))
-        for value in values
-    ]
+def _coded_list(values: list[Any]) -> tuple[list[Any], Codes]:
+    seen: dict[Any, int] = {}
+    codes = [-1 if value is None else seen.setdefault(value, len(seen)) for value in values]
     return list(seen), np.array(codes, dtype=np.int32)
 
 
-def _as_text(value: Any) -> str | None:
+def as_text(value: Any) -> str | None:
+    """A Python value as a cell of text; None for a missing one."""
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="replace").decode()
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return None
     if isinstance(value, float | np.floating):
-        text = sp.number_name(float(value))
-        # The extra zero keeps 1.234 from ever being read as a thousand and more.
-        text += "0" if sp.spelling_of(text).form == sp.EITHER_POINT else ""
-        return None if value != value else text
+        return None if value != value else sp.number_name(value)  # type: ignore[arg-type]
     if isinstance(value, bytes):
         return value.decode(errors="replace")
+    if isinstance(value, datetime.timedelta):
+        return dates.clock(value)
     return value.isoformat() if isinstance(value, datetime.date) else str(value)
+
+
+def as_strings(column: "pl.Series") -> "pl.Series":
+    """A column of mixed Python values as text; any other as it is."""
+    import polars as pl
+
+    if column.dtype != pl.Object:
+        return column
+    return pl.Series(column.name, list(map(as_text, column.to_list())), dtype=pl.String)
+
+
+def _object_cells(values: list[Any], gaps: Gaps) -> Cells:
+    keys = [None if (text := as_text(v)) is None else (text, _as_number(v)) for v in values]
+    distinct, codes = _coded_list(keys)
+    stored = np.array([number for _, number in distinct], dtype=np.float64)
+    texts = [text for text, _ in distinct]
+    return Cells(len(values), None, sv.PARSED, _NO_TRAITS, texts, codes, gaps, stored)
+
+
+def _as_number(value: Any) -> float | None:
+    is_number = isinstance(value, int | float | Decimal | np.integer | np.floating)
+    return float(Decimal(str(value))) if is_number and not isinstance(value, bool) else None
 
 
 def numpy_cells(values: NDArray[Any], gaps: Gaps) -> Cells:
@@ -144,12 +171,10 @@ def numpy_cells(values: NDArray[Any], gaps: Gaps) -> Cells:
     if kind == "b":
         return Cells(size, values, sp.TRUTH)
     if kind in "Mm":
+        traits = sv.traits_of([(sv.TYPED, True), (sv.ELAPSED, kind == "m")])
         elapsed = values.astype("M8[us]") - np.datetime64(0, "us") if kind == "M" else values
-        return Cells(size, elapsed / np.timedelta64(1, "D"), sp.DATE)
-    if kind not in "OUST":
-        return Cells(size, form=sv.OPAQUE)
-    texts, codes = _coded_list(values.tolist())
-    return Cells(size, traits=_NO_TRAITS, texts=texts, codes=codes, gaps=gaps)
+        return Cells(size, elapsed / np.timedelta64(1, "D"), sp.DATE, traits)
+    return _object_cells(values.tolist(), gaps) if kind in "OUST" else Cells(size, form=sv.OPAQUE)
 
 
 def pandas_cells(values: Any, gaps: Gaps) -> Cells:
@@ -160,33 +185,37 @@ def pandas_cells(values: Any, gaps: Gaps) -> Cells:
 
     dtype, size = values.dtype, len(values)
     if isinstance(dtype, pd.CategoricalDtype):
-        return _factorized(values.categories, values.codes, gaps, _DECLARED)
+        return _factorized(values.codes, values.categories, gaps, _DECLARED)
     if dtype.kind in "iufb":
         exact = getattr(dtype, "numpy_dtype", None) or getattr(dtype, "subtype", np.float64)
         if not values.isna().any():
             return numpy_cells(values.to_numpy(dtype=exact), gaps)
         numbers = values.to_numpy(dtype=exact if dtype.kind == "f" else float, na_value=np.nan)
-        return Cells(size, numbers, sp.TRUTH if dtype.kind == "b" else sv.PARSED, gaps=gaps)
+        if dtype.kind in "fb" or not _may_be_rounded(numbers):
+            return Cells(size, numbers, sp.TRUTH if dtype.kind == "b" else sv.PARSED, gaps=gaps)
     if dtype.kind == "M":
         return numpy_cells(pd.to_datetime(values, utc=True).tz_localize(None).to_numpy(), gaps)
     if dtype.kind == "m":
         return numpy_cells(pd.to_timedelta(values).to_numpy(), gaps)
-    if size <= 8:
-        return numpy_cells(np.asarray(values, dtype=object), gaps)
-    if dtype == np.dtype(object) and pd.api.types.infer_dtype(values) in _PYTHON_NUMBERS:
-        return numpy_cells(np.where(pd.isna(values), np.nan, values).astype(np.float64), gaps)
+    held = pd.api.types.infer_dtype(values) if dtype == np.dtype(object) else ""
+    if held in ("floating", "integer", "mixed-integer-float", "decimal"):
+        numbers = np.where(pd.isna(values), np.nan, values).astype(np.float64)
+        if held == "floating" or not _may_be_rounded(numbers):
+            return numpy_cells(numbers, gaps)
+    if held in ("mixed", "mixed-integer") and any(map(pd.api.types.is_list_like, values)):
+        return Cells(size, form=sv.OPAQUE)
+    if size <= 8 or held.startswith("mixed"):  # pandas would take True and 1 for one value
+        return _object_cells(np.asarray(values, dtype=object).tolist(), gaps)
     try:
         codes, distinct = pd.factorize(values)
     except (TypeError, NotImplementedError):
         return Cells(size, form=sv.OPAQUE)
-    return _factorized(distinct, codes, gaps, _NO_TRAITS)
+    return _factorized(codes, distinct, gaps, _NO_TRAITS)
 
 
-_PYTHON_NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal")
-
-
-def _factorized(distinct: Any, codes: Codes, gaps: Gaps, traits: frozenset[str]) -> Cells:
-    name = sp.number_name if traits and distinct.dtype.kind == "f" else _as_text
-    texts = [name(value) or "" for value in distinct.tolist()]
+def _factorized(codes: Codes, distinct: Any, gaps: Gaps, traits: frozenset[str]) -> Cells:
+    values = distinct.to_numpy() if distinct.dtype == np.float32 else distinct.tolist()
+    texts = [as_text(value) or "" for value in values]
+    stored = np.array(list(map(_as_number, values)), np.float64) if traits else None
     codes = codes.astype(np.int32, copy=False)
-    return Cells(len(codes), traits=traits, texts=texts, codes=codes, gaps=gaps)
+    return Cells(len(codes), None, sv.PARSED, traits, texts, codes, gaps, stored)

@@ -1,5 +1,6 @@
 """Dates written as text, as days from 1970-01-01."""
 
+import datetime
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,10 +12,13 @@ if TYPE_CHECKING:
     import polars as pl
 
 DAY_FIRST, MONTH_FIRST = "day/month/year", "month/day/year"
+DURATION = "duration"
+"""The style of a column of durations or times of day, which counts days from nothing."""
+_TIME = r"(?P<hour>\d+)(?::(?P<minute>\d\d))?(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
 _PARTS = (
     rf"^(?:[a-z]{{3,9}},? )??(?P<a>\d{{1,4}}|{MONTH})(?:st|nd|rd|th)?(?P<mark>[-/. 年]*)"
     rf"(?P<b>\d{{1,4}}|{MONTH})(?:st|nd|rd|th)?(?:[-/., 月]+(?P<c>\d{{1,4}})日?|月)?"
-    r"(?:[t ,]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
+    rf"(?:[t ,]+{_TIME}"
     r" ?(?:z|utc|gmt|(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d))?)?$"
 )
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d)"
@@ -28,7 +32,8 @@ def days(texts: "pl.Series", order: str) -> Floats:
 
     cells = texts.str.strip_chars(PADDING).str.to_lowercase()
     cells = cells.str.replace(_COMPACT, "${1}-${2}-${3} ${4}:${5}:${6}")
-    parts = cells.str.extract_groups(_PARTS).struct.unnest()
+    pattern = rf"^(?P<sign>-)?{_TIME}$" if order == DURATION else _PARTS
+    parts = cells.str.extract_groups(pattern).struct.unnest()
 
     def number(name: str) -> Floats:
         return parts[name].cast(pl.Float64, strict=False).to_numpy()
@@ -40,6 +45,12 @@ def days(texts: "pl.Series", order: str) -> Floats:
 
     def says(name: str, text: str) -> np.ndarray:
         return (parts[name] == text).fill_null(False).to_numpy()
+
+    hour, sign = number("hour"), np.where(says("sign", "-"), -1, 1)
+    minute, second = (np.nan_to_num(number(name)) for name in ("minute", "second"))
+    hour = np.select([says("half", "am"), says("half", "pm")], [hour % 12, hour % 12 + 12], hour)
+    if order == DURATION:
+        return sign * ((hour * 60 + minute) * 60 + second) / 86_400
 
     a, b, c = map(number, "abc")
     first_name, second_name = named_month("a"), named_month("b")
@@ -55,15 +66,17 @@ def days(texts: "pl.Series", order: str) -> Floats:
     day = np.select(cases, [np.nan_to_num(c, nan=1), np.ones(len(a)), b, a], b)
     year += np.select([year <= _LAST_YEAR_OF_THIS_CENTURY, year < 100], [2000, 1900])
 
-    hour, minute, second, zone_hour, zone_minute = (
-        np.nan_to_num(number(name))
-        for name in ("hour", "minute", "second", "zone_hour", "zone_minute")
-    )
-    hour = np.select([says("half", "am"), says("half", "pm")], [hour % 12, hour % 12 + 12], hour)
-    zone = (zone_hour * 60 + zone_minute) * np.where(says("sign", "-"), -1, 1)
+    hour = np.nan_to_num(hour)
+    zone = sign * np.nan_to_num(number("zone_hour") * 60 + number("zone_minute"))
     time = ((hour * 60 + minute - zone) * 60 + second) / 86_400
     valid_time = (hour <= 24) & (minute < 60) & (second < 61)
     return np.where(valid_time, _calendar_days(year, month, day) + time, np.nan)
+
+
+def clock(duration: datetime.timedelta) -> str:
+    """As a spreadsheet shows it: 30:00:00 for a day and a quarter."""
+    hours, rest = divmod(abs(duration), datetime.timedelta(hours=1))
+    return f"{'-' * (duration.days < 0)}{hours:02}{str(rest)[1:]}"
 
 
 def _calendar_days(year: Floats, month: Floats, day: Floats) -> Floats:

@@ -1,13 +1,13 @@
 """Settle how a column writes its numbers and dates, or say why that can't be told."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from scaleback.data.values import dates
 from scaleback.data.values import spelling as sp
 from scaleback.data.values import survey as sv
-from scaleback.data.values.cells import EITHER_ORDER
 from scaleback.data.values.survey import Example, Survey
 from scaleback.errors import ScalebackError
 
@@ -19,7 +19,7 @@ _MOST_UNITS = 8
 _MULTIPLIERS = frozenset(
     {"%", "‰", "k", "m", "mn", "mio", "b", "bn", "thousand", "million", "billion", "lakh", "cr"}
 )
-_MARKS_OF_DECIMAL_POINT_LANDS = "$£¥￥₹元"
+_MONEY_WITH_POINTS = re.compile(r"(?<!R)\$|[£¥￥₹元]")
 
 
 def nine_in_ten(part: int, whole: int) -> bool:
@@ -30,7 +30,15 @@ def is_numeric(survey: Survey) -> bool:
     numbers = survey.count(sv.PARSED, *sp.NUMBER_FORMS)
     if _are_codes({unit for _, unit in survey.counts if unit}):
         numbers -= sum(count for (_, unit), count in survey.counts.items() if unit)
-    return nine_in_ten(numbers, survey.count(*sv.FILLED))
+    return nine_in_ten(numbers, survey.count(*sv.FILLED) - survey.count(sv.ERROR))
+
+
+def may_be_labels(survey: Survey) -> bool:
+    """Whether what passes for numbers has bounds (3+), or several endings (1Story, 1.5Fin)."""
+    endings = sorted(sum(map(survey.counts.__getitem__, own)) for own in _units(survey).values())
+    numbers = survey.count(sv.PARSED, *sp.NUMBER_FORMS)
+    has_endings = sum(endings[:-1]) > 1 and not nine_in_ten(numbers - sum(endings), numbers)
+    return has_endings or survey.count(sv.BOUND) > 0
 
 
 def _are_codes(units: set[str]) -> bool:
@@ -51,14 +59,15 @@ def marks_shown(surveys: Iterable[Survey]) -> set[str]:
     }
 
 
-def customary_mark(delimiter: str | None, forms: set[str], units: Iterable[str]) -> str | None:
+def customary_mark(delimiter: str | None, forms: set[str], units: Collection[str]) -> str | None:
     """The decimal mark of a column whose cells all read either way, if custom settles it."""
-    if delimiter == "," or any(s in unit for unit in units for s in _MARKS_OF_DECIMAL_POINT_LANDS):
+    if sp.EITHER_POINT in forms and any(map(sp.is_currency, units)):
+        return None  # few prices have three decimals
+    if delimiter == "," or any(map(_MONEY_WITH_POINTS.search, units)):
         return sp.POINT
-    if delimiter == ";" or sp.EITHER_COMMA in forms:
-        return None
     # 852 beside 2.104 looks like thousands; three decimals throughout is just a format.
-    return sp.POINT if delimiter == SHEET or sp.WHOLE not in forms else None
+    is_open = delimiter == ";" or sp.EITHER_COMMA in forms or sp.WHOLE in forms
+    return None if is_open else sp.POINT
 
 
 def _units(survey: Survey) -> dict[str, list[sv.Kind]]:
@@ -110,13 +119,11 @@ class Notation(NamedTuple):
         mark = None
         if len(self.shown) == 1:
             (mark,) = self.shown
-            if self.delimiter == SHEET and mark == sp.COMMA and sp.EITHER_POINT in forms:
-                mark = None  # a sheet's true numbers are spelt with a point, whatever its text has
         elif saved in MARKS:
             # A habit saved from another file is not pressed on a file that suggests the opposite.
             foreign = (";", sp.EITHER_COMMA) if saved == sp.POINT else (",", sp.EITHER_POINT)
             mark = None if self.delimiter == foreign[0] and foreign[1] in forms else saved
-        elif not self.shown:
+        elif not (self.shown or (sp.EITHER_POINT in forms and survey.count(sv.LARGE_WHOLE))):
             mark = customary_mark(self.delimiter, forms, units)
         if mark is None or ({sp.EITHER_POINT, sp.EITHER_COMMA} <= forms and not self.shown):
             example = self.quote(name, survey.first(sp.EITHER_POINT, sp.EITHER_COMMA))
@@ -166,20 +173,29 @@ class Notation(NamedTuple):
             )
 
     def date_order(self, name: str, survey: Survey, saved: str | None = None) -> str | None:
+        if saved == dates.DURATION:
+            if survey.count(sp.DATE) and not holds_durations(survey):
+                raise ScalebackError(f"Column {name!r} held durations at the fit, not dates.")
+            return saved
         shown = [order for order in (dates.DAY_FIRST, dates.MONTH_FIRST) if survey.count(order)]
         if len(shown) == 1:
             return shown[0]
         if shown:
             cause = " and ".join(self.quote(name, survey.first(order)) for order in shown)
             cause += " put the day and the month in different orders"
-        elif survey.count(EITHER_ORDER) and not saved:
-            cause = f"{self.quote(name, survey.first(EITHER_ORDER))} could be day or month first"
+        elif survey.count(sv.EITHER_ORDER) and not saved:
+            example = self.quote(name, survey.first(sv.EITHER_ORDER))
+            cause = f"{example} could be day or month first"
         else:
             return saved
         raise ScalebackError(
             f"Column {name!r} is ambiguous: {cause}. Write its dates like 2024-01-31, or leave it "
             "out of --features."
         )
+
+
+def holds_durations(survey: Survey) -> bool:
+    return sv.ELAPSED in survey.traits or survey.count(dates.DURATION) > survey.count(sv.CALENDAR)
 
 
 def _multiplies(unit: str) -> bool:
@@ -189,11 +205,12 @@ def _multiplies(unit: str) -> bool:
 
 def needs_a_closer_look(survey: Survey, shown: set[str], decimal: str | None) -> bool:
     """Whether a parser read some of this number column under a mark that is now in doubt."""
+    # Three decimals are .000 once in a thousand; more whole numbers than that may be 852 and 2.104.
+    has_wholes = 500 * survey.count(sv.LARGE_WHOLE) > survey.count(sv.PARSED)
+    may_group = survey.count(sp.EITHER_COMMA) or (has_wholes and sv.FRACTIONS in survey.traits)
     for mark, other in OTHER_MARK.items():
-        if sv.assumed(mark) in survey.traits:
-            if survey.count(other):
-                return True
-            settled = decimal or sv.proven(mark) in survey.traits
-            if not settled and (other in shown or (survey.count(sp.EITHER_COMMA) and not shown)):
-                return True
+        settled = decimal or sv.proven(mark) in survey.traits
+        is_open = not settled and (other in shown or (may_group and not shown))
+        if sv.assumed(mark) in survey.traits and (is_open or survey.count(other)):
+            return True
     return False

@@ -14,7 +14,8 @@ NUMBER_FORMS = (WHOLE, POINT, COMMA, EITHER_POINT, EITHER_COMMA)
 GAPS = frozenset(
     {"na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "(null)"}
     | {"none", "nil", "missing", "\\n", "?", "??", "-", "--", "---", "–", "—", "——", ".", ".."}
-    | {"...", "…", "/", "k.a.", "n/d", "无", "暂无", "缺失", "未知", "空"}
+    | {"...", "…", "/", "k.a.", "n/d", "无", "暂无", "缺失", "未知", "空", ":", "#null!", "1.#qnan"}
+    | {f".{letter}" for letter in "abcdefghijklmnopqrstuvwxyz_"}  # Stata's and SAS's
 )
 TRUTHS = {"false": 0.0, "true": 1.0}
 INFINITIES = {
@@ -32,14 +33,23 @@ MONTH = (
     "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
 )
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[-+]\d\d:?\d\d))?"
+_HOURS = r"\d\d? ?[ap]m|-?\d+:\d\d:\d\d(?:\.\d+)?"
 _DAY = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)|\d{4}[-/]\d\d|\d\d?/\d{4}"
     r"|\d{4}年\d\d?月(?:\d\d?日)?"
     rf"|(?:[a-z]{{3,9}},? )?(?:\d\d?(?:st|nd|rd|th)?[-/ .]*{MONTH}(?:[-/ .,]*\d{{2,4}})?"
     rf"|{MONTH}[-/ .]*(?:\d\d?(?:st|nd|rd|th)?[-/ ,]+)?\d{{2,4}})"
 )
-DATE_PATTERN = rf"(?i)^(?:(?:{_DAY})(?:[t ,]+{_CLOCK})?|\d{{8}}t\d{{4,6}}z?|{_CLOCK}|\d\d? ?[ap]m)$"
-"""Dates and times of day, in syntax that both Python and polars read."""
+DATE_PATTERN = rf"(?i)^(?:(?:{_DAY})(?:[t ,]+{_CLOCK})?|\d{{8}}t\d{{4,6}}z?|{_CLOCK}|{_HOURS})$"
+"""Dates, times of day and durations, in syntax that both Python and polars read."""
+_SIZE = r"\D?\d[\d.,]*"
+BOUND_PATTERN = (
+    rf"(?i)^\s*(?:(?:[<>≤≥]=?|under|over|above|below|up to|at least|(?:less|more) than) ?{_SIZE}\D*"
+    rf"|{_SIZE}(?:\+\D*|\D*(?:[以未][上下满]|(?:or|and|&) (?:more|less|fewer|over|under|above|below"
+    r"|older|younger|up))))\s*$"
+)
+"""`3+`, `<5`, `10 or more`: what is written in place of a number past a limit."""
+ERROR_PATTERN = r"^\s*#[A-Z/0]+[!?]\s*$"
 
 NOTHING_OWED = r"^(?:[$€£¥] *-|- *[$€£¥])$"
 """How a spreadsheet's accounting format shows zero."""
@@ -70,7 +80,8 @@ _UNGROUP = {
     POINT: str.maketrans("", "", COMMA + GROUPERS),
     COMMA: str.maketrans(COMMA, POINT, POINT + GROUPERS),
 }
-_ORDINALS = ("st", "nd", "rd", "th")
+_LABEL = re.compile(rf"{BOUND_PATTERN}|\d+(?: ?(?:st|nd|rd|th)\b|\. ?[^\W\d]{{2}})")
+"""Bounds, and ranks such as `1st class` and `2. HS Grad`, only look like a number with a unit."""
 _CASELESS_SHORT_LEVELS = ("no", "y", "n", "m", "f")
 
 
@@ -108,14 +119,14 @@ def spelling_of(cell: str) -> Spelling:
     if _DATE.match(cell):
         return Spelling(DATE)
     found = _NUMBER.fullmatch(cell)
-    return (found and _number_spelling(found)) or Spelling(WORD)
+    return (found and not _LABEL.match(cell) and _number_spelling(found)) or Spelling(WORD)
 
 
 def _number_spelling(found: re.Match[str]) -> Spelling | None:
     digits, suffix = found["digits"], found["unit"] or ""
     signs = found["before"] + found["after"] + found["close"]
     minuses = signs.count("-") + signs.count("(")
-    if minuses > 1 or signs.count("(") != signs.count(")") or suffix.lower() in _ORDINALS:
+    if minuses > 1 or signs.count("(") != signs.count(")"):
         return None
     marks = [mark for mark, valid in _VALID_UNDER.items() if valid.fullmatch(digits)]
     if found["no_cents"]:
@@ -129,16 +140,11 @@ def _number_spelling(found: re.Match[str]) -> Spelling | None:
     return Spelling(form, unit, bool(minuses), *found.span("digits"))
 
 
-def reads_under(form: str, mark: str) -> bool:
-    """Whether a cell of this form is a number when `mark` is the decimal mark."""
-    return form in (WHOLE, EITHER_POINT, EITHER_COMMA, mark)
-
-
 def value_of(cell: str, spelling: Spelling, mark: str) -> float:
     """The number in a tidied cell, or NaN."""
     if spelling.form == TRUTH:
         return TRUTHS[cell.lower()]
-    if not reads_under(spelling.form, mark):
+    if spelling.form not in (WHOLE, EITHER_POINT, EITHER_COMMA, mark):
         return math.nan
     if not spelling.stop:
         return INFINITIES.get(cell.lower(), 0.0)
@@ -168,8 +174,8 @@ def number_name(number: float) -> str:
 def level_key(level: str, mark: str = POINT) -> str:
     """What different ways of typing one level share: `2` and `2.0`, `Oslo` and `oslo.`."""
     cell = tidy(level)
-    if cell.isascii() and cell.isdigit():  # kept as text, since a float would round a long code
-        return cell.lstrip("0") or "0"
+    if cell.isascii() and cell.removeprefix("-").isdigit():  # a float would round a long code
+        return re.sub(r"^(-?)0+(?=.)", r"\1", cell)
     spelling = spelling_of(cell)
     if spelling.form in NUMBER_FORMS and not spelling.unit:
         own_mark = spelling.form if spelling.form in (POINT, COMMA) else mark

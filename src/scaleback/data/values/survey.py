@@ -12,6 +12,9 @@ OPAQUE = "opaque"
 """Lists, bytes and other values that are neither numbers nor text."""
 FILLED = (*NUMBER_FORMS, PARSED, TRUTH, DATE, WORD, OPAQUE)
 EMPTY = (BLANK, GAP)
+# Counted beside the forms, since these cells have one of those too.
+BOUND, ERROR, LARGE_WHOLE = "a bound", "a spreadsheet's error", "a whole number from 10 up"
+CALENDAR, EITHER_ORDER = "a day of the calendar", "day or month first"
 
 Kind = tuple[str, str]
 """A form, and the unit that came with it."""
@@ -60,6 +63,7 @@ class Survey(NamedTuple):
 # Traits.
 FROM_TEXT = "a parser read some of the text"
 TYPED = "some cells came with a type"
+ELAPSED = "its type is a duration"
 DECLARED = "its type is categorical"
 FRACTIONS = "some numbers are not whole"
 NOT_DAYS = "some numbers are neither a spreadsheet's dates nor dates like 20240131"

@@ -1,5 +1,6 @@
 """Read many cells of text at once, by parsing one cell of each shape."""
 
+import re
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,12 @@ def series(texts: "list[str] | pl.Series") -> "pl.Series":
     import polars as pl
 
     return pl.Series(texts, dtype=pl.String) if isinstance(texts, list) else texts
+
+
+def matching(texts: "list[str] | pl.Series", pattern: str) -> NDArray[np.bool_]:
+    if isinstance(texts, list):
+        return np.array([found is not None for found in map(re.compile(pattern).match, texts)])
+    return texts.str.contains(pattern).to_numpy()
 
 
 def factorize(texts: "pl.Series") -> "tuple[pl.Series, Codes]":
