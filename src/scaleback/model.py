@@ -206,11 +206,11 @@ class Model:
 
         save(self, path)
 
-    def export(self, to: str) -> str:
-        """The equation as `sql`, `excel`, `python` or `latex`."""
+    def export(self, to: str, dialect: str | None = None) -> str:
+        """The equation as `sql`, `excel`, `python` or `latex`. `dialect` names a SQL engine."""
         from scaleback.show.export import export
 
-        return export(self, to)
+        return export(self, to, dialect)
 
     def plot(self, path: PathLike | None = None) -> Any:
         """A matplotlib figure that suits the fit, also saved if `path` is given."""

@@ -1,7 +1,7 @@
 """Models that are hard to carry elsewhere, each with rows to try it on."""
 
 import warnings
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from functools import cache
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 
 import scaleback
+from scaleback.core.expression import Call, Indicator, Input, Lookup, Sum
+from scaleback.show.export.recipe import Recipe
 
 N = 80
 NAMES = ['it\'s "big"', "<script>alert(1)</script>", "$a$ = b", "面积", "a[1] #2", "x_1 % {y}\\"]
@@ -149,6 +151,31 @@ def dates(rng):
     return build(columns, days + 1e-5 * seconds + rng.normal(size=N), changes)
 
 
+def clock_times(rng):
+    start, length = rng.integers(0, 24 * 60, N).tolist(), rng.integers(0, 10**5, N).tolist()
+    columns = {
+        "start": [time(*divmod(each, 60)) for each in start],
+        "length": [timedelta(seconds=each) for each in length],
+    }
+    return build(columns, start + 0.01 * np.array(length) + rng.normal(size=N), [{"start": None}])
+
+
+def untidy_headings(rng):
+    columns = {"size ": rng.normal(size=N), "bed\nrooms": rng.normal(size=N)}
+    columns[" `town`"] = rng.choice(["p", "q"], N)
+    return build(columns, rng.normal(size=N), [{"size ": None}])
+
+
+def versions(rng):
+    columns = {"release": rng.choice(["1.1", "1.10", "2"], N)}
+    return build(columns, rng.normal(size=N), [{"release": "1.100"}], categorical="release")
+
+
+def named_like_cells(rng):
+    columns = {"smoker": rng.choice(["smoker", "never"], N), "none": rng.normal(size=N)}
+    return build(columns, rng.normal(size=N), [{"none": None}], missing="mean")
+
+
 def deeply_nested(rng):
     days = rng.integers(0, 4000, N)
     columns = {f"c{j}": rng.normal(size=N) for j in range(14)}
@@ -187,8 +214,65 @@ SMALL = [
     dates,
     no_intercept,
     descended,
+    named_like_cells,
 ]
 ALL = [*SMALL, deeply_nested, wide]
+
+
+def _hard_trees():
+    """Trees of every node over columns a, b and kind, each with the same sum in NumPy."""
+    a, b = Input(0), Input(1)
+
+    def softmax(*margins):
+        return 1 / Sum((a * 0 + 1, *(Call("exp", each) for each in margins)))
+
+    return [
+        (-(a**2) - (b - a) - (-b), lambda a, b, k: -(a**2) - (b - a) + b),
+        ((-a) ** 3 * -2 * (b - 3), lambda a, b, k: (-a) ** 3 * -2 * (b - 3)),
+        (a / (b * a) / (b - 1) + 1, lambda a, b, k: a / _real(b * a, 0) / _real(b - 1, 0) + 1),
+        (1 / (1 + 1 / (a - b)), lambda a, b, k: 1 / _real(1 + 1 / _real(a - b, 0), 0)),
+        (a ** (1 / 3), lambda a, b, k: a ** (1 / 3)),
+        (1 / (2 + (a / 100) ** b), lambda a, b, k: 1 / (2 + _real((a / 100) ** b, np.inf))),
+        (Call("exp", Call("log", a)), lambda a, b, k: np.where(a > 0, a, np.nan)),
+        (Call("log1p", a - b), lambda a, b, k: np.log1p(a - b)),
+        (Call("positive_part", Call("sqrt", a) - 1), lambda a, b, k: np.maximum(a**0.5 - 1, 0)),
+        (Call("positive_part", b - a) ** 3, lambda a, b, k: np.maximum(b - a, 0) ** 3),
+        (2 * Call("expm1", a * b), lambda a, b, k: 2 * np.expm1(a * b)),
+        (Call("sigmoid", -a), lambda a, b, k: 1 / (1 + np.exp(a))),
+        (softmax(a, b - a), lambda a, b, k: 1 / (1 + np.exp(a) + np.exp(b - a))),
+        (a * Indicator(2, 1) - Indicator(2, 0), lambda a, b, k: a * (k == 1) - (k == 0)),
+        (-Lookup(2, (-1.5, 2.0)) * b, lambda a, b, k: -np.where(k == 0, -1.5, 2) * b),
+    ]
+
+
+def _real(values, but):
+    return np.where(values == but, np.nan, values)
+
+
+@cache
+def trees():
+    """A recipe with many outputs; rows; and each row's results, NaN where there is none."""
+    pairs = [(2, 3), (-8, 2), (0, -1), (0.5, 1), (3, 3), (4, 5), (-2, 0.5), (900, 2), (-900, 1)]
+    rows = [(*pair, "pq"[at % 2]) for at, pair in enumerate(pairs)]
+    rows += [(None, 1, "p"), (1, None, "p"), (1, 2, "r")]
+    rows = pl.DataFrame(rows, {"a": pl.Float64, "b": pl.Float64, "kind": pl.String}, orient="row")
+    known = rows.head(len(pairs))
+    model = scaleback.fit(known.with_columns(y=np.arange(9.0)))
+    a, b, kind = (known[name].to_numpy() for name in known.columns)
+    expected = np.full((rows.height, len(_hard_trees())), np.nan)
+    with np.errstate(all="ignore"):
+        expected[: len(pairs)] = np.transpose([f(a, b, kind == "q") for _, f in _hard_trees()])
+    outputs = {f"t{at}": tree for at, (tree, _) in enumerate(_hard_trees())}
+    return (
+        Recipe.of(model)._replace(outputs=outputs),
+        rows,
+        _real(np.abs(expected), np.inf) * np.sign(expected),
+    )
+
+
+def check_trees(results):
+    found = np.array([[np.nan if each is None else each for each in row] for row in results], float)
+    np.testing.assert_allclose(found, trees()[2], rtol=1e-12, atol=1e-300)
 
 
 @cache

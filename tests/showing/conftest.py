@@ -4,13 +4,14 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
 
 
 def absent(what):
-    reason = f"{what} is not installed"
+    reason = f"{what} is not on PATH"
     if os.environ.get("SCALEBACK_REQUIRE_TOOLS"):
         pytest.fail(f"{reason}, and SCALEBACK_REQUIRE_TOOLS is set")
     pytest.skip(reason)
@@ -25,8 +26,7 @@ def postgres():
     """A connection to a server of our own, which listens only on a socket in a private folder."""
     import psycopg
 
-    packaged = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)
-    binaries = Path(program("PostgreSQL", "initdb", *packaged)).resolve().parent
+    binaries = Path(program("PostgreSQL", "initdb")).resolve().parent
     user = "nobody" if os.geteuid() == 0 else None  # the server refuses to run as root
     with tempfile.TemporaryDirectory(prefix="pg") as folder:
         if user:
@@ -46,6 +46,39 @@ def postgres():
                 yield connection
         finally:
             run("pg_ctl", "-w", "-m", "immediate", "stop")
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    """Run SQL in a server of our own, which listens only on a socket in a private folder."""
+    install, server, client = (
+        program("MariaDB", name) for name in ("mariadb-install-db", "mariadbd", "mariadb")
+    )
+    with tempfile.TemporaryDirectory(prefix="maria") as folder:
+        socket = Path(folder, "socket")
+        own = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=4M"]
+        own += ["--user=root"] * (os.geteuid() == 0)
+        subprocess.run([install, *own], check=True, capture_output=True, timeout=120)
+        private = [f"--socket={socket}", "--skip-networking", "--skip-grant-tables"]
+        process = subprocess.Popen([server, *own, *private], stderr=subprocess.DEVNULL)
+        command = [client, "--no-defaults", private[0], "--default-character-set=utf8mb4", "-BN"]
+
+        def run(script):
+            script = f"CREATE OR REPLACE DATABASE own CHARACTER SET utf8mb4; USE own; {script};"
+            done = subprocess.run(command, input=script, capture_output=True, encoding="utf-8")
+            if done.returncode:
+                raise RuntimeError(done.stderr[-600:])
+            return done.stdout.splitlines()
+
+        try:
+            for _ in range(1200):
+                if socket.exists() or process.poll() is not None:
+                    break
+                time.sleep(0.05)
+            yield run
+        finally:
+            process.kill()
+            process.wait()
 
 
 @pytest.fixture(scope="session")

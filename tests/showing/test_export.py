@@ -11,6 +11,7 @@ from showing.cases import case_of
 
 import scaleback
 from scaleback.errors import UsageError
+from scaleback.show.export import latex, python
 
 
 def function_of(model):
@@ -40,6 +41,30 @@ def test_python_does_not_take_grouped_thousands_for_decimals(tmp_path):
     assert math.isnan(predict({"x": "2.104"}))
 
 
+def test_python_gives_every_node_its_value_or_nan():
+    recipe, rows, _ = cases.trees()
+    columns = []
+    for label, tree in recipe.outputs.items():
+        exec(python.write(recipe._replace(outputs={label: tree})), namespace := {})
+        columns.append(list(map(namespace["predict"], rows.to_dicts())))
+    cases.check_trees(zip(*columns, strict=True))
+
+
+def test_python_gives_several_outputs_by_their_labels():
+    recipe, rows, expected = cases.trees()
+    outputs = dict(list(recipe.outputs.items())[:2])
+    exec(python.write(recipe._replace(outputs=outputs)), namespace := {})
+    for row, values in zip(rows.to_dicts(), expected, strict=True):
+        wanted = dict(zip(outputs, values, strict=False))
+        assert namespace["predict"](row) == pytest.approx(wanted, nan_ok=True)
+
+
+def test_latex_brackets_what_it_must():
+    text = latex.write(cases.trees()[0]).replace(r"\text", "")
+    assert r"(-{a})^{3} \cdot (-2) \cdot ({b} - 3)" in text
+    assert r"-{a}^{2} - ({b} - {a})" in text
+
+
 def test_python_needs_every_column():
     with pytest.raises(KeyError, match="kind"):
         function_of(case_of(cases.filled).model)({"x": 1, "z": 2})
@@ -59,10 +84,10 @@ def test_latex_has_every_digit():
 
 
 def test_latex_keeps_names_as_text():
-    latex = case_of(cases.awkward_text).model.export("latex")
-    assert r"\text{x\_1 \% \{y\}\textbackslash{}}" in latex
-    assert r"[\text{城市 'x' 区} = \text{=1+1}]" in latex
-    assert not re.search(r"(?<!\\)[$%#_]|[<>]", latex)
+    text = case_of(cases.awkward_text).model.export("latex")
+    assert r"\text{x\_1 \% \{y\}\textbackslash{}}" in text
+    assert r"[\text{城市 'x' 区} = \text{=1+1}]" in text
+    assert not re.search(r"(?<!\\)[$%#_]|[<>]", text)
 
 
 def test_latex_shows_the_link_and_the_anchor():

@@ -11,6 +11,7 @@ from showing import cases
 from showing.cases import case_of
 
 import scaleback
+from scaleback.show.export import excel
 
 TEXT = r'"(?:[^"]|"")*"'
 REFERENCE = r"\[@(?:\[((?:'.|[^]'])*)\]|(\w+))\]"
@@ -29,10 +30,10 @@ def as_stored(formula, table):
     return re.sub(rf"{TEXT}|{REFERENCE}|(\d+\.?\d*(?:E[-+]?\d+)?)", rewrite, formula)
 
 
-def add_sheet(book, name, model, rows):
+def add_sheet(book, name, formula, rows):
     sheet = book.create_sheet(name)
     sheet.append([*rows.columns, "result"])
-    formula = as_stored(model.export("excel"), f"of_{name}")
+    formula = as_stored(formula, f"of_{name}")
     for at, row in enumerate(rows.fill_nan(None).rows(), 2):
         for place, value in enumerate(row, 1):
             cell = sheet.cell(at, place, value)
@@ -49,8 +50,12 @@ def add_sheet(book, name, model, rows):
 def computed(recalculate, tmp_path_factory):
     book = openpyxl.Workbook()
     for maker in cases.SMALL:
-        add_sheet(book, maker.__name__, *case_of(maker))
-    add_sheet(book, "typed", case_of(cases.filled).model, TYPED_CELLS)
+        model, rows = case_of(maker)
+        add_sheet(book, maker.__name__, model.export("excel"), rows)
+    add_sheet(book, "typed", case_of(cases.filled).model.export("excel"), TYPED_CELLS)
+    recipe, rows, _ = cases.trees()
+    for line in excel.write(recipe).splitlines():
+        add_sheet(book, *line.split("\t"), rows)
     path = tmp_path_factory.mktemp("excel") / "book.xlsx"
     book.save(path)
     return {
@@ -62,6 +67,11 @@ def computed(recalculate, tmp_path_factory):
 @pytest.mark.parametrize("maker", cases.SMALL)
 def test_matches_predict(computed, maker):
     case_of(maker).check(computed[maker.__name__])
+
+
+def test_every_node_has_its_value_or_none(computed):
+    columns = [computed[f"probability_{label}"] for label in cases.trees()[0].outputs]
+    cases.check_trees(zip(*columns, strict=True))
 
 
 def test_a_number_typed_as_text_does_not_take_the_mean(computed):

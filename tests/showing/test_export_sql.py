@@ -1,14 +1,18 @@
 import sqlite3
 from contextlib import closing
-from datetime import date
+from datetime import date, timedelta
 
 import duckdb
 import polars as pl
 import pytest
+import sqlglot
 from showing import cases
 from showing.cases import case_of
+from sqlglot import exp
 
 import scaleback
+from scaleback.errors import UsageError
+from scaleback.show.export import DIALECTS, sql
 
 TYPES = {
     pl.Float64: "DOUBLE PRECISION",
@@ -18,12 +22,36 @@ TYPES = {
     pl.Boolean: "BOOLEAN",
     pl.Date: "DATE",
     pl.Datetime: "TIMESTAMP",
+    pl.Time: "TIME",
+    pl.Duration: "INTERVAL",
 }
+PARSERS = {name: name for name in DIALECTS} | {"sqlserver": "tsql"}
 
 
-@pytest.fixture(params=["sqlite", "duckdb", "postgres"])
+class MariaDB:
+    """Tables are made in the standard's quoting, and queried in the server's default mode."""
+
+    def __init__(self, run):
+        self.run, self.script = run, []
+
+    def execute(self, statement):
+        self.script.append(statement)
+        return self
+
+    def fetchall(self):
+        (*setup, query), self.script = self.script, []
+        table = ";".join(setup).replace(" TIMESTAMP", " DATETIME").replace(" INTERVAL", " TIME")
+        mode = "SET sql_mode = 'ANSI_QUOTES,NO_BACKSLASH_ESCAPES', default_storage_engine = MyISAM"
+        table = table.replace("'nan'", "NULL")
+        lines = self.run(f"{mode}; {table}; SET sql_mode = DEFAULT; {query}")
+        return [tuple(None if c == "NULL" else float(c) for c in ln.split("\t")) for ln in lines]
+
+
+@pytest.fixture(params=["sqlite", "duckdb", "postgres", "mysql"])
 def database(request):
-    if request.param == "postgres":
+    if request.param == "mysql":
+        yield MariaDB(request.getfixturevalue("mariadb"))
+    elif request.param == "postgres":
         yield request.getfixturevalue("postgres")
     else:
         with closing((sqlite3 if request.param == "sqlite" else duckdb).connect(":memory:")) as own:
@@ -34,10 +62,13 @@ def literal(cell):
     if cell is None or isinstance(cell, bool):
         return {None: "NULL", True: "TRUE", False: "FALSE"}[cell]
     text = f"{cell:.17e}" if isinstance(cell, float) else str(cell)
+    if isinstance(cell, timedelta):
+        minutes, seconds = divmod(round(cell.total_seconds()), 60)
+        text = f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
     return "'{}'".format(text.replace("'", "''"))
 
 
-def select(database, model, rows, **types):
+def query(database, selected, rows, **types):
     columns = [
         '"{}" {}'.format(name.replace('"', '""'), types.get(name) or TYPES[dtype.base_type()])
         for name, dtype in rows.schema.items()
@@ -46,8 +77,12 @@ def select(database, model, rows, **types):
     database.execute("DROP TABLE IF EXISTS sales")
     database.execute(f"CREATE TABLE sales (place INTEGER, {', '.join(columns)})")
     database.execute(f"INSERT INTO sales VALUES {', '.join(values)}")
-    query = f"SELECT {model.export('sql')} FROM sales ORDER BY place"
-    results = [value for (value,) in database.execute(query).fetchall()]
+    return database.execute(f"SELECT {selected} FROM sales ORDER BY place").fetchall()
+
+
+def select(database, model, rows, dialect=None, **types):
+    selected = model.export("sql", "mysql" if isinstance(database, MariaDB) else dialect)
+    results = [value for (value,) in query(database, selected, rows, **types)]
     assert all(value is None or (type(value) is float and value == value) for value in results)
     return results
 
@@ -83,7 +118,14 @@ def test_sqlite_text_is_a_number_or_a_gap_but_never_zero():
 
 
 @pytest.mark.parametrize(
-    ("maker", "lost"), [(cases.integers, "a"), (cases.integers, "2024"), (cases.filled, "x")]
+    ("maker", "lost"),
+    [
+        (cases.integers, "a"),
+        (cases.integers, "2024"),
+        (cases.filled, "x"),
+        (cases.named_like_cells, "smoker"),
+        (cases.named_like_cells, "none"),
+    ],
 )
 def test_sqlite_gives_no_number_where_a_column_is_absent(maker, lost):
     model, rows = case_of(maker)
@@ -108,3 +150,85 @@ def test_decimal_comma_text_is_not_read_with_a_point(database, tmp_path):
     if isinstance(database, sqlite3.Connection):
         query = f"SELECT {model.export('sql')} FROM (SELECT CAST('2.104' AS TEXT) AS x)"
         assert database.execute(query).fetchone() == (None,)
+    if isinstance(database, MariaDB):
+        assert select(database, model, pl.DataFrame({"x": ["2.104"]})) == [None]
+
+
+def test_every_node_has_its_value_or_null(database):
+    recipe, rows, _ = cases.trees()
+    dialect = DIALECTS["mysql"] if isinstance(database, MariaDB) else sql.PORTABLE
+    cases.check_trees(query(database, sql.write(recipe, dialect), rows))
+
+
+@pytest.mark.parametrize("maker", [cases.descended, cases.logistic, cases.no_intercept])
+def test_mysql_refuses_sql_that_is_not_its_own(mariadb, maker):
+    model, rows = case_of(maker)
+    # MySQL, unlike MariaDB, knows this type, so it must not be the reason.
+    selected = model.export("sql").replace("DOUBLE PRECISION", "DOUBLE")
+    with pytest.raises(RuntimeError, match=r"syntax.*need a dialect"):
+        query(MariaDB(mariadb), selected, rows)
+
+
+def test_mysql_takes_no_text_or_time_for_a_number(mariadb):
+    model = case_of(cases.descended).model
+    rows = pl.DataFrame({"x": ["2000.50", "", "n/a", "12 m"]})
+    first, *rest = select(MariaDB(mariadb), model, rows)
+    assert first == pytest.approx(model.intercept + 2000.5 * model.coefficients[0], rel=1e-12)
+    assert rest == [None] * 3
+    assert select(MariaDB(mariadb), model, pl.DataFrame({"x": ["12:00:00"]}), x="TIME") == [None]
+
+
+def test_the_sqlite_dialect_names_an_absent_column():
+    case = case_of(cases.awkward_text)
+    with closing(sqlite3.connect(":memory:")) as database:
+        case.check(select(database, *case, "sqlite"))
+        with pytest.raises(sqlite3.OperationalError, match="no such column: 面积"):
+            select(database, case.model, case.rows.drop("面积"), "sqlite")
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_each_dialect_parses_with_its_names_and_levels_whole(dialect):
+    for maker in cases.SMALL:
+        model, rows = case_of(maker)
+        tree = sqlglot.parse_one(f"SELECT {model.export('sql', dialect)}", PARSERS[dialect])
+        assert {node.name for node in tree.find_all(exp.Column)} == set(rows.columns)
+        if maker is cases.awkward_text:
+            texts = {node.name for node in tree.find_all(exp.Literal, exp.National)}
+            texts |= {bytes.fromhex(node.name).decode() for node in tree.find_all(exp.HexString)}
+            assert texts >= set(cases.LEVELS)
+
+
+@pytest.mark.parametrize("dialect", ["sqlserver", "bigquery", "snowflake", "spark"])
+def test_a_dialect_translated_to_duckdb_matches_predict(dialect):
+    def translated(text):
+        tree = sqlglot.parse_one(f"SELECT {text}", PARSERS[dialect])
+        tree = tree.transform(lambda node: node.this if isinstance(node, exp.Collate) else node)
+        for kind in tree.find_all(exp.DataType):  # these engines' FLOAT has 64 bits
+            if kind.is_type("float"):
+                kind.set("this", exp.DataType.Type.DOUBLE)
+        return tree.sql("duckdb").removeprefix("SELECT ")
+
+    with closing(duckdb.connect()) as database:
+        database.execute("SET TimeZone = 'UTC'")
+        for maker in cases.SMALL:
+            case = case_of(maker)
+            selected = translated(case.model.export("sql", dialect))
+            case.check([value for (value,) in query(database, selected, case.rows)])
+        recipe, rows, _ = cases.trees()
+        cases.check_trees(query(database, translated(sql.write(recipe, DIALECTS[dialect])), rows))
+
+
+def test_names_that_differ_only_in_case_need_an_engine_that_tells_them_apart():
+    model = scaleback.fit({"g": [1, 2, 3, 5], "G": [2, 1, 5, 3], "y": [1.5, 2, 4, 7]})
+    for to in ("sql", "excel"):
+        with pytest.raises(scaleback.ScalebackError, match="cannot tell"):
+            model.export(to)
+    assert '"G"' in model.export("sql", dialect="postgres")
+
+
+def test_a_dialect_is_checked():
+    model = case_of(cases.descended).model
+    with pytest.raises(UsageError, match="Did you mean 'postgres'"):
+        model.export("sql", dialect="postgresql")
+    with pytest.raises(UsageError, match="belongs to the sql"):
+        model.export("excel", dialect="mysql")

@@ -150,11 +150,22 @@ def test_a_character_that_no_font_has_warns_once():
     assert len(caught) == 1
 
 
-def test_chinese_names_are_kept_where_a_font_has_them():
-    if not any("CJK" in font.name for font in matplotlib.font_manager.fontManager.ttflist):
-        pytest.skip("no Chinese font is installed")
-    figure = scaleback.fit({"面积": [1, 2, 3], "价格": [1, 2, 4]}).plot()
-    assert panel(figure, "The fitted line").get_xlabel() == "面积"
+def test_a_coefficient_whose_name_no_font_has_is_drawn_as_boxes():
+    data = table()
+    with pytest.warns(scaleback.ScalebackWarning, match=r"No font.*\.svg"):
+        figure = scaleback.fit({"a\U0010fff0": data.pop("rooms"), **data}).plot()
+    assert_legible(figure)
+    assert "a□" in [label.get_text() for label in panel(figure, "Coeff").get_yticklabels()]
+
+
+def test_a_name_is_drawn_with_whichever_font_has_it(monkeypatch):
+    """The letter is in a font that matplotlib brings, though not in its default one."""
+    fonts = matplotlib.font_manager.fontManager
+    stix = fonts.findfont("STIXGeneral")
+    own = matplotlib.font_manager.FontEntry(fname=str(stix), name="Another", weight=400)
+    monkeypatch.setattr(fonts, "ttflist", [*fonts.ttflist, own])
+    figure = scaleback.fit({"ℊ": [1, 2, 3], "y": [1, 2, 4]}).plot()
+    assert panel(figure, "The fitted line").get_xlabel() == "ℊ"
     assert_legible(figure)  # a glyph that is missing would warn
 
 

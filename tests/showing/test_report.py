@@ -1,7 +1,10 @@
 import re
+import warnings
+from base64 import b64decode
 from datetime import date
 from html import unescape
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ from showing import cases
 from showing.cases import case_of
 
 import scaleback
+from scaleback.show.javascript import JavaScript
 
 pytestmark = pytest.mark.filterwarnings("ignore::scaleback.ScalebackWarning")
 HOUSES = Path(__file__).parents[2] / "examples" / "houses.csv"
@@ -39,6 +43,8 @@ def answer(page, model, row):
         cell = row[column.name]
         if column.kind == "category":
             fields.nth(at).select_option(label=cell)
+        elif isinstance(cell, bool):
+            fields.nth(at).select_option(label=str(cell).upper())
         else:
             text = cell.isoformat() if isinstance(cell, date) else str(cell)
             fields.nth(at).fill("" if text in ("None", "nan") else text)
@@ -54,6 +60,7 @@ def answer(page, model, row):
         (cases.logistic, [0, 1, 24, 27, 30, 31]),
         (cases.filled, [0, 3, 5]),
         (cases.dates, [0, 1, -1]),
+        (cases.truth_values, [0, 1, 2, 3]),
     ],
 )
 def test_the_form_gives_what_predict_gives(open_report, maker, rows):
@@ -65,6 +72,61 @@ def test_the_form_gives_what_predict_gives(open_report, maker, rows):
         assert shown == (None if np.isnan(expected) else pytest.approx(expected, rel=1e-11))
         precise.append(page.locator("output").get_attribute("data-value") or None)
     case.check(precise)
+
+
+@pytest.mark.parametrize("comma", [False, True])
+def test_either_decimal_mark_is_read_unless_it_may_group_thousands(open_report, tmp_path, comma):
+    text = "x;y\n0.5;1\n1.5;3\n4;8\n"
+    (tmp_path / "data.csv").write_text(text.replace(".", ",") if comma else text)
+    page = open_report(scaleback.fit(tmp_path / "data.csv"))
+    own, other = (",", ".") if comma else (".", ",")
+    typed = {"0,5": 1, "0.5": 1, " -,25": -0.5, "１２": 24, "1e2": 200, f"1{own}650": 3.3}
+    typed |= dict.fromkeys([f"1{other}650", "1,234.5", "1 650", "0x10", "5 m", "1e999", "-"])
+    for text, expected in typed.items():
+        page.locator("input").fill(text)
+        shown = page.locator("output").inner_text()
+        assert (float(shown) if shown else None) == pytest.approx(expected), text
+        assert ("Cannot read x" in page.locator("#remark").inner_text()) == (expected is None)
+
+
+@pytest.mark.parametrize("maker", [cases.descended, cases.dates])
+def test_the_wheel_over_a_focused_field_scrolls_the_page(open_report, maker):
+    page = open_report(case_of(maker).model)
+    field = page.locator("input").first
+    field.click(position={"x": 12, "y": 12})
+    before, top = field.input_value(), page.evaluate("scrollY")
+    page.mouse.wheel(0, -120)
+    for _ in range(200):
+        if page.evaluate("scrollY") < top:
+            break
+        page.wait_for_timeout(25)
+    assert (field.input_value(), page.evaluate("scrollY") < top) == (before, True)
+
+
+def test_the_script_gives_every_node_its_value_or_none(open_report):
+    recipe, rows, expected = cases.trees()
+    page, printer = open_report(case_of(cases.descended).model), JavaScript(recipe)
+    for tree, wanted in zip(recipe.outputs.values(), expected.T, strict=True):
+        script = f"x => {{ try {{ return {printer.text(tree)} }} catch {{ return NaN }} }}"
+        cells = [[a, b, "pq".index(kind)] for a, b, kind in rows.head(-3).rows()]
+        found = page.evaluate(f"rows => rows.map({script})", cells)
+        np.testing.assert_allclose(found, wanted[:-3], rtol=1e-12, atol=1e-300)
+
+
+def test_plots_keep_names_as_text_whatever_fonts_are_installed(tmp_path):
+    names = ["面积", "ひろさ", "가격", "</text><script>&\x01\uffff"]
+    table = dict(zip(names, np.random.default_rng(0).normal(size=(4, 3000)), strict=True))
+    model = scaleback.fit(table)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        model.report(tmp_path / "report.html")
+        model.plot(tmp_path / "plot.svg")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    pictures = list(map(b64decode, re.findall(r"svg\+xml;base64,([^\"]+)", page)))
+    for files in (pictures, [(tmp_path / "plot.svg").read_bytes()]):
+        text = " ".join(word for svg in files for word in ElementTree.XML(svg).itertext())
+        assert all(name in text for name in (*names[:3], "</text><script>&"))
+    assert len(page) < 1_000_000
 
 
 def test_names_stay_text_and_fit_a_phone(open_report):

@@ -1,14 +1,14 @@
-"""The report's form: a field for each column, and the numbers that its script computes with."""
+"""The report's form: a field for each column, and the arithmetic of its script."""
 
 from typing import Any
 
 import numpy as np
 
-from scaleback.core.features import Term
 from scaleback.model import Model
-from scaleback.show.export.recipe import Quantity, Recipe
+from scaleback.show.export.recipe import Category, Quantity, Recipe
 from scaleback.show.facts import number
 from scaleback.show.formula import exact
+from scaleback.show.javascript import JavaScript
 
 _MOST_FIELDS = 300
 
@@ -18,44 +18,41 @@ def form_of(model: Model) -> dict[str, Any] | None:
     if len(model.schema.columns) > _MOST_FIELDS:
         return None
     recipe, fields = Recipe.of(model), []
-    lookups = iter(recipe.lookups)
-    for j, column in enumerate(model.schema.columns):
+    for j, column in enumerate(recipe.columns):
         # A median is a value that occurs, so it suits counts and flags too.
         values = None if model.sample is None else np.sort(model.sample.x[0][:, j])
         usual = None if values is None else float(values[len(values) // 2])
-        if j in recipe.quantities:
-            own = _number_field(model, j, recipe.quantities[j], usual)
+        if isinstance(column, Category) or column.kind == "truth":
+            levels = column.levels if isinstance(column, Category) else ("FALSE", "TRUE")
+            own = {"type": "select", "levels": levels, "value": round(usual or 0)}
         else:
-            effects = list(next(lookups).effects.values())
-            own = {
-                "type": "select",
-                "levels": column.levels,
-                "effects": effects,
-                "value": usual or 0,
-            }
-        fields.append({"name": column.name, "unit": column.unit, **own})
+            own = _typed_field(model, column, usual)
+        fields.append({"name": column.name, "unit": model.schema.columns[j].unit, **own})
     return {
         "fields": fields,
-        "level": recipe.level,
-        "products": [product._asdict() for product in recipe.products],
+        "titles": list(map(recipe.title, recipe.outputs)),
+        "scripts": list(map(JavaScript(recipe).text, recipe.outputs.values())),
         "classes": model.classes and list(map(str, model.classes)),
     }
 
 
-def _number_field(model: Model, j: int, quantity: Quantity, usual: float | None) -> dict[str, Any]:
-    ends = []
-    if model.low is not None and model.high is not None:
-        at = model.terms.index(Term((j,)))
+def _typed_field(model: Model, quantity: Quantity, usual: float | None) -> dict[str, Any]:
+    ends, features = [], model.features
+    if model.low is not None and model.high is not None and quantity.name in features:
+        at = features.index(quantity.name)
         ends = [float(model.low[at]), float(model.high[at])]
-    kind = "number"
-    if quantity.kind == "date":
-        whole = ends and all(value.is_integer() for value in (*ends, usual or 0.0))
-        kind = "date" if whole else "datetime-local"
+    kind: str = quantity.kind
+    if kind == "date" and not (ends and all(value.is_integer() for value in (*ends, usual or 0.0))):
+        kind = "datetime-local"
 
     def spell(value: float) -> str:
         if kind == "number":
             return exact(value) if abs(value) >= 1e9 else number(value, 9)
-        return str(np.datetime64(round(value * 86_400), "s"))[: 10 if kind == "date" else None]
+        seconds = round(value * 86_400)
+        if kind == "duration":
+            minutes, rest = divmod(abs(seconds), 60)
+            return f"{'-' * (seconds < 0)}{minutes // 60}:{minutes % 60:02}:{rest:02}"
+        return str(np.datetime64(seconds, "s"))[: 10 if kind == "date" else None]
 
     return {
         "type": kind,
@@ -64,4 +61,5 @@ def _number_field(model: Model, j: int, quantity: Quantity, usual: float | None)
         "hint": " to ".join(map(spell, ends)),
         "fill": quantity.fill,
         "sentinels": quantity.sentinels,
+        "comma": quantity.decimal_comma,
     }

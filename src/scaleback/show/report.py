@@ -25,13 +25,13 @@ from scaleback.show.formula import equation_words, left_side
 
 
 def write_report(model: Model, path: PathLike) -> None:
-    from scaleback.show.plots.canvas import as_png, compose
+    from scaleback.show.plots.canvas import as_svg, compose
     from scaleback.show.plots.choice import panels_for
     from scaleback.show.plots.points import sampling_note
 
-    # One picture each, so that they can stack on a phone.
+    # One picture each, so that they can stack on a phone. In an <img> no SVG can run a script.
     pictures = {
-        description: base64.b64encode(as_png(compose([panel]))).decode()
+        description: base64.b64encode(as_svg(compose([panel]))).decode()
         for description, panel in panels_for(model).items()
     }
     page = (

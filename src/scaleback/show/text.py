@@ -1,5 +1,7 @@
 """A model on one screen of plain text."""
 
+import re
+import sys
 import unicodedata
 from collections.abc import Iterable
 
@@ -19,6 +21,8 @@ WIDTH = 100
 _FEATURES_SHOWN = 30
 _SUSPECTS_SHOWN = 5
 _MARGIN = 11
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_IN_ASCII = {"²": "^2", "σ": "sigma"}
 
 
 def describe(model: Model) -> str:
@@ -42,7 +46,16 @@ def describe(model: Model) -> str:
             )
         if (other := other_equation(model)) is not None:
             lines += _labelled("", [f"{other[0]}:", *other[1]], hanging=2)
-    return "\n".join(lines + _labelled("Verdict", verdict(model).split(" ")))
+    return _encodable("\n".join(lines + _labelled("Verdict", verdict(model).split(" "))))
+
+
+def _encodable(text: str) -> str:
+    """Spell out what standard output cannot encode, as when Windows redirects it to a file."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    for sign, spelling in _IN_ASCII.items():
+        if not sign.encode(encoding, "ignore"):
+            text = text.replace(sign, spelling)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def aligned(table: Table) -> list[str]:
@@ -58,8 +71,8 @@ def aligned(table: Table) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """A name from a file must not steer the terminal."""
-    return "".join(" " if unicodedata.category(c) == "Cc" else c for c in text)
+    """A name from a file must not steer the terminal, nor hold what XML forbids."""
+    return _CONTROLS.sub(" ", text)
 
 
 def _labelled(label: str, words: Iterable[str], hanging: int = 0) -> list[str]:

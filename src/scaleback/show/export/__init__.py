@@ -1,18 +1,35 @@
 """A model's equation in other languages, at full precision."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from scaleback.errors import UsageError
-from scaleback.model import Model
 from scaleback.options import suggestion
-from scaleback.show.export.excel import to_excel
-from scaleback.show.export.latex import to_latex
-from scaleback.show.export.python import to_python
-from scaleback.show.export.sql import to_sql
+from scaleback.show.export.dialects import DIALECTS
 
-_WRITERS = {"sql": to_sql, "excel": to_excel, "python": to_python, "latex": to_latex}
+if TYPE_CHECKING:
+    from scaleback.model import Model
+
+__all__ = ["DIALECTS", "LANGUAGES", "export"]
+
+LANGUAGES = ("sql", "excel", "python", "latex")
+"""Each is a module here with a function `write(recipe)`. The command lists them without NumPy."""
 
 
-def export(model: Model, to: str) -> str:
-    if not isinstance(to, str) or to not in _WRITERS:
-        known = ", ".join(map(repr, _WRITERS))
-        raise UsageError(f"An export is one of {known}, not {to!r}.{suggestion(str(to), _WRITERS)}")
-    return _WRITERS[to](model)
+def export(model: "Model", to: str, dialect: str | None = None) -> str:
+    from scaleback.show.export.recipe import Recipe
+
+    _require("An export", to, LANGUAGES)
+    write = import_module(f"{__name__}.{to}").write
+    if dialect is None:
+        return str(write(Recipe.of(model)))
+    if to != "sql":
+        raise UsageError(f"A dialect belongs to the sql export, not to {to}.")
+    _require("A dialect", dialect, tuple(DIALECTS))
+    return str(write(Recipe.of(model), DIALECTS[dialect]))
+
+
+def _require(what: str, given: str, known: tuple[str, ...]) -> None:
+    if given not in known:
+        names = ", ".join(map(repr, known))
+        raise UsageError(f"{what} is one of {names}, not {given!r}.{suggestion(str(given), known)}")

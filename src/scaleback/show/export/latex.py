@@ -1,9 +1,12 @@
 """The equation for a LaTeX document, in math mode with amsmath."""
 
 from collections import Counter
+from collections.abc import Iterator
 
-from scaleback.model import Model
-from scaleback.show.export.recipe import Product, Quantity, Recipe, signed
+from scaleback.core import expression as ex
+from scaleback.core.expression import Call, Expression, Lookup, Number, Product, Sum
+from scaleback.show.export.printer import ATOM, Printer
+from scaleback.show.export.recipe import Recipe
 from scaleback.show.formula import exact
 from scaleback.show.text import printable
 
@@ -19,51 +22,89 @@ _ESCAPES = str.maketrans(
     }
 )
 _TERMS_ON_ONE_LINE = 3
+_TEMPLATES = {
+    "log": r"\ln({0})",
+    "log1p": r"\ln(1 + {a})",
+    "sqrt": r"\sqrt{{{0}}}",
+    "exp": r"\exp({0})",
+    "expm1": r"(\exp({0}) - 1)",
+    "capped_exp": r"\exp({0})",
+    "positive_part": r"\max({0}, 0)",
+    "quotient": r"\frac{{{0}}}{{{1}}}",
+}
 
 
-def to_latex(model: Model) -> str:
-    recipe = Recipe.of(model)
-    terms = [_product(product, recipe.quantities) for product in recipe.products]
-    terms += [
-        rf"{signed(effect, _number)} \cdot [{_text(lookup.name)} = {_text(level)}]"
-        for lookup in recipe.lookups
-        for level, effect in lookup.effects.items()
-        if effect
-    ]
-    if recipe.level or not terms:
-        terms.insert(0, _number(recipe.level))
-    terms[0] = terms[0].removeprefix("+ ")
-    short = len(terms) <= _TERMS_ON_ONE_LINE
-    total = (" " if short else " \\\\\n&\\quad ").join(terms)
-    if model.classes is not None:
-        event = f"P({_text(model.target)} = {_text(str(model.classes[1]))})"
-        body = rf"{event} &= \frac{{1}}{{1 + e^{{-z}}}} \\" + f"\nz &= {total}"
-    elif short:
-        return f"{_text(model.target)} = {total}"
-    else:
-        body = f"{_text(model.target)} &= {total}"
+class Latex(Printer):
+    times = r" \cdot "
+    templates = _TEMPLATES
+
+    def input(self, column: int) -> str:
+        quantity = self.quantities[column]
+        lead = {"date": "days from 1970-01-01 to ", "duration": "days in "}.get(quantity.kind)
+        return f"({_text(lead)}{_text(quantity.name)})" if lead else _text(quantity.name)
+
+    def indicator(self, column: int, level: int) -> str:
+        category = self.categories[column]
+        return f"[{_text(category.name)} = {_text(category.levels[level])}]"
+
+    def lookup(self, column: int, effects: tuple[float, ...]) -> str:
+        return f"({self.text(Sum((Lookup(column, effects),)))})"
+
+    def number(self, value: float) -> str:
+        digits, _, exponent = exact(value).partition("e")
+        return rf"{digits} \times 10^{{{int(exponent)}}}" if exponent else digits
+
+    def bare(self, node: Expression) -> tuple[str, int]:
+        match node:
+            case Sum():
+                node = Sum(tuple(_terms(node)))
+            case Product(factors):
+                counts = Counter(_factors(factors)).items()
+                node = Product(tuple(each**n if n > 1 else each for each, n in counts))
+            case ex.Power(base, exponent):
+                text = self.text(base)
+                text = text if isinstance(base, ex.Input) else f"({text})"
+                return f"{text}^{{{self.text(exponent)}}}", ATOM
+        return super().bare(node)
+
+    def lines(self, tree: Expression) -> str:
+        """A long sum with one term to a line."""
+        terms = list(_terms(tree))
+        if len(terms) <= _TERMS_ON_ONE_LINE:
+            return self.text(tree)
+        return " \\\\\n&\\quad ".join(self.signed(terms))
+
+
+def write(recipe: Recipe) -> str:
+    printer, lines = Latex(recipe), []
+    for label, tree in recipe.outputs.items():
+        left = _text(recipe.target)
+        left = left if label is None else f"P({left} = {_text(label)})"
+        if isinstance(tree, Call):  # a link function, around a sum that may be long
+            link = printer.templates.get(tree.function, r"\frac{{1}}{{1 + e^{{-z}}}}")
+            lines.append(f"{left} &= {link.format('z', a='z')}")
+            left, tree = "z", tree.argument
+        lines.append(f"{left} &= {printer.lines(tree)}")
+    body = " \\\\\n".join(lines)
+    if "\n" not in body:
+        return body.replace(" &= ", " = ", 1)
     return f"\\begin{{aligned}}\n{body}\n\\end{{aligned}}"
 
 
-def _product(product: Product, quantities: dict[int, Quantity]) -> str:
-    factors = r" \cdot ".join(
-        _symbol(quantities[j]) + (f"^{{{power}}}" if power > 1 else "")
-        for j, power in Counter(product.columns).items()
-    )
-    if product.anchor:
-        factors = f"({factors} {signed(-product.anchor, _number)})"
-    return rf"{signed(product.coefficient, _number)} \cdot {factors}"
+def _terms(node: Expression) -> Iterator[Expression]:
+    """A sum as it is written by hand: no zeros, and a term for each level."""
+    if isinstance(node, Sum):
+        for term in node.terms:
+            yield from _terms(term)
+    elif isinstance(node, Lookup):
+        yield from (e * ex.Indicator(node.column, at) for at, e in enumerate(node.effects) if e)
+    elif node != Number(0):
+        yield node
 
 
-def _symbol(quantity: Quantity) -> str:
-    if quantity.kind == "date":
-        return rf"(\text{{days from 1970-01-01 to }}{_text(quantity.name)})"
-    return _text(quantity.name)
-
-
-def _number(value: float) -> str:
-    digits, _, exponent = exact(value).partition("e")
-    return rf"{digits} \times 10^{{{int(exponent)}}}" if exponent else digits
+def _factors(factors: tuple[Expression, ...]) -> Iterator[Expression]:
+    for factor in factors:
+        yield from _factors(factor.factors) if isinstance(factor, Product) else [factor]
 
 
 def _text(text: str) -> str:

@@ -1,28 +1,35 @@
 """A Python function that needs only the standard library."""
 
-from scaleback.data.values import spelling as sp
-from scaleback.model import Model
-from scaleback.show.export.recipe import Lookup, Quantity, Recipe
-from scaleback.show.formula import left_side
+from scaleback.show.export.printer import Printer
+from scaleback.show.export.recipe import Category, Quantity, Recipe
 
-_NUMBER = """\
+_HELPERS = {
+    "number": """\
     def number(name, fill=math.nan, missing=(), convert=float):
         cell = row[name]
-        if str(cell).strip().lower() in {gaps}:
+        if str(cell).strip().lower() in GAPS:
             return fill
         try:
             value = convert(cell)
         except (TypeError, ValueError):
             return math.nan
         return fill if value in missing else value if math.isfinite(value) else math.nan
-"""
-_CONVERTERS = {
-    "days": """\
-    def days(cell):
+""",
+    "date": """\
+    def date(cell):
         from datetime import datetime, timezone
 
         moment = datetime.fromisoformat(str(cell).strip())
         return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp() / 86400
+""",
+    "duration": """\
+    def duration(cell):
+        if hasattr(cell, "total_seconds"):
+            return cell.total_seconds() / 86400
+        text = str(cell).strip()
+        hours, minutes, *seconds = map(float, text.removeprefix("-").split(":"))
+        days = (hours * 3600 + minutes * 60 + float(*seconds)) / 86400
+        return -days if text.startswith("-") else days
 """,
     "truth": """\
     def truth(cell):
@@ -34,64 +41,96 @@ _CONVERTERS = {
             cell = "nan" if "." in cell else cell.replace(",", ".")
         return float(cell)
 """,
-}
-_LEVEL = """\
-    def level(name, effects, caseless=False, numeric=False):
+    "level": """\
+    def level(name, places, caseless=False, numeric=False):
         text = str(row[name]).strip()
         if not isinstance(row[name], str) and text in ("None", "nan", "<NA>"):
             return math.nan
         if numeric and "." in text:
             text = text.rstrip("0").rstrip(".")
-        return effects.get(text.lower() if caseless else text, math.nan)
-"""
+        return places.get(text.lower() if caseless else text, math.nan)
+""",
+}
+_FUNCTION = """\
+def predict(row):
+    {summary!r}
+    import math
 
-
-def to_python(model: Model) -> str:
-    recipe = Recipe.of(model)
-    converters = {
-        j: _converter(quantity, model.schema.columns[j].style)
-        for j, quantity in recipe.quantities.items()
-    }
-    summary = (
-        f"{left_side(model)} for a mapping of column names to cells; nan where one is missing."
-    )
-    lines = ["def predict(row):", f"    {summary!r}", "    import math", ""]
-    if recipe.quantities:
-        lines.append(_NUMBER.format(gaps=recipe.gap_texts))
-    lines += [source for name, source in _CONVERTERS.items() if name in converters.values()]
-    if recipe.lookups:
-        lines.append(_LEVEL)
-    variables = {j: f"x{j + 1}" for j in recipe.quantities}
-    lines += [
-        f"    {variables[j]} = {_read(quantity, converters[j])}"
-        for j, quantity in recipe.quantities.items()
+{helpers}
+    x = [{cells}
     ]
-    terms = [repr(recipe.level)]
-    terms += [f"{each.coefficient!r} * {each.factor(variables, repr)}" for each in recipe.products]
-    terms += [f"0.0 * {variables[j]}" for j in sorted(recipe.idle)]
-    terms += map(_lookup, recipe.lookups)
-    # A list, since a sum of thousands of terms is too deep for the compiler.
-    lines += ["    terms = [", *(f"        {term}," for term in terms), "    ]"]
-    if recipe.logistic:
-        lines.append("    margin = sum(terms)")
-        lines.append("    return 0.0 if margin < -709 else 1 / (1 + math.exp(-margin))")
-    else:
-        lines.append("    return sum(terms)")
-    return "\n".join(lines)
+    try:
+        if not any(map(math.isnan, x)):
+            return {results}
+    except (ArithmeticError, ValueError):
+        pass
+    return {nothing}"""
+_TEMPLATES = {
+    "log": "math.log({0})",
+    "log1p": "math.log1p({0})",
+    "sqrt": "math.sqrt({0})",
+    "exp": "math.exp({0})",
+    "expm1": "math.expm1({0})",
+    "capped_exp": "math.exp(min({0}, 700))",
+    "positive_part": "max({0}, 0.0)",
+    "power": "math.pow({0}, {1})",
+    "quotient": "({a} / {b})",
+}
 
 
-def _converter(quantity: Quantity, style: str | None) -> str | None:
-    if quantity.kind == "number":
-        return "decimal_comma" if style == sp.COMMA else None
-    return "days" if quantity.kind == "date" else "truth"
+class Python(Printer):
+    templates = _TEMPLATES
+
+    def input(self, column: int) -> str:
+        return f"x[{column}]"
+
+    def indicator(self, column: int, level: int) -> str:
+        return f"float(x[{column}] == {level})"
+
+    def lookup(self, column: int, effects: tuple[float, ...]) -> str:
+        return f"{list(map(float, effects))}[x[{column}]]"
+
+    def number(self, value: float) -> str:
+        return repr(float(value))
+
+    def chain(self, terms: list[str]) -> str:
+        """A list, since a sum of thousands of terms is too deep for the compiler."""
+        if len(terms) < 3:
+            return " ".join(terms)
+        lines = "".join(f"{'':16}{term.removeprefix('+ ')},\n" for term in terms)
+        return f"sum([\n{lines}{'':12}])"
 
 
-def _read(quantity: Quantity, converter: str | None) -> str:
-    given = {"fill": quantity.fill, "missing": quantity.sentinels or None, "convert": converter}
+def write(recipe: Recipe) -> str:
+    printer = Python(recipe)
+    used = {"level"} if printer.categories else set()
+    for quantity in printer.quantities.values():
+        used |= {"number", _converter(quantity)}
+    helpers = "\n".join(source for name, source in _HELPERS.items() if name in used)
+    texts = {label: printer.text(tree) for label, tree in recipe.outputs.items()}
+    results, nothing = next(iter(texts.values())), "math.nan"
+    if len(texts) > 1:
+        results = "{" + ", ".join(f"{label!r}: {text}" for label, text in texts.items()) + "}"
+        nothing = f"dict.fromkeys({list(texts)}, math.nan)"
+    titles = ", ".join(map(recipe.title, texts))
+    return _FUNCTION.format(
+        summary=f"{titles} for a mapping of column names to cells; nan where one is missing.",
+        helpers=helpers.replace("GAPS", repr(recipe.gap_texts)),
+        cells="".join(f"\n        {_read(column)}," for column in recipe.columns),
+        results=results,
+        nothing=nothing,
+    )
+
+
+def _converter(quantity: Quantity) -> str:
+    return "decimal_comma" if quantity.decimal_comma else quantity.kind
+
+
+def _read(column: Quantity | Category) -> str:
+    if isinstance(column, Category):
+        switches = ", caseless=True" * column.caseless + ", numeric=True" * column.numeric
+        return f"level({column.heading!r}, {column.spellings!r}{switches})"
+    convert = None if _converter(column) == "number" else _converter(column)
+    given = {"fill": column.fill, "missing": column.sentinels or None, "convert": convert}
     keywords = "".join(f", {name}={value}" for name, value in given.items() if value is not None)
-    return f"number({quantity.name!r}{keywords})"
-
-
-def _lookup(lookup: Lookup) -> str:
-    switches = ", caseless=True" * lookup.is_caseless + ", numeric=True" * lookup.is_numeric
-    return f"level({lookup.name!r}, {lookup.spellings()!r}{switches})"
+    return f"number({column.heading!r}{keywords})"

@@ -1,138 +1,158 @@
-"""What every export must compute: how each column is read, and what is summed."""
+"""What every export must compute: how each column is read, and the trees over the columns."""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from scaleback.core.expression import Call, Expression, Input, Lookup, Number, Product, Sum
 from scaleback.core.features import Column
 from scaleback.data.values import dates
 from scaleback.data.values import spelling as sp
 from scaleback.data.values.cells import TRUE_OR_FALSE, Gaps
 from scaleback.data.values.texts import series
+from scaleback.errors import ScalebackError
 from scaleback.model import Model
 
 PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE | re.ASCII)
 _COMMON_GAPS = ("", "na", "n/a", "nan", "nat", "null", "none", "<na>")
 
-Spell = Callable[[float], str]
+Outputs = dict[str | None, Expression]
+"""The target's value under None, or each class's probability under its label."""
+
+
+def outputs_of(model: Model) -> Outputs:
+    columns, equation = model.schema.columns, model.equation
+    effects = {j: [0.0] * len(columns[j].levels) for j in model.expansion.categories}
+    constants, terms = [float(equation.level)], []
+    for term, slope, anchor in zip(
+        model.terms, equation.coefficients.tolist(), equation.anchor.tolist(), strict=True
+    ):
+        if term.level is not None:
+            effects[term.columns[0]][term.level] = slope
+            constants.append(-slope * anchor)
+        elif slope:
+            feature = Product(tuple(map(Input, term.columns)))
+            terms.append(slope * (feature - anchor if anchor else feature))
+    terms += [Lookup(j, tuple(own)) for j, own in effects.items()]
+    eta = Sum((Number(math.fsum(constants)), *terms))
+    return {None: eta} if model.classes is None else {str(model.classes[1]): Call("sigmoid", eta)}
 
 
 class Quantity(NamedTuple):
-    """A column that is read as a number."""
+    """A column that is read as a number. Dates and durations count days."""
 
     name: str
-    kind: Literal["number", "date", "truth"]
+    heading: str
+    kind: Literal["number", "date", "duration", "truth"]
     fill: float | None
     sentinels: tuple[float, ...]
     """Values that mean "missing"."""
-    decimal_comma: bool = False
+    decimal_comma: bool
 
 
-class Product(NamedTuple):
-    """`coefficient · (the product of the columns − anchor)`."""
-
-    coefficient: float
-    columns: tuple[int, ...]
-    anchor: float
-
-    def factor(self, values: Mapping[int, str], spell_anchor: Spell) -> str:
-        """What the coefficient multiplies, given each column's value as an expression."""
-        text = " * ".join(values[j] for j in self.columns)
-        if self.anchor:
-            text += f" {signed(-self.anchor, spell_anchor)}"
-        return f"({text})" if self.anchor or len(self.columns) > 1 else text
-
-
-class Lookup(NamedTuple):
-    """A category: what each of its levels adds."""
-
+class Category(NamedTuple):
     name: str
-    effects: dict[str, float]
-
-    @property
-    def is_numeric(self) -> bool:
-        return all(PLAIN_NUMBER.fullmatch(level) for level in self.effects)
-
-    @property
-    def is_caseless(self) -> bool:
-        """Whether `predict` ignores case here, and lowering it is the same in every engine."""
-        keys = [sp.level_key(level) for level in self.effects]
-        swapped = [sp.level_key(level.swapcase()) for level in self.effects]
-        cased = "".join(c for level in self.effects for c in level if c.lower() != c.upper())
-        return bool(cased) and cased.isascii() and keys == swapped and len(set(keys)) == len(keys)
-
-    def spellings(self) -> dict[str, float]:
-        """The effects by the text of a cell, which is first lowered if `is_caseless`."""
-        found = self.effects
-        if self.is_caseless:
-            found = {level.lower(): effect for level, effect in found.items()}
-        if set(found) <= set(sp.TRUTHS):
-            return found | {sp.number_name(sp.TRUTHS[key]): found[key] for key in found}
-        if not self.is_numeric:
-            return found
-        uses = Counter(map(sp.level_key, found))  # a typed column holds 7 for the code 007
-        return found | {key: found[at] for at in found if uses[key := sp.level_key(at)] == 1}
+    heading: str
+    levels: tuple[str, ...]
+    spellings: dict[str, int]
+    """The place of the level that each text stands for."""
+    caseless: bool
+    """Whether a cell is lowered before it is looked up."""
+    numeric: bool
+    """Whether a cell first loses the zeros that end its decimals."""
 
 
 class Recipe(NamedTuple):
-    """The margin is `level`, plus the products, plus the lookups."""
+    """A row has results only if every column can be read, even one that no tree uses."""
 
-    level: float
-    quantities: dict[int, Quantity]
-    products: list[Product]
-    """Without those of coefficient 0. Their columns must still be present in a row."""
-    lookups: list[Lookup]
+    target: str
+    outputs: Outputs
+    columns: tuple[Quantity | Category, ...]
     gap_texts: tuple[str, ...]
     """In lower case, the texts that take a column's fill."""
-    logistic: bool
+    cancels: bool
+    """Whether the terms are so much larger than their sum that each needs its last digits."""
 
     @classmethod
     def of(cls, model: Model) -> "Recipe":
-        columns, equation = model.schema.columns, model.equation
-        gaps = Gaps.of(model.schema.missing_value)
-        effects = {j: dict.fromkeys(columns[j].levels, 0.0) for j in model.expansion.categories}
-        constants, products = [float(equation.level)], []
-        for term, slope, anchor in zip(
-            model.terms, equation.coefficients.tolist(), equation.anchor.tolist(), strict=True
-        ):
-            if term.level is not None:
-                effects[term.columns[0]][columns[term.columns[0]].levels[term.level]] = slope
-                constants.append(-slope * anchor)
-            elif slope:
-                products.append(Product(slope, term.columns, anchor))
+        gaps, outputs = Gaps.of(model.schema.missing_value), outputs_of(model)
         return cls(
-            math.fsum(constants),
-            {j: _quantity(column, gaps) for j, column in enumerate(columns) if j not in effects},
-            products,
-            [Lookup(columns[j].name, own) for j, own in effects.items()],
+            model.target,
+            outputs,
+            tuple(
+                _category(column) if column.kind == "category" else _quantity(column, gaps)
+                for column in model.schema.columns
+            ),
             tuple(dict.fromkeys([*_COMMON_GAPS, *map(str.lower, gaps.texts)])),
-            model.classes is not None,
+            _size_of_terms(model) > 100 * (model.target_deviation if None in outputs else 1.0),
         )
 
-    @property
-    def idle(self) -> set[int]:
-        """The quantities that no product uses."""
-        return set(self.quantities) - {j for product in self.products for j in product.columns}
+    def title(self, label: str | None) -> str:
+        return self.target if label is None else f"P({self.target} = {label})"
+
+    def unread(self, tree: Expression) -> set[int]:
+        """The columns whose gaps would not reach the tree's value by themselves."""
+        read = {node.column for node in tree.walk() if isinstance(node, Input | Lookup)}
+        return set(range(len(self.columns))) - read
+
+    def refuse_twins(self, reader: str) -> None:
+        """For a reader that ignores the case of names, and would take one column for two."""
+        seen: dict[str, str] = {}
+        for column in self.columns:
+            if (twin := seen.setdefault(column.heading.lower(), column.name)) != column.name:
+                raise ScalebackError(
+                    f"{reader} cannot tell the columns {twin!r} and {column.name!r} apart. Rename "
+                    "one and fit again."
+                )
+
+
+def _size_of_terms(model: Model) -> float:
+    if model.low is None or model.high is None:
+        return math.inf
+    equation = model.equation
+    reach = np.maximum(equation.anchor - model.low, model.high - equation.anchor)
+    return abs(equation.level) + float(np.abs(equation.coefficients) @ reach)
 
 
 def _quantity(column: Column, gaps: Gaps) -> Quantity:
-    fill = None if column.fill is None else float(column.fill)
+    kind: Literal["number", "date", "duration", "truth"]
     if column.kind == "date":
+        kind = "duration" if column.style == "duration" else "date"
         texts = [text for text in gaps.texts if sp.spelling_of(text).form == sp.DATE]
-        days = dates.days(series(texts), column.style or dates.DAY_FIRST).tolist() if texts else []
-        return Quantity(column.name, "date", fill, tuple(filter(math.isfinite, days)))
-    with np.errstate(over="ignore"):  # a float32 column holds the sentinel rounded
-        values = [*gaps.numbers, *np.array(gaps.numbers, dtype=np.float32).tolist()]
-    sentinels = tuple(dict.fromkeys(filter(math.isfinite, values)))
-    if column.style == TRUE_OR_FALSE:
-        return Quantity(column.name, "truth", fill, sentinels)
-    return Quantity(column.name, "number", fill, sentinels, column.style == sp.COMMA)
+        values = (
+            dates.days(series(texts), column.style or dates.DAY_FIRST).tolist() if texts else []
+        )
+    else:
+        kind = "truth" if column.style == TRUE_OR_FALSE else "number"
+        with np.errstate(over="ignore"):  # a float32 column holds the sentinel rounded
+            values = [*gaps.numbers, *np.array(gaps.numbers, dtype=np.float32).tolist()]
+    return Quantity(
+        column.name,
+        column.heading or column.name,
+        kind,
+        None if column.fill is None else float(column.fill),
+        tuple(dict.fromkeys(filter(math.isfinite, values))),
+        column.style == sp.COMMA,
+    )
 
 
-def signed(value: float, spell: Spell) -> str:
-    """`+ 2` or `- 2`."""
-    return f"{'-' if value < 0 else '+'} {spell(abs(value))}"
+def _category(column: Column) -> Category:
+    levels, mark = column.levels, column.style or sp.POINT
+    keys = [sp.level_key(level, mark) for level in levels]
+    uses = Counter(keys)
+    distinct = len(uses) == len(keys)
+    # Only where `predict` ignores case, and lowering it is the same in every engine.
+    cased = "".join(c for level in levels for c in level if c.lower() != c.upper())
+    swapped = [sp.level_key(level.swapcase(), mark) for level in levels]
+    caseless = bool(cased) and cased.isascii() and keys == swapped and distinct
+    found = {level.lower() if caseless else level: at for at, level in enumerate(levels)}
+    numeric = all(map(PLAIN_NUMBER.fullmatch, levels))
+    if set(found) <= set(sp.TRUTHS):
+        found |= {sp.number_name(sp.TRUTHS[text]): at for text, at in found.items()}
+    elif numeric:  # a typed column holds 7 for the code 007
+        found = {key: at for at, key in enumerate(keys) if uses[key] == 1} | found
+    heading = column.heading or column.name
+    return Category(column.name, heading, levels, found, caseless, numeric and distinct)

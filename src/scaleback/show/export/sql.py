@@ -1,41 +1,164 @@
-"""One SQL expression that means the same to SQLite, DuckDB and PostgreSQL."""
+"""One SQL expression over the columns of a table."""
 
+import re
+
+from scaleback.core.expression import Expression
 from scaleback.errors import ScalebackError
-from scaleback.model import Model
-from scaleback.show.export.recipe import PLAIN_NUMBER, Lookup, Quantity, Recipe, signed
+from scaleback.show.export.dialects import DIALECTS, PORTABLE, Dialect
+from scaleback.show.export.printer import Printer
+from scaleback.show.export.recipe import PLAIN_NUMBER, Category, Quantity, Recipe
 from scaleback.show.formula import exact
 
 _LONGEST_CHAIN = 120
 """Each operator of a chain deepens the expression, and SQLite and DuckDB stop at 1,000."""
-_DAYS_FROM_MARCH = (306, 337, 0, 31, 61, 92, 122, 153, 184, 214, 245, 275)
-_FOURTHS = ", ".join(f"'{number:02}'" for number in range(4, 100, 4))
-_NO_SUCH_DAYS = "'02-30', '02-31', '04-31', '06-31', '09-31', '11-31'"
+_ONLY_PORTABLE = "CAST('' AS TEXT) <> 'other engines need a dialect'"
+"""MySQL, BigQuery and Spark would read a name in double quotes as text. They refuse this cast."""
+_TRUE, _FALSE = "'true', '1', '1.0'", "'false', '0', '0.0'"
 
 
-def to_sql(model: Model) -> str:
-    recipe, guards, values = Recipe.of(model), [], {}
-    idle = recipe.idle
-    for j, quantity in recipe.quantities.items():
-        present, values[j] = _read(quantity, recipe.gap_texts)
-        if present is not None or j in idle:
-            guards.append(present or f"{values[j]} IS NOT NULL")
-    terms = [_double(_number(recipe.level))]
-    terms += [
-        f"{signed(product.coefficient, _number)} * {product.factor(values, _exactly)}"
-        for product in recipe.products
-    ]
-    terms += [f"+ {_lookup(lookup)}" for lookup in recipe.lookups]
-    result = _chain(terms, "+")
-    if recipe.logistic:
-        # PostgreSQL's EXP fails on overflow and on underflow, and the engines share no MIN or MAX.
-        result = (
-            f"CASE SIGN(TRUNC((\n    {result}\n  ) / 700)) WHEN -1 THEN 0e0 WHEN 1 THEN 1e0 "
-            f"ELSE 1 / (1 + EXP(-(\n    {result}\n  ))) END"
+class Sql(Printer):
+    def __init__(self, recipe: Recipe, dialect: Dialect) -> None:
+        super().__init__(recipe)
+        self.dialect = dialect
+        self.reads = {j: self._read(quantity) for j, quantity in self.quantities.items()}
+        # EXP fails on overflow and even on underflow, and MIN and LEAST may pass over a NULL.
+        exp = "CASE SIGN(FLOOR({a} / 1400 + 0.5)) WHEN -1 THEN 0e0 WHEN 1 THEN %s ELSE EXP({0}) END"
+        self.templates = {
+            "log": f"CASE WHEN {{0}} > 0 THEN {dialect.ln}({{0}}) END",
+            "log1p": f"CASE WHEN {{0}} > -1 THEN {dialect.ln}(1 + {{a}}) END",
+            "sqrt": "CASE WHEN {0} >= 0 THEN SQRT({0}) END",
+            "exp": exp % "NULL",
+            "expm1": f"({exp % 'NULL'} - 1)",
+            "capped_exp": exp % "1e304",
+            "positive_part": "(({0} + ABS({0})) / 2)",
+            "power": "CASE WHEN {0} > 0 OR {0} = 0 AND {1} >= 0 OR {0} < 0 AND {1} = FLOOR({1}) "
+            "THEN POWER({0}, {1}) END",
+            "quotient": f"({self._double('{0}')} / NULLIF({{1}}, 0))",
+        }
+
+    def expression(self, tree: Expression) -> str:
+        guards = [_ONLY_PORTABLE] if self.dialect is PORTABLE else []
+        unread = self.recipe.unread(tree)
+        for j, column in enumerate(self.recipe.columns):
+            if isinstance(column, Category):
+                guards += [self._is_among(column, list(column.spellings))] if j in unread else []
+            elif self.reads[j][0] or j in unread:
+                guards.append(self.reads[j][0] or f"{self.input(j)} IS NOT NULL")
+            if self.dialect is PORTABLE and self._passes_for_a_cell(column):
+                guards.append(_must_exist_in_sqlite(column.heading))
+        result = self._double(self.text(tree))
+        if not guards:
+            return result
+        condition = _chain([guards[0], *(f"AND {guard}" for guard in guards[1:])], "AND")
+        return f"CASE WHEN {condition}\n  THEN {result}\nEND"
+
+    def input(self, column: int) -> str:
+        return self.reads[column][1]
+
+    def indicator(self, column: int, level: int) -> str:
+        category = self.categories[column]
+        texts = [text for text, at in category.spellings.items() if at == level]
+        return self._double(f"CASE WHEN {self._is_among(category, texts)} THEN 1 ELSE 0 END")
+
+    def lookup(self, column: int, effects: tuple[float, ...]) -> str:
+        category = self.categories[column]
+        cases = "".join(
+            f"\n      WHEN {self.dialect.string(text)} THEN {self.number(effects[at])}"
+            for text, at in category.spellings.items()
         )
-    if not guards:
-        return f"({result})"
-    condition = _chain([guards[0], *(f"AND {guard}" for guard in guards[1:])], "AND")
-    return f"CASE WHEN {condition}\n  THEN {result}\nEND"
+        return self._double(f"CASE {self._key(category)}{cases} END")
+
+    def number(self, value: float) -> str:
+        """With an exponent, or DuckDB would compute in decimals that overflow."""
+        text = exact(value)
+        return text if "e" in text else f"{text}e0"
+
+    def offset(self, value: float) -> str:
+        """SQLite may misread the shortest spelling in its last bit, but not one of 18 digits."""
+        return self.number(value) if value % 1 == 0 and abs(value) < 2**53 else f"{value:.17e}"
+
+    def chain(self, terms: list[str]) -> str:
+        return _chain(terms, "+") if len(terms) > 2 else " ".join(terms)
+
+    def _double(self, expression: str) -> str:
+        return f"CAST({expression} AS {self.dialect.double})"
+
+    def _text_of(self, column: Quantity | Category) -> str:
+        return f"TRIM({self.dialect.text.format(self.dialect.name(column.heading))})"
+
+    def _key(self, category: Category) -> str:
+        key = self._text_of(category)
+        if category.caseless:
+            key = f"LOWER({key})"
+        if category.numeric:  # a REAL or DECIMAL column spells 2 as 2.0 or 2.00
+            short = self.dialect.trim_end.format(self.dialect.trim_end.format(key, "'0'"), "'.'")
+            key = f"(CASE WHEN {key} LIKE '%.%' THEN {short} ELSE {key} END)"
+        return key
+
+    def _is_among(self, category: Category, texts: list[str]) -> str:
+        return f"{self._key(category)} IN ({', '.join(map(self.dialect.string, texts))})"
+
+    def _read(self, quantity: Quantity) -> tuple[str | None, str]:
+        """A condition and the value under it; or none, and a value that is NULL at a gap."""
+        dialect = self.dialect
+        name, text = dialect.name(quantity.heading), self._text_of(quantity)
+        if quantity.kind == "date":
+            readable, value = (each.format(name, text=text) for each in dialect.date)
+        elif quantity.kind == "duration":
+            hours, minutes, seconds = (
+                self._double(f"{dialect.substring}({text}, {place})")
+                for place in ("1, 2", "4, 2", "7, 12")
+            )
+            readable = dialect.is_clock.format(text=text)
+            value = f"(({hours} * 3600 + {minutes} * 60 + {seconds}) / 86400)"
+        elif quantity.kind == "truth":  # PostgreSQL casts no boolean to a float
+            readable = f"LOWER({text}) IN ({_TRUE}, {_FALSE})"
+            value = self._double(f"CASE WHEN LOWER({text}) IN ({_TRUE}) THEN 1 ELSE 0 END")
+        else:
+            readable, value = dialect.is_number.format(name, text=text), self._double(name)
+            if quantity.decimal_comma:  # the text '2.104' meant 2104
+                readable += f" AND {dialect.is_not_text.format(name)}"
+        sentinels = ", ".join(map(self.offset, quantity.sentinels))
+        usable = f"{readable} AND {value} NOT IN ({sentinels})" if sentinels else readable
+        if quantity.fill is None:
+            return f"({usable})" if " AND " in usable else usable, value
+        gaps = ", ".join(map(dialect.string, self.recipe.gap_texts))
+        gap = f"COALESCE(LOWER({text}), '') IN ({gaps})"
+        gap += f" OR {readable} AND {value} IN ({sentinels})" if sentinels else ""
+        fill = self.offset(quantity.fill)
+        return None, f"CASE WHEN {usable} THEN {value} WHEN {gap} THEN {fill} END"
+
+    def _passes_for_a_cell(self, column: Quantity | Category) -> bool:
+        """Whether the column's own name is one of its levels, a number, a date or a gap."""
+        own = column.spellings if isinstance(column, Category) else self.recipe.gap_texts
+        name = column.heading.strip().lower()
+        is_value = PLAIN_NUMBER.fullmatch(name) or re.match(r"\d+[-:]\d|(true|false)$", name)
+        return bool(is_value) or name in map(str.lower, own)
+
+
+def write(recipe: Recipe, dialect: Dialect = PORTABLE) -> str:
+    """Several outputs make a list for SELECT, each with its name."""
+    if not dialect.names_have_case:
+        recipe.refuse_twins("SQL, unless its dialect is postgres or snowflake,")
+    printer = Sql(recipe, dialect)
+    texts = [printer.expression(tree) for tree in recipe.outputs.values()]
+    if len(texts) > 1:
+        names = (dialect.name(f"probability_{label}") for label in recipe.outputs)
+        texts = [f"{text} AS {name}" for text, name in zip(texts, names, strict=True)]
+    sql = ",\n".join(texts)
+    if "\0" in sql:
+        raise ScalebackError("SQL cannot hold the NUL in a name or level. Remove it and fit again.")
+    return sql
+
+
+def _must_exist_in_sqlite(heading: str) -> str:
+    """SQLite takes the name of an absent column for text, unless it is in backticks.
+
+    DuckDB and PostgreSQL know no backticks. They nest comments, so only SQLite reads this test.
+    """
+    if re.search(r"/\*|\*/|[\r\n]", heading):
+        raise ScalebackError(f"The column {heading!r} needs SQL for one engine. Give --dialect.")
+    return f"1 = 1 /* /* for SQLite: */ AND TYPEOF({DIALECTS['sqlite'].name(heading)}) > '' -- */\n"
 
 
 def _chain(links: list[str], operator: str) -> str:
@@ -45,101 +168,3 @@ def _chain(links: list[str], operator: str) -> str:
     groups = [links[at : at + _LONGEST_CHAIN] for at in range(0, len(links), _LONGEST_CHAIN)]
     inner = [_chain(group, operator).removeprefix(f"{operator} ") for group in groups]
     return _chain([inner[0], *(f"{operator} ({group})" for group in inner[1:])], operator)
-
-
-def _lookup(lookup: Lookup) -> str:
-    key = f"TRIM({_as_text(lookup.name)})"
-    if lookup.is_caseless:
-        key = f"LOWER({key})"
-    if lookup.is_numeric:  # a REAL or DECIMAL column spells 2 as 2.0 or 2.00
-        key = f"(CASE WHEN {key} LIKE '%.%' THEN RTRIM(RTRIM({key}, '0'), '.') ELSE {key} END)"
-    cases = [
-        f"\n      WHEN {_quoted(text)} THEN {_number(effect)}"
-        for text, effect in lookup.spellings().items()
-    ]
-    return f"CASE {key}{''.join(cases)} END"
-
-
-def _read(quantity: Quantity, gap_texts: tuple[str, ...]) -> tuple[str | None, str]:
-    """A condition and the value under it; or no condition, and a value that is NULL at a gap."""
-    text = f"LOWER(TRIM({_as_text(quantity.name)}))"
-    if quantity.kind == "date":
-        readable, value = _days(_as_text(quantity.name))
-    elif quantity.kind == "truth":  # PostgreSQL casts no boolean to a float
-        readable = f"{text} IN ('true', '1', '1.0', 'false', '0', '0.0')"
-        value = _double(f"CASE WHEN {text} IN ('true', '1', '1.0') THEN 1 ELSE 0 END")
-    else:
-        name = _quoted(quantity.name, '"')
-        # False for NULL, for NaN, and in SQLite for text, which a cast would turn into 0.
-        readable, value = f"{name} < {_double('1e308')}", _double(name)
-        # Refuse text outright where SQLite would misread it: '2.104' that meant 2104, or the
-        # name of an absent column "2024". The plus sign stops it from converting.
-        if quantity.decimal_comma or PLAIN_NUMBER.fullmatch(quantity.name):
-            readable += f" AND +{name} = {name} + 0"
-    sentinels = ", ".join(map(_exactly, quantity.sentinels))
-    usable = f"{readable} AND {value} NOT IN ({sentinels})" if sentinels else readable
-    if quantity.fill is not None:
-        gap = f"COALESCE({text}, '') IN ({', '.join(map(_quoted, gap_texts))})"
-        gap += f" OR {readable}" if sentinels else ""
-        return (
-            None,
-            f"CASE WHEN {usable} THEN {value} WHEN {gap} THEN {_exactly(quantity.fill)} END",
-        )
-    return f"({usable})" if " AND " in usable else usable, value
-
-
-def _days(text: str) -> tuple[str, str]:
-    """Whether `text` is an ISO date or UTC time, and its days from 1970-01-01.
-
-    The engines share no date function, but they all write a date as this text.
-    """
-
-    def field(start: int, length: int = 2) -> str:
-        return _double(f"'0' || SUBSTR({text}, {start}, {length})")
-
-    month, digits = f"SUBSTR({text}, 6, 2)", "0123456789"
-    seconds = f"REPLACE(REPLACE(REPLACE(SUBSTR({text}, 18), '+00:00', ''), '+00', ''), 'Z', '')"
-    shapes = ("____-__-__", "____-__-_____:__", "____-__-_____:__:__%")
-    shape = " OR ".join(f"{text} LIKE '{pattern}'" for pattern in shapes)
-    readable = (
-        f"({shape}) AND LTRIM(SUBSTR({text}, 1, 17), '{digits}-: T') = ''"
-        f" AND LTRIM({seconds}, '{digits}.') = '' AND {month} BETWEEN '01' AND '12'"
-        f" AND SUBSTR({text}, 9, 2) BETWEEN '01' AND '31'"
-        f" AND SUBSTR({text}, 6, 5) NOT IN ({_NO_SUCH_DAYS})"
-        f" AND (SUBSTR({text}, 6, 5) <> '02-29' OR SUBSTR({text}, 3, 2) IN ({_FOURTHS})"
-        f" OR SUBSTR({text}, 3, 2) = '00' AND SUBSTR({text}, 1, 2) IN ({_FOURTHS}))"
-    )
-    # Years start in March, so that a leap day comes last.
-    year = f"({field(1, 4)} - CASE WHEN {month} < '03' THEN 1 ELSE 0 END)"
-    starts = " ".join(f"WHEN '{at:02}' THEN {days}" for at, days in enumerate(_DAYS_FROM_MARCH, 1))
-    last = _double(f"'0' || {seconds}")
-    return readable, (
-        f"(FLOOR({year} * 365.25) - FLOOR({year} / 100) + FLOOR({year} / 400)"
-        f" + CASE {month} {starts} END + {field(9)} - 719469"
-        f" + ({field(12)} * 3600 + {field(15)} * 60 + {last}) / 86400)"
-    )
-
-
-def _double(expression: str) -> str:
-    return f"CAST({expression} AS DOUBLE PRECISION)"
-
-
-def _as_text(name: str) -> str:
-    return "CAST({} AS TEXT)".format(_quoted(name, '"'))
-
-
-def _number(value: float) -> str:
-    """With an exponent, or DuckDB would compute in decimals that overflow."""
-    text = exact(value)
-    return text if "e" in text else f"{text}e0"
-
-
-def _exactly(value: float) -> str:
-    """SQLite may misread the shortest spelling in its last bit, but not one of 18 digits."""
-    return _number(value) if value.is_integer() and abs(value) < 2**53 else f"{value:.17e}"
-
-
-def _quoted(text: str, mark: str = "'") -> str:
-    if "\0" in text:
-        raise ScalebackError(f"SQL cannot hold the NUL in {text!r}. Remove it and fit again.")
-    return mark + text.replace(mark, 2 * mark) + mark

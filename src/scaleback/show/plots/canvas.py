@@ -1,17 +1,19 @@
 """Lay panels out in a figure, give their axes one look, and save it."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from io import BytesIO
 from pathlib import Path
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from scaleback.errors import UsageError
 from scaleback.files import PathLike, replacing
-from scaleback.show.plots.lettering import letter
+from scaleback.show.plots.lettering import box_missing_letters, letter
 from scaleback.show.plots.ticks import mark_numbers
 
 Panel = Callable[[FigureBase], None]
@@ -26,7 +28,7 @@ _FORMATS = (".png", ".svg", ".pdf")
 class _NotebookFigure(Figure):
     def _repr_png_(self) -> bytes:
         """Jupyter shows a plain `Figure` only once pyplot has been used."""
-        return as_png(self)
+        return _rendered(self, "png")
 
 
 def compose(panels: Sequence[Panel], note: str | None = None, columns: int | None = None) -> Figure:
@@ -81,16 +83,26 @@ def entry(label: str) -> str:
 
 
 def save(figure: Figure, path: PathLike | None) -> Figure:
-    if path is not None:
-        suffix = Path(path).suffix.lower()
-        if suffix not in _FORMATS:
-            raise UsageError(f"A plot is saved as {', '.join(_FORMATS)}; {path} is none of them.")
+    suffix = None if path is None else Path(path).suffix.lower()
+    if suffix not in (None, *_FORMATS):
+        raise UsageError(f"A plot is saved as {', '.join(_FORMATS)}; {path} is none of them.")
+    if suffix != ".svg":
+        box_missing_letters(figure)
+    if path is not None and suffix:
+        content = as_svg(figure) if suffix == ".svg" else _rendered(figure, suffix[1:])
         with replacing(path) as draft:
-            figure.savefig(draft, format=suffix[1:], dpi=DPI)
+            draft.write_bytes(content)
     return figure
 
 
-def as_png(figure: Figure) -> bytes:
+def as_svg(figure: Figure) -> bytes:
+    """Text stays text, so that the reader's fonts draw what this machine's cannot."""
+    with rc_context({"svg.fonttype": "none", "svg.image_inline": True}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        return _rendered(figure, "svg")
+
+
+def _rendered(figure: Figure, kind: str) -> bytes:
     buffer = BytesIO()
-    figure.savefig(buffer, format="png", dpi=DPI)
+    figure.savefig(buffer, format=kind, dpi=DPI)
     return buffer.getvalue()

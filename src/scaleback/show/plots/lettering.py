@@ -5,6 +5,7 @@ import warnings
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import FixedLocator
 
 from scaleback.errors import ScalebackWarning
 from scaleback.show.text import printable, screen_width
@@ -35,19 +36,33 @@ def shorten(name: str, most: int = 36) -> str:
 
 def letter(figure: Figure) -> None:
     """Settle every text of a finished figure."""
-    texts = figure.findobj(Text)
-    families, lacking = _fonts_for({c for text in texts for c in text.get_text() if c > "~"})
-    if lacking:
-        warnings.warn(
-            f"No font that matplotlib knows has {''.join(sorted(lacking)[:8])!r}, so the plot "
-            "shows boxes. Install one, such as Noto Sans CJK, and delete matplotlib's font cache.",
-            ScalebackWarning,
-            stacklevel=2,
-        )
+    families, _ = _fonts_for(_characters(figure))
+    for text in figure.findobj(Text):
+        text.set(fontfamily=[*families, "sans-serif"], parse_math=False, usetex=False)
+
+
+def box_missing_letters(figure: Figure) -> None:
+    """For a figure that is drawn with this machine's fonts, rather than by its reader."""
+    _, lacking = _fonts_for(_characters(figure))
+    if not lacking:
+        return
+    warnings.warn(
+        f"No font that matplotlib knows has {''.join(sorted(lacking)[:8])!r}, so the plot shows "
+        "boxes. Save it as .svg, whose reader draws the text; or install a font, such as Noto "
+        "Sans CJK, and delete matplotlib's font cache.",
+        ScalebackWarning,
+        stacklevel=2,
+    )
     boxes = dict.fromkeys(map(ord, lacking), "□")
-    for text in texts:
-        text.set(text=text.get_text().translate(boxes), fontfamily=families)
-        text.set(parse_math=False, usetex=False)
+    for axis in (axes.yaxis for axes in figure.axes):
+        if isinstance(axis.get_major_locator(), FixedLocator):  # each draw writes these anew
+            axis.set_ticklabels([t.get_text().translate(boxes) for t in axis.get_ticklabels()])
+    for text in figure.findobj(Text):
+        text.set_text(text.get_text().translate(boxes))
+
+
+def _characters(figure: Figure) -> set[str]:
+    return {c for text in figure.findobj(Text) for c in text.get_text() if c > "~"}
 
 
 def _fonts_for(characters: set[str]) -> tuple[list[str], set[str]]:

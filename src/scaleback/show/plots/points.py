@@ -32,8 +32,10 @@ class Points(NamedTuple):
         return cls(x, np.asarray(sample.y), response(model, x), suspect, f"{fate}: {label}")
 
     def scatter(self, axes: Any, *values: Floats, **look: Any) -> None:
-        size, alpha = (16, 0.8) if len(self.y) <= 300 else (7, 0.45)
-        axes.scatter(*values, **{"s": size, "alpha": alpha, "color": BLUE, "linewidths": 0} | look)
+        cloud = len(self.y) > 300  # as vectors, it would make a large and slow file
+        size, alpha = (7, 0.45) if cloud else (16, 0.8)
+        usual = {"s": size, "alpha": alpha, "color": BLUE, "linewidths": 0, "rasterized": cloud}
+        axes.scatter(*values, **usual | look)
 
     def ring_suspects(self, axes: Any, *values: Floats) -> None:
         if count := self.suspect.sum():

@@ -7,7 +7,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import FigureBase
 
 from scaleback.core.block import Floats
-from scaleback.core.features import Term
+from scaleback.core.features import Column, Term
 from scaleback.core.prediction import sigmoid
 from scaleback.model import Model
 from scaleback.show.plots.canvas import BLUE, COLOURS, INK, ORANGE, add_legend, entry, new_axes
@@ -36,7 +36,7 @@ def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:
             points.scatter(axes, points.x[own, j], points.y[own], color=COLOURS[code])
     if points is not None:
         points.ring_suspects(axes, points.x[:, j], points.y)
-    mark_numbers(axes.xaxis, dates=columns[j].kind == "date")
+    mark_numbers(axes.xaxis, dates=_is_calendar(columns[j]))
     add_legend(place, axes, title=_label(model, categories[0]) if categories else None)
 
 
@@ -52,7 +52,7 @@ def draw_surface(model: Model, points: Points | None, place: FigureBase) -> None
         points.ring_suspects(axes, *points.x.T, points.y)
     # matplotlib neither moves a 3D axis's texts clear of each other nor makes room for them.
     for j, axis in enumerate((axes.xaxis, axes.yaxis)):
-        longest = _mark_in_depth(axis, model.schema.columns[j].kind == "date", 24, 0.5)
+        longest = _mark_in_depth(axis, _is_calendar(model.schema.columns[j]), 24, 0.5)
         axis.set_label_text(_label(model, j, 22), fontsize=9)
         axis.set_rotate_label(True)
         axis.labelpad = 1.6 * longest - 4
@@ -87,13 +87,18 @@ def draw_boundary(model: Model, points: Points | None, place: FigureBase) -> Non
         axes.contour(across, along, log_odds, levels=[0], colors=INK, linewidths=1.5)
         axes.plot([], [], color=INK, label=entry("P = 0.5"))
     for axis, column in zip((axes.xaxis, axes.yaxis), model.schema.columns, strict=True):
-        mark_numbers(axis, dates=column.kind == "date")
+        mark_numbers(axis, dates=_is_calendar(column))
     add_legend(place, axes, 2 if points is not None and points.suspect.any() else 3)
+
+
+def _is_calendar(column: Column) -> bool:
+    return column.kind == "date" and column.style != "duration"
 
 
 def _label(model: Model, j: int, most: int = 44) -> str:
     column = model.schema.columns[j]
-    return shorten(f"{column.name} ({column.unit})" if column.unit else column.name, most)
+    unit = "days" if column.style == "duration" else column.unit
+    return shorten(f"{column.name} ({unit})" if unit else column.name, most)
 
 
 def _sweep(model: Model, points: Points | None, j: int, count: int, margin: float = 0.0) -> Floats:

@@ -1,49 +1,77 @@
-"use strict";
-const model = JSON.parse(document.getElementById("model").textContent);
+const { fields, classes } = JSON.parse(document.getElementById("model").textContent);
 const form = document.querySelector("form");
 const inputs = [...form.querySelectorAll("input, select")];
-const output = document.getElementById("prediction");
+const outputs = [...form.querySelectorAll("output")];
 const remark = document.getElementById("remark");
 
-// A number, days from 1970-01-01, or what a level adds. NaN where there is none.
-function read(field, input) {
-  if (field.type === "select") return field.effects[input.selectedIndex];
-  if (input.validity.badInput) return NaN;
-  const value = input.valueAsNumber / (field.type === "number" ? 1 : 86400000);
-  return Number.isNaN(value) || field.sentinels.includes(value) ? field.fill ?? NaN : value;
+function finite(value) {
+  if (!Number.isFinite(value)) throw new RangeError();
+  return value;
 }
 
-function predict(values) {
-  let margin = model.level;
-  for (const { coefficient, columns, anchor } of model.products) {
-    margin += coefficient * (columns.reduce((product, j) => product * values[j], 1) - anchor);
-  }
-  model.fields.forEach((field, j) => { if (field.type === "select") margin += values[j]; });
-  return margin;
+// Text is parsed here, since a browser's own number field reads 0,5 by its locale, or as 5.
+// Either mark starts the decimals, unless it may as well group thousands, as in 1,650.
+function parseNumber(text, commaDecimals) {
+  const grouped = /^[-+]?[1-9]\d{0,2}([.,])\d{3}$/.exec(text);
+  if (grouped && (grouped[1] === ",") !== commaDecimals) return NaN;
+  const value = /^[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?$/i.test(text) && +text.replace(",", ".");
+  return Number.isFinite(value) ? value : NaN;
+}
+
+function parseDuration(text) {
+  const [, minus, h, m, s = 0] = /^(-?)(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?$/.exec(text) ?? [];
+  return (minus ? -1 : 1) * (h * 3600 + m * 60 + +s) / 86400;
+}
+
+// A number, days, or a level's place. Null where the field is empty, and NaN where unreadable.
+function read(field, input) {
+  if (field.type === "select") return input.selectedIndex;
+  if (input.validity.badInput) return NaN;
+  const text = input.value.normalize("NFKC").replace("−", "-").trim();
+  if (!text) return null;
+  const value = field.type === "number" ? parseNumber(text, field.comma)
+    : field.type === "duration" ? parseDuration(text) : input.valueAsNumber / 86400000;
+  return field.sentinels.includes(value) ? null : value;
+}
+
+function show(results, sentences) {
+  outputs.forEach((output, k) => {
+    const result = output.dataset.value = results[k] ?? "";
+    output.textContent = result && Math.abs(result) < 1e9 ? Number(result.toPrecision(12)) : result;
+  });
+  remark.textContent = sentences.filter(Boolean).join(" ");
 }
 
 function update() {
-  const values = model.fields.map((field, j) => read(field, inputs[j]));
-  const named = (test) => model.fields.filter(test).map((field) => field.name).join(", ");
-  const empty = named((_, j) => Number.isNaN(values[j]));
-  const margin = predict(values);
-  if (empty || !Number.isFinite(margin)) {
-    output.textContent = output.dataset.value = "";
-    remark.textContent = empty ? `Enter a value for ${empty}.` : "The result is too large.";
-    return;
+  const typed = fields.map((field, j) => read(field, inputs[j]));
+  const values = typed.map((value, j) => value ?? fields[j].fill);
+  const named = (test) => fields.filter(test).map((field) => field.name).join(", ");
+  const empty = named((_, j) => values[j] === null);
+  const unreadable = named((_, j) => Number.isNaN(values[j]));
+  if (empty || unreadable) {
+    return show([], [
+      empty && `Enter a value for ${empty}.`,
+      unreadable && `Cannot read ${unreadable}. Type it like its range, with no thousands separator.`,
+    ]);
   }
-  const result = model.classes ? 1 / (1 + Math.exp(-margin)) : margin;
-  output.dataset.value = result;
-  output.textContent = Math.abs(result) < 1e9 ? Number(result.toPrecision(12)) : result;
+  let results;
+  try {
+    results = evaluate(values).map(finite);
+  } catch {
+    return show([], ["The result is too large, or the equation has no value here."]);
+  }
+  const chances = results.length > 1 ? results : [1 - results[0], results[0]];
   const outside = named(({ range }, j) => range && (values[j] < range[0] || values[j] > range[1]));
-  const filled = named((field, j) => field.fill === values[j]);
-  remark.textContent = [
-    model.classes && `The likelier class is ${model.classes[margin >= 0 ? 1 : 0]}.`,
+  const filled = named((_, j) => typed[j] === null);
+  show(results, [
+    classes && `The likelier class is ${classes[chances.lastIndexOf(Math.max(...chances))]}.`,
     filled && `The mean is used for ${filled}.`,
     outside && `Outside the range that was fitted: ${outside}.`,
-  ].filter(Boolean).join(" ");
+  ]);
 }
 
 form.addEventListener("input", update);
 form.addEventListener("submit", (event) => event.preventDefault());
 window.addEventListener("pageshow", update);
+// Some browsers step a focused date field under the wheel.
+form.addEventListener("wheel", ({ target }) => target.type?.startsWith("date") && target.blur(), { passive: true });
