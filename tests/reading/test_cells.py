@@ -244,7 +244,9 @@ def test_other_programs_gaps_make_no_category(column, gap):
     np.testing.assert_array_equal(found.values[:, 0], [0, 1, NAN, 2, NAN] * 2)
 
 
-@pytest.mark.parametrize("bound", ["3+", "<5", "≥3", "10 or more", "over 65", "10+ years", "3以上"])
+@pytest.mark.parametrize(
+    "bound", ["3+", "<5", "≥3", "10 or more", "over 65", "3-5", "4 plus", "3以上"]
+)
 def test_a_bound_is_a_level_among_few_values_and_else_a_bad_cell(column, bound):
     found = column(["0", "1", "2"] * 8 + [bound] * 2)
     assert set(found.dataset.columns[0].levels) == {"0", "1", "2", bound}

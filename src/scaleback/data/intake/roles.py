@@ -12,13 +12,7 @@ from scaleback.data.values import dates
 from scaleback.data.values import spelling as sp
 from scaleback.data.values import survey as sv
 from scaleback.data.values.cells import TRUE_OR_FALSE, Questions
-from scaleback.data.values.notation import (
-    Notation,
-    holds_durations,
-    is_numeric,
-    may_be_labels,
-    nine_in_ten,
-)
+from scaleback.data.values.notation import Notation, is_numeric, may_be_labels
 from scaleback.data.values.survey import Survey
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import MAX_FEATURES, Options
@@ -46,18 +40,14 @@ class Choice(NamedTuple):
         """What to ask of each column that has to be read."""
         asked = {}
         for index in (*self.features, self.target, self.weights):
-            if index is None:
-                continue
-            asked[index] = USUAL_QUESTIONS
-            if index in self.categorical:
-                most = _SPELLINGS_PER_LEVEL * MAX_FEATURES
-                asked[index] = Questions(most, numbers_as_levels=True)
-            elif options.features is not None:
-                asked[index] = asked[index]._replace(date_order=True)
-            if names_an_identifier(self.names[index]):
-                asked[index] = asked[index]._replace(fractions=True)
-            elif names_a_date(self.names[index]):
-                asked[index] = asked[index]._replace(day_numbers=True)
+            if index is not None:
+                name, forced = self.names[index], index in self.categorical
+                asked[index] = Questions(
+                    _SPELLINGS_PER_LEVEL * (MAX_FEATURES if forced else MAX_LEVELS),
+                    numbers_as_levels=forced,
+                    date_order=options.features is not None and not forced,
+                    values=names_an_identifier(name) or names_a_date(name),
+                )
         return asked
 
 
@@ -78,10 +68,10 @@ def choose(
         free = [i for i in range(len(names)) if i not in ignore and i != weights]
         if not free:
             raise UsageError("No column is left to be the target.")
-        own = (
-            i for i in reversed(free) if i not in unnamed and not names[i].startswith("__index_")
+        target = next(
+            (i for i in reversed(free) if i not in unnamed and not names[i].startswith("__index_")),
+            free[-1],
         )
-        target = next(own, free[-1])
     claims = {"--ignore": ignore, "--features": listed or (), "--weights": (weights,)}
     for option, claimed in claims.items():
         if target is not None and target in claimed:
@@ -118,7 +108,7 @@ def is_ref(value: Any) -> bool:
 
 def holds_text(survey: Survey) -> bool:
     """Whether the column's role rests on the exact text of its cells."""
-    has_text = bool(survey.examples and survey.count(*sv.FILLED))
+    has_text = bool(survey.examples and survey.filled)
     return has_text and (may_be_labels(survey) or not is_numeric(survey))
 
 
@@ -148,26 +138,25 @@ class Judge:
     def feature(self, index: int, survey: Survey, numbers_only: bool) -> Column | str:
         """The column, or the reason to leave it out."""
         name, listed = self.choice.names[index], self.options.features is not None
+        if not survey.filled:
+            return "empty"
         if index in self.choice.categorical:
             return "named in --categorical" if numbers_only else self._forced(name, survey)
-        if not survey.count(*sv.FILLED):
-            return "empty"
         if not listed and (reason := self._as_identifier(index, survey)):
             return reason
         is_day_number = names_a_date(name) and sv.NOT_DAYS not in survey.traits
         if is_day_number and not listed and is_numeric(survey):
             return "dates, written as numbers"
-        if survey.examples and is_numeric(survey) and may_be_labels(survey):
-            few = self._category(name, survey, min(_FEW_LEVELS, survey.rows // 2))
-            if few:
-                return "not numbers" if numbers_only else few
+        has_labels = survey.examples and may_be_labels(survey) and is_numeric(survey)
+        if few := has_labels and self._category(name, survey, min(_FEW_LEVELS, survey.rows // 2)):
+            return "not numbers" if numbers_only else few
         if number := self.number(name, survey):
             return number
         if numbers_only:
             return "not numbers"
         if listed and (date := self._date(name, survey)):
             return date
-        if _are_dates(survey) and not listed:
+        if survey.mostly(sp.DATE) and not listed:
             return "dates or times"
         category = self._category(name, survey, MAX_LEVELS, exact=sv.DECLARED in survey.traits)
         if category and (listed or sv.DECLARED in survey.traits):
@@ -185,13 +174,13 @@ class Judge:
         return reason
 
     def target(self, index: int | None, name: str, survey: Survey) -> Column:
-        advice = " Name the target with --target." if self.options.target is None else ""
-        advice = advice if index is not None else ""
-        if not survey.count(*sv.FILLED):
+        is_default = self.options.target is None and index is not None
+        advice = " Name the target with --target." if is_default else ""
+        if not survey.filled:
             raise ScalebackError(f"The target, {name!r}, is empty.{advice}")
         if advice and index is not None and self._as_identifier(index, survey):
             raise ScalebackError(f"The last column, {name!r}, is an identifier.{advice}")
-        if index not in self.choice.categorical and not _are_truths(survey):
+        if index not in self.choice.categorical and not survey.mostly(sp.TRUTH):
             declared_numbers = survey._replace(traits=survey.traits - {sv.DECLARED})
             if number := self.number(name, declared_numbers):
                 return number
@@ -200,11 +189,12 @@ class Judge:
             if len(set(map(sp.level_key, labels))) == 2:
                 survey = survey._replace(levels=labels)
         category = self._category(name, survey, MAX_LEVELS)
-        mostly_numbers = 2 * survey.count(*sp.NUMBER_FORMS) > survey.count(*sv.FILLED)
-        if category and (len(category.levels) <= 2 or not (mostly_numbers or _are_dates(survey))):
-            if is_numeric(survey):
-                return category
-            return category._replace(levels=tuple(sorted(category.levels)))  # no baseline here
+        mostly_numbers = 2 * survey.count(*sp.NUMBER_FORMS) > survey.filled
+        if category and (
+            len(category.levels) <= 2 or not (mostly_numbers or survey.mostly(sp.DATE))
+        ):
+            levels = category.levels if survey.numbers else tuple(sorted(category.levels))
+            return category._replace(levels=levels)  # with no baseline, None stays before Some
         raise ScalebackError(
             f"The target, {name!r}, must hold numbers or two labels, but it is "
             f"{self._describe_text(name, survey, category)}.{advice}"
@@ -213,7 +203,7 @@ class Judge:
     def weights(self, name: str, survey: Survey) -> Column:
         if number := self.number(name, survey):
             return number
-        reason = self._describe_text(name, survey, None) if survey.count(*sv.FILLED) else "empty"
+        reason = self._describe_text(name, survey, None) if survey.filled else "empty"
         raise ScalebackError(f"The weights, {name!r}, must be numbers, but the column is {reason}.")
 
     def number(self, name: str, survey: Survey) -> Column | None:
@@ -221,7 +211,7 @@ class Judge:
             return None
         if survey.counts.keys() == _ONLY_PARSED and sv.FROM_TEXT not in survey.traits:
             return Column(name)
-        if _are_truths(survey):
+        if survey.mostly(sp.TRUTH):
             return Column(name, style=TRUE_OR_FALSE)
         if not is_numeric(survey):
             return None
@@ -249,16 +239,14 @@ class Judge:
         return None
 
     def _date(self, name: str, survey: Survey) -> Column | None:
-        if _are_dates(survey) and holds_durations(survey):
+        if survey.mostly(sp.DATE) and survey.holds_durations:
             self.notes.append(f"Column {name!r} is in days, so 12:00:00 is 0.5.")
             return Column(name, "date", style=dates.DURATION)
-        if not _are_dates(survey) or (survey.examples and not survey.count(sv.CALENDAR)):
+        if not survey.mostly(sp.DATE) or (survey.examples and not survey.count(sv.CALENDAR)):
             return None
         return Column(name, "date", style=self.notation.date_order(name, survey))
 
-    def _forced(self, name: str, survey: Survey) -> Column | str:
-        if not survey.count(*sv.FILLED):
-            return "empty"
+    def _forced(self, name: str, survey: Survey) -> Column:
         if category := self._category(name, survey, MAX_FEATURES, exact=True):
             return category
         raise ScalebackError(
@@ -269,12 +257,11 @@ class Judge:
     def _category(self, name: str, survey: Survey, most: int, exact: bool = False) -> Column | None:
         if not survey.levels or survey.count(sv.OPAQUE):
             return None
-        numbered = survey.count(sv.PARSED, *sp.NUMBER_FORMS) == survey.count(*sv.FILLED)
-        numbered = numbered and not any(unit for _, unit in survey.counts)
+        numbered = survey.numbers == survey.filled and not any(unit for _, unit in survey.counts)
         spellings: dict[str, list[str]] = {}
         for text, _ in sorted(survey.levels.items(), key=lambda item: (-item[1], item[0])):
             if not (numbered and text.lower() in sp.GAPS):
-                is_code = exact or sp.spelling_of(sp.tidy(text)).form in sp.NUMBER_FORMS
+                is_code = exact or sp.bare_number(sp.tidy(text)) is not None
                 spellings.setdefault(text if is_code else sp.level_key(text), []).append(text)
         if len(spellings) > most:
             return None
@@ -293,13 +280,13 @@ class Judge:
     def _describe_text(self, name: str, survey: Survey, category: Column | None) -> str:
         if survey.count(sv.OPAQUE):
             return "neither numbers nor text"
-        if _are_dates(survey):
+        if survey.mostly(sp.DATE):
             return "dates or times"
-        numbers, filled = survey.count(sv.PARSED, *sp.NUMBER_FORMS), survey.count(*sv.FILLED)
         others = [form for form, _ in survey.examples if form in (sp.WORD, sp.DATE, sp.TRUTH)]
-        if 2 * numbers >= filled and others:
+        if 2 * survey.numbers >= survey.filled and others:
             example = self.notation.quote(name, survey.first(*others))
-            return f"only {100 * numbers // filled}% numbers, with text such as {example}"
+            share = 100 * survey.numbers // survey.filled
+            return f"only {share}% numbers, with text such as {example}"
         if category:
             return f"free text: {len(category.levels)} different values in {survey.rows:,} rows"
         return f"free text: over {MAX_LEVELS} different values"
@@ -313,14 +300,6 @@ def _numbered_levels(texts: list[str], mark: str | None) -> tuple[str, ...]:
         text if uses[keys[text]] > 1 or re.fullmatch(code, text) else keys[text]
         for text in sorted(texts, key=lambda text: (float(keys[text]), text))
     )
-
-
-def _are_dates(survey: Survey) -> bool:
-    return nine_in_ten(survey.count(sp.DATE), survey.count(*sv.FILLED))
-
-
-def _are_truths(survey: Survey) -> bool:
-    return nine_in_ten(survey.count(sp.TRUTH), survey.count(*sv.FILLED))
 
 
 def labels_of(target: Column, survey: Survey) -> tuple[Any, ...]:

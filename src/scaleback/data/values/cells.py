@@ -3,7 +3,7 @@
 import datetime
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -36,14 +36,8 @@ class Gaps(NamedTuple):
 
     @classmethod
     def of(cls, spellings: Sequence[str | float]) -> "Gaps":
-        texts = [sp.tidy(str(spelling)) for spelling in spellings]
-        numbers = []
-        for text in texts:
-            spelling = sp.spelling_of(text)
-            if spelling.form in sp.NUMBER_FORMS and not spelling.unit:
-                mark = sp.COMMA if spelling.form == sp.COMMA else sp.POINT
-                numbers.append(sp.value_of(text, spelling, mark))
-        return cls(tuple(texts), tuple(numbers))
+        texts = tuple(sp.tidy(str(spelling)) for spelling in spellings)
+        return cls(texts, tuple(n for n in map(sp.bare_number, texts) if n is not None))
 
     def without(self, values: NDArray[Any]) -> NDArray[Any]:
         """`values` with NaN for these numbers, copied only if there are any."""
@@ -70,8 +64,8 @@ class Questions(NamedTuple):
     most_levels: int
     numbers_as_levels: bool = False
     date_order: bool = False
-    fractions: bool = False
-    day_numbers: bool = False
+    values: bool = False
+    """Whether its numbers could be identifiers or dates."""
 
 
 class Cells:
@@ -131,34 +125,33 @@ class Cells:
     def _by_row(self, by_text: NDArray[Any], otherwise: float) -> NDArray[Any]:
         return np.append(by_text, np.array(otherwise, by_text.dtype)).take(self.codes)
 
-    def _where(self, by_spelling: list[bool]) -> Mask:
+    def _where(self, test: Callable[[sp.Spelling], bool]) -> Mask:
         """The texts whose spelling passes a test."""
-        return np.array(by_spelling)[self.parsed.which]
+        return np.array(list(map(test, self.parsed.spellings)))[self.parsed.which]
 
     def survey(self, questions: Questions) -> Survey:
-        counts: dict[Kind, int] = {}
-        levels: Counter[str] | None = None
-        if filled := self._count_numbers():
-            counts[self.form, ""] = filled
-        if self.numbers is None or not (filled or sv.FROM_TEXT in self.traits):
-            levels = Counter()
-        elif questions.numbers_as_levels or self.form == sp.TRUTH:
-            levels = Counter(dict(zip(*self._distinct_numbers(questions.most_levels), strict=True)))
-        traits = self.traits
-        if questions.fractions or questions.day_numbers:
+        numbers, traits, filled = self.numbers, self.traits, self._count_numbers()
+        counts = {(self.form, ""): filled} if filled else {}
+        if questions.values:
             traits |= _traits_of_values(self.read(Column(""))[0].astype(np.float64))
-        if self.numbers is not None and filled and sv.FROM_TEXT in traits:
-            traits |= sv.traits_of([(sv.NONZERO, self._has_nonzero(self.numbers))])
-            if sv.assumed(sp.POINT) in traits and sv.proven(sp.POINT) not in traits:
-                whole = self.numbers == np.floor(self.numbers)
-                traits |= sv.traits_of([(sv.FRACTIONS, np.count_nonzero(whole) < filled)])
-                counts[sv.LARGE_WHOLE, ""] = int(np.count_nonzero(whole & (abs(self.numbers) > 9)))
-        found = Survey(self.size, counts, {}, levels, traits)
-        return self._survey_texts(found, questions) if self.has_text else found
-
-    @staticmethod
-    def _has_nonzero(values: NDArray[Any]) -> bool:
-        return len(values) > 0 and bool(abs(values[0]) > 0 or (np.abs(values) > 0).any())
+        is_assumed = sv.assumed(sp.POINT) in traits and sv.proven(sp.POINT) not in traits
+        if numbers is not None and is_assumed:
+            whole = numbers == np.floor(numbers)
+            traits |= sv.traits_of([(sv.FRACTIONS, np.count_nonzero(whole) < filled)])
+            counts[sv.LARGE_WHOLE, ""] = int(np.count_nonzero(whole & (abs(numbers) > 9)))
+        examples = {}
+        if self.has_text:
+            repeats = _repeats(self.texts, self.codes)
+            for kind, mask in self._masks(questions).items():
+                if count := int(repeats[mask].sum()):
+                    counts[kind] = counts.get(kind, 0) + count
+                    early = np.append(mask, False).take(self.codes[:1024])
+                    row = int((early if early.any() else self._by_row(mask, False)).argmax())
+                    examples[kind] = Example(row, self.text_at(row)[:60])
+        are_named = self.numbers is None or not (filled or sv.FROM_TEXT in traits)
+        has_levels = are_named or questions.numbers_as_levels or self.form == sp.TRUTH
+        levels = self._levels(questions.most_levels) if has_levels else None
+        return Survey(self.size, counts, examples, levels, traits)
 
     def _count_numbers(self) -> int:
         numbers = self.numbers
@@ -170,79 +163,65 @@ class Cells:
             return self.size  # a typed column is only asked whether it is empty, so spare the scan
         return self.size - int(np.count_nonzero(np.isnan(numbers)))
 
-    def _distinct_numbers(self, most: int) -> tuple[list[str], list[int]]:
-        distinct, codes = self._coded_numbers
-        counts = np.bincount(codes + 1, minlength=len(distinct) + 1)[1:]
-        return self._number_names(distinct[: most + 1]), counts[: most + 1].tolist()
+    def _levels(self, most: int) -> Counter[str] | None:
+        distinct, codes = self._distinct
+        if len(distinct) > most:
+            return None
+        levels: Counter[str] = Counter()
+        for name, count in zip(self._names(), _repeats(distinct, codes).tolist(), strict=True):
+            if count and name:
+                levels[name] += count
+        return levels
 
     @cached_property
-    def _coded_numbers(self) -> tuple[NDArray[Any], Codes]:
-        assert self._given is not None
+    def _distinct(self) -> tuple[Any, Codes]:
+        """The different texts, or else numbers, and each row's index among them."""
+        if self.has_text or self._given is None:
+            return self.texts, self.codes if self.has_text else np.full(self.size, -1)
         numbers = self._given.view(np.uint8) if self._given.dtype == bool else self._given
         distinct = np.unique(numbers)
         distinct = distinct[~np.isnan(self.gaps.without(distinct))]
         codes = np.searchsorted(distinct, numbers).astype(np.int32)
         return distinct, np.where(self.numbers == self.numbers, codes, np.int32(-1))
 
-    def _number_names(self, numbers: NDArray[Any]) -> list[str]:
+    def _names(self) -> list[str]:
+        distinct = self._distinct[0]
         if self.form == sp.TRUTH:
-            return [str(bool(number)) for number in numbers]
+            return [str(bool(number)) for number in distinct]
         if sv.ELAPSED in self.traits:
-            return [dates.clock(datetime.timedelta(number)) for number in numbers]
+            return [dates.clock(datetime.timedelta(number)) for number in distinct]
         if self.form == sp.DATE:
-            moments = np.round(numbers * 86_400).astype(np.int64).astype("M8[s]")
+            moments = np.round(distinct * 86_400).astype(np.int64).astype("M8[s]")
             return [str(moment).removesuffix("T00:00:00") for moment in moments]
-        return [sp.number_name(number) for number in numbers]
+        return list(map(sp.level_name if self.has_text else sp.number_name, distinct))
 
-    def _survey_texts(self, found: Survey, questions: Questions) -> Survey:
-        repeats = np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
-        kinds, kind_of_text = self._kinds()
-        masks = {kind: kind_of_text == index for index, kind in enumerate(kinds)}
-        masks[sv.BOUND, ""] = matching(self.texts, sp.BOUND_PATTERN)
-        masks[sv.ERROR, ""] = matching(self.texts, sp.ERROR_PATTERN)
-        values = self.parsed.values[sp.POINT]
-        masks[sv.LARGE_WHOLE, ""] = (abs(values) > 9) & (values == np.floor(values))
-        masks[sv.LARGE_WHOLE, ""] &= self._where(
-            [spelling.form in (sp.WHOLE, sv.PARSED) for spelling in self.parsed.spellings]
-        )
-        if questions.date_order:
-            masks[dates.DURATION, ""] = ~np.isnan(self._days(dates.DURATION))
-            day_first, month_first = self._days(dates.DAY_FIRST), self._days(dates.MONTH_FIRST)
-            masks[dates.DAY_FIRST, ""] = ~np.isnan(day_first) & np.isnan(month_first)
-            masks[dates.MONTH_FIRST, ""] = np.isnan(day_first) & ~np.isnan(month_first)
-            masks[sv.EITHER_ORDER, ""] = np.abs(day_first - month_first) > 0
-            masks[sv.CALENDAR, ""] = ~(np.isnan(day_first) & np.isnan(month_first))
-        counts, examples = dict(found.counts), {}
-        for kind, mask in masks.items():
-            if count := int(repeats[mask].sum()):
-                counts[kind] = counts.get(kind, 0) + count
-                early = np.append(mask, False).take(self.codes[:1024])
-                row = int((early if early.any() else self._by_row(mask, False)).argmax())
-                examples[kind] = Example(row, self.text_at(row)[:60])
-        levels = None
-        if found.levels is not None and len(self.texts) <= questions.most_levels:
-            levels = found.levels.copy()
-            for text, count in zip(self.texts, repeats.tolist(), strict=True):
-                if count and (name := sp.level_name(text)):
-                    levels[name] += count
-        bare = self._where([not spelling.unit for spelling in self.parsed.spellings])
-        nonzero = any(self._has_nonzero(values[bare]) for values in self.parsed.values.values())
-        traits = found.traits | sv.traits_of([(sv.NONZERO, nonzero)])
-        return Survey(self.size, counts, examples, levels, traits)
-
-    def _kinds(self) -> tuple[list[Kind], Codes]:
-        """The kinds of text present, and each text's kind. Endless "units" are just words."""
+    def _masks(self, questions: Questions) -> dict[Kind, Mask]:
+        """The texts of each kind. Endless "units" are just words."""
         kinds: dict[Kind, int] = {(sp.WORD, ""): 0}
-        indices = [
-            kinds.get(kind, 0)
-            if len(kinds) > _MOST_UNITS and kind[1]
-            else kinds.setdefault(kind, len(kinds))
-            for kind in (spelling[:2] for spelling in self.parsed.spellings)
-        ]
-        return list(kinds), np.array(indices)[self.parsed.which]
+        for spelling in self.parsed.spellings:
+            if len(kinds) <= _MOST_UNITS or not spelling.unit:
+                kinds.setdefault(spelling[:2], len(kinds))
+        which = np.array([kinds.get(s[:2], 0) for s in self.parsed.spellings])[self.parsed.which]
+        sizes = np.abs(np.fmax(*self.parsed.values.values()))
+        is_whole = self._where(lambda s: s.form in (sp.WHOLE, sv.PARSED))
+        facts = {
+            sv.BOUND: matching(self.texts, sp.BOUND_PATTERN),
+            sv.ERROR: matching(self.texts, sp.ERROR_PATTERN),
+            sv.LARGE_WHOLE: is_whole & (sizes > 9) & (sizes == np.floor(sizes)),
+            sv.NONZERO: self._where(lambda s: not s.unit) & (sizes > 0),
+        }
+        if questions.date_order:
+            day_first, month_first = self._days(dates.DAY_FIRST), self._days(dates.MONTH_FIRST)
+            facts[dates.DAY_FIRST] = ~np.isnan(day_first) & np.isnan(month_first)
+            facts[dates.MONTH_FIRST] = np.isnan(day_first) & ~np.isnan(month_first)
+            facts[sv.EITHER_ORDER] = np.abs(day_first - month_first) > 0
+            facts[sv.CALENDAR] = ~(np.isnan(day_first) & np.isnan(month_first))
+            facts[dates.DURATION] = ~np.isnan(self._days(dates.DURATION))
+        masks = {kind: which == index for kind, index in kinds.items()}
+        return masks | {(fact, ""): mask for fact, mask in facts.items()}
 
     def _days(self, order: str) -> Floats:
-        is_date = self._where([spelling.form == sp.DATE for spelling in self.parsed.spellings])
+        is_date = self._where(lambda spelling: spelling.form == sp.DATE)
         return np.where(is_date, dates.days(series(self.texts), order), np.nan)
 
     def read(self, column: Column) -> tuple[NDArray[Any], Mask | None]:
@@ -251,18 +230,15 @@ class Cells:
             return self._level_indices(column), None
         if not self.has_text:
             return np.full(self.size, np.nan) if self.numbers is None else self.numbers, None
-        spellings = self.parsed.spellings
         if column.kind == "date":
             by_text = self._days(column.style or dates.DAY_FIRST)
         else:
             by_text = self.parsed.values[sp.COMMA if column.style == sp.COMMA else sp.POINT]
             units = ("", sp.unit_key(column.unit or ""))
-            truths = column.style == TRUE_OR_FALSE
-            fits = [
-                sp.unit_key(s.unit) in units and (truths or s.form != sp.TRUTH) for s in spellings
-            ]
-            by_text = np.where(self._where(fits), by_text, np.nan)
-        is_bad = np.isnan(by_text) & self._where([s.form not in sv.EMPTY for s in spellings])
+            unwanted = None if column.style == TRUE_OR_FALSE else sp.TRUTH
+            fits = self._where(lambda s: sp.unit_key(s.unit) in units and s.form != unwanted)
+            by_text = np.where(fits, by_text, np.nan)
+        is_bad = np.isnan(by_text) & self._where(lambda spelling: spelling.form not in sv.EMPTY)
         values = self._by_row(self.gaps.without(by_text), np.nan)
         if self.numbers is not None:
             values = np.where(self.codes < 0, self.numbers, values)
@@ -271,31 +247,23 @@ class Cells:
     def _level_indices(self, column: Column) -> NDArray[np.float32]:
         mark = (self.has_text and column.style) or sp.POINT
         exact, loose = _level_lookup(column.levels)
+        found = [
+            exact[name] if name in exact else loose.get(sp.level_key(name, mark), np.nan)
+            for name in self._names()
+        ]
+        return np.array([*found, np.nan], dtype=np.float32).take(self._distinct[1])
 
-        def indices(texts: "Sequence[str] | pl.Series") -> NDArray[np.float32]:
-            found = [
-                exact[name] if name in exact else loose.get(sp.level_key(name, mark), np.nan)
-                for name in map(sp.level_name, texts)
-            ]
-            return np.array([*found, np.nan], dtype=np.float32)
 
-        if self.numbers is not None and not self.has_text:
-            distinct, codes = self._coded_numbers
-            return indices(self._number_names(distinct)).take(codes)
-        if not self.has_text:
-            return np.full(self.size, np.nan, dtype=np.float32)
-        return indices(self.texts).take(self.codes)
+def _repeats(distinct: Any, codes: Codes) -> NDArray[np.intp]:
+    return np.bincount(codes + 1, minlength=len(distinct) + 1)[1:]
 
 
 def _traits_of_values(values: Floats) -> frozenset[str]:
     is_serial = (values >= 10_000) & (values < 80_000)  # a spreadsheet's 1927 to 2119
     is_compact = (values >= 1900_01_01) & (values <= 2100_12_31)
-    return sv.traits_of(
-        [
-            (sv.FRACTIONS, (values > np.floor(values)).any()),
-            (sv.NOT_DAYS, not (is_serial | is_compact | np.isnan(values)).all()),
-        ]
-    )
+    are_days = (is_serial | is_compact | np.isnan(values)).all()
+    has_fractions = (values > np.floor(values)).any()
+    return sv.traits_of([(sv.FRACTIONS, has_fractions), (sv.NOT_DAYS, not are_days)])
 
 
 @lru_cache(maxsize=1024)

@@ -2,6 +2,7 @@
 
 import datetime
 from decimal import Decimal
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -19,9 +20,6 @@ if TYPE_CHECKING:
 
 _NO_TRAITS: frozenset[str] = frozenset()
 _DECLARED = frozenset({sv.DECLARED})
-_MICROSECONDS_A_DAY = 86_400e6
-_LAST_EXACT = 2**53
-"""A float holds no larger integer for sure, so a column of such codes is kept as digits."""
 
 
 class Trust(NamedTuple):
@@ -52,8 +50,8 @@ def polars_cells(column: "pl.Series", gaps: Gaps, trust: Trust | None = None) ->
         if not dtype.is_float() and _may_be_rounded(numbers):
             return _text_cells(column.cast(pl.String), gaps, None)
         return numpy_cells(numbers, gaps)
-    if dtype == pl.String:
-        return _text_cells(column, gaps, trust)
+    if dtype in (pl.String, pl.Time):
+        return _text_cells(column.cast(pl.String), gaps, trust)
     if dtype == pl.Boolean:
         truths = column.cast(pl.Float32) if column.has_nulls() else column
         return Cells(size, truths.to_numpy(), sp.TRUTH)
@@ -61,16 +59,15 @@ def polars_cells(column: "pl.Series", gaps: Gaps, trust: Trust | None = None) ->
         texts, codes = _coded_categories(column)
         return Cells(size, traits=_DECLARED, texts=texts, codes=codes, gaps=gaps)
     if dtype in (pl.Date, pl.Datetime):
-        return Cells(size, column.dt.epoch("us").to_numpy() / _MICROSECONDS_A_DAY, sp.DATE)
-    if dtype == pl.Time:
-        return _text_cells(column.cast(pl.String), gaps, None)
+        return Cells(size, column.dt.epoch("us").to_numpy() / 86_400e6, sp.DATE)
     if dtype in (pl.Duration, pl.Object):
         return numpy_cells(column.to_numpy(), gaps)
     return Cells(size, form=sv.PARSED if dtype == pl.Null else sv.OPAQUE, traits=_NO_TRAITS)
 
 
 def _may_be_rounded(integers: NDArray[Any]) -> bool:
-    return integers.dtype.kind == "f" and bool((np.abs(integers) >= _LAST_EXACT).any())
+    """Whether making floats of them may have merged long codes, which then stay digits."""
+    return integers.dtype.kind == "f" and bool((np.abs(integers) >= 2**53).any())
 
 
 def plain_numbers(texts: "pl.Series", mark: str | None) -> "pl.Series":
@@ -151,17 +148,23 @@ def as_strings(column: "pl.Series") -> "pl.Series":
     return pl.Series(column.name, list(map(as_text, column.to_list())), dtype=pl.String)
 
 
-def _object_cells(values: list[Any], gaps: Gaps) -> Cells:
-    keys = [None if (text := as_text(v)) is None else (text, _as_number(v)) for v in values]
-    distinct, codes = _coded_list(keys)
-    stored = np.array([number for _, number in distinct], dtype=np.float64)
-    texts = [text for text, _ in distinct]
-    return Cells(len(values), None, sv.PARSED, _NO_TRAITS, texts, codes, gaps, stored)
+def _object_cells(values: Any, gaps: Gaps) -> Cells:
+    try:  # by type too, since True equals 1
+        keys, codes = _coded_list(
+            [None if isinstance(v, float) and v != v else (type(v), v) for v in values.tolist()]
+        )
+    except TypeError:
+        return Cells(len(values), form=sv.OPAQUE)
+    return _factorized(codes, [value for _, value in keys], gaps)
 
 
-def _as_number(value: Any) -> float | None:
-    is_number = isinstance(value, int | float | Decimal | np.integer | np.floating)
-    return float(Decimal(str(value))) if is_number and not isinstance(value, bool) else None
+def _factorized(
+    codes: Codes, values: Any, gaps: Gaps, traits: frozenset[str] = _NO_TRAITS
+) -> Cells:
+    texts = [as_text(value) or "" for value in values]
+    numbers = [v if isinstance(v, Real | Decimal) and type(v) is not bool else None for v in values]
+    stored = np.array(numbers, dtype=np.float64)
+    return Cells(len(codes), None, sv.PARSED, traits, texts, codes.astype(np.int32), gaps, stored)
 
 
 def numpy_cells(values: NDArray[Any], gaps: Gaps) -> Cells:
@@ -174,7 +177,7 @@ def numpy_cells(values: NDArray[Any], gaps: Gaps) -> Cells:
         traits = sv.traits_of([(sv.TYPED, True), (sv.ELAPSED, kind == "m")])
         elapsed = values.astype("M8[us]") - np.datetime64(0, "us") if kind == "M" else values
         return Cells(size, elapsed / np.timedelta64(1, "D"), sp.DATE, traits)
-    return _object_cells(values.tolist(), gaps) if kind in "OUST" else Cells(size, form=sv.OPAQUE)
+    return _object_cells(values, gaps) if kind in "OUST" else Cells(size, form=sv.OPAQUE)
 
 
 def pandas_cells(values: Any, gaps: Gaps) -> Cells:
@@ -185,7 +188,9 @@ def pandas_cells(values: Any, gaps: Gaps) -> Cells:
 
     dtype, size = values.dtype, len(values)
     if isinstance(dtype, pd.CategoricalDtype):
-        return _factorized(values.codes, values.categories, gaps, _DECLARED)
+        levels = values.categories
+        levels = levels.to_numpy() if levels.dtype == np.float32 else levels.tolist()
+        return _factorized(values.codes, levels, gaps, _DECLARED)
     if dtype.kind in "iufb":
         exact = getattr(dtype, "numpy_dtype", None) or getattr(dtype, "subtype", np.float64)
         if not values.isna().any():
@@ -202,20 +207,10 @@ def pandas_cells(values: Any, gaps: Gaps) -> Cells:
         numbers = np.where(pd.isna(values), np.nan, values).astype(np.float64)
         if held == "floating" or not _may_be_rounded(numbers):
             return numpy_cells(numbers, gaps)
-    if held in ("mixed", "mixed-integer") and any(map(pd.api.types.is_list_like, values)):
-        return Cells(size, form=sv.OPAQUE)
-    if size <= 8 or held.startswith("mixed"):  # pandas would take True and 1 for one value
-        return _object_cells(np.asarray(values, dtype=object).tolist(), gaps)
+    if size <= 8 or held.startswith("mixed"):
+        return _object_cells(values, gaps)
     try:
         codes, distinct = pd.factorize(values)
     except (TypeError, NotImplementedError):
         return Cells(size, form=sv.OPAQUE)
-    return _factorized(codes, distinct, gaps, _NO_TRAITS)
-
-
-def _factorized(codes: Codes, distinct: Any, gaps: Gaps, traits: frozenset[str]) -> Cells:
-    values = distinct.to_numpy() if distinct.dtype == np.float32 else distinct.tolist()
-    texts = [as_text(value) or "" for value in values]
-    stored = np.array(list(map(_as_number, values)), np.float64) if traits else None
-    codes = codes.astype(np.int32, copy=False)
-    return Cells(len(codes), None, sv.PARSED, traits, texts, codes, gaps, stored)
+    return _factorized(codes, distinct.tolist(), gaps)

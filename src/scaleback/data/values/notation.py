@@ -8,7 +8,7 @@ from typing import NamedTuple
 from scaleback.data.values import dates
 from scaleback.data.values import spelling as sp
 from scaleback.data.values import survey as sv
-from scaleback.data.values.survey import Example, Survey
+from scaleback.data.values.survey import Example, Survey, nine_in_ten
 from scaleback.errors import ScalebackError
 
 MARKS = (sp.POINT, sp.COMMA)
@@ -16,28 +16,20 @@ OTHER_MARK = {sp.POINT: sp.COMMA, sp.COMMA: sp.POINT}
 SHEET = "sheet"
 """Stands for the delimiter of a workbook."""
 _MOST_UNITS = 8
-_MULTIPLIERS = frozenset(
-    {"%", "‰", "k", "m", "mn", "mio", "b", "bn", "thousand", "million", "billion", "lakh", "cr"}
-)
+_MULTIPLIER = re.compile(r"[%‰kmb]|mn|mio|bn|thousand|[mb]illion|lakh|cr|.*[万亿千].*")
 _MONEY_WITH_POINTS = re.compile(r"(?<!R)\$|[£¥￥₹元]")
 
 
-def nine_in_ten(part: int, whole: int) -> bool:
-    return part > 0 and 10 * part >= 9 * whole
-
-
 def is_numeric(survey: Survey) -> bool:
-    numbers = survey.count(sv.PARSED, *sp.NUMBER_FORMS)
-    if _are_codes({unit for _, unit in survey.counts if unit}):
-        numbers -= sum(count for (_, unit), count in survey.counts.items() if unit)
-    return nine_in_ten(numbers, survey.count(*sv.FILLED) - survey.count(sv.ERROR))
+    are_codes = _are_codes({unit for _, unit in survey.counts if unit})
+    numbers = _bare(survey) if are_codes else survey.numbers
+    return nine_in_ten(numbers, survey.filled - survey.count(sv.ERROR))
 
 
 def may_be_labels(survey: Survey) -> bool:
     """Whether what passes for numbers has bounds (3+), or several endings (1Story, 1.5Fin)."""
-    endings = sorted(sum(map(survey.counts.__getitem__, own)) for own in _units(survey).values())
-    numbers = survey.count(sv.PARSED, *sp.NUMBER_FORMS)
-    has_endings = sum(endings[:-1]) > 1 and not nine_in_ten(numbers - sum(endings), numbers)
+    endings = sorted(_units(survey).values())
+    has_endings = sum(endings[:-1]) > 1 and not nine_in_ten(_bare(survey), survey.numbers)
     return has_endings or survey.count(sv.BOUND) > 0
 
 
@@ -70,12 +62,19 @@ def customary_mark(delimiter: str | None, forms: set[str], units: Collection[str
     return None if is_open else sp.POINT
 
 
-def _units(survey: Survey) -> dict[str, list[sv.Kind]]:
-    units: dict[str, list[sv.Kind]] = {}
-    for kind in survey.counts:
-        if kind[1]:
-            units.setdefault(sp.unit_key(kind[1]), []).append(kind)
+def _units(survey: Survey) -> Counter[str]:
+    """The cells of each unit, by the unit's first spelling."""
+    units: Counter[str] = Counter()
+    first: dict[str, str] = {}
+    for kind in sorted(
+        (kind for kind in survey.counts if kind[1]), key=survey.examples.__getitem__
+    ):
+        units[first.setdefault(sp.unit_key(kind[1]), kind[1])] += survey.counts[kind]
     return units
+
+
+def _bare(survey: Survey) -> int:
+    return survey.numbers - sum(count for (_, unit), count in survey.counts.items() if unit)
 
 
 class Notation(NamedTuple):
@@ -92,8 +91,7 @@ class Notation(NamedTuple):
 
     def mark(self, name: str, survey: Survey, saved: str | None = None) -> str | None:
         """The column's decimal mark, or None if it has no use for one."""
-        numbers = survey.count(sv.PARSED, *sp.NUMBER_FORMS)
-        own = Counter({mark: survey.count(mark) for mark in MARKS})
+        numbers, own = survey.numbers, Counter({mark: survey.count(mark) for mark in MARKS})
         for mark in MARKS:
             if sv.proven(mark) in survey.traits:
                 own[mark] += survey.count(sv.PARSED) or 1
@@ -133,40 +131,32 @@ class Notation(NamedTuple):
             )
         return mark
 
+    def _quote_unit(self, name: str, survey: Survey, unit: str) -> str:
+        return self.quote(name, min(e for (_, own), e in survey.examples.items() if own == unit))
+
     def unit(self, name: str, survey: Survey) -> str | None:
         """The unit that the column's cells share. Cells with any other are bad cells."""
-        units = _units(survey)
-        if not units:
+        unit, *others = _units(survey) or [""]
+        are_strays = nine_in_ten(_bare(survey), survey.numbers)
+        if not unit or (are_strays and (others or not sp.is_currency(unit))):
             return None
-        numbers = survey.count(sv.PARSED, *sp.NUMBER_FORMS)
-        bare = numbers - sum(survey.counts[kind] for kinds in units.values() for kind in kinds)
-        firsts = sorted(min((survey.examples[k], k[1]) for k in kinds) for kinds in units.values())
-        example, unit = firsts[0]
-        if nine_in_ten(bare, numbers) and not (len(units) == 1 and sp.is_currency(unit)):
-            return None
-        if len(units) > 1:
-            other = self.quote(name, firsts[1][0])
-        elif bare and sv.NONZERO in survey.traits and _multiplies(unit):
+        if others:
+            other = self._quote_unit(name, survey, others[0])
+        elif survey.count(sv.NONZERO) and _multiplies(unit):
             other = "numbers without it"
         else:
             return unit
         raise ScalebackError(
-            f"Column {name!r} mixes units: {self.quote(name, example)} and {other}. Convert them "
-            "to one unit, or name the column in --ignore or --categorical."
+            f"Column {name!r} mixes units: {self._quote_unit(name, survey, unit)} and {other}. "
+            "Convert them to one unit, or name the column in --ignore or --categorical."
         )
 
     def check_unit(self, name: str, survey: Survey, fitted: str | None) -> None:
         """Refuse cells in a unit other than the fitted one, unless they are just stray cells."""
-        others = [
-            kind
-            for key, kinds in _units(survey).items()
-            if key != sp.unit_key(fitted or "")
-            for kind in kinds
-        ]
-        filled = survey.count(*sv.FILLED)
-        strays = sum(survey.counts[kind] for kind in others)
-        if others and (fitted or not nine_in_ten(filled - strays, filled)):
-            example = self.quote(name, min(survey.examples[kind] for kind in others))
+        units = _units(survey)
+        others = [unit for unit in units if sp.unit_key(unit) != sp.unit_key(fitted or "")]
+        if others and (fitted or not nine_in_ten(survey.filled - units.total(), survey.filled)):
+            example = self._quote_unit(name, survey, others[0])
             raise ScalebackError(
                 f"Column {name!r} was fitted {f'in {fitted}' if fitted else 'without a unit'}, but "
                 f"holds {example}. Convert it to the unit of the fit, or fit again."
@@ -174,7 +164,7 @@ class Notation(NamedTuple):
 
     def date_order(self, name: str, survey: Survey, saved: str | None = None) -> str | None:
         if saved == dates.DURATION:
-            if survey.count(sp.DATE) and not holds_durations(survey):
+            if survey.count(sp.DATE) and not survey.holds_durations:
                 raise ScalebackError(f"Column {name!r} held durations at the fit, not dates.")
             return saved
         shown = [order for order in (dates.DAY_FIRST, dates.MONTH_FIRST) if survey.count(order)]
@@ -194,17 +184,12 @@ class Notation(NamedTuple):
         )
 
 
-def holds_durations(survey: Survey) -> bool:
-    return sv.ELAPSED in survey.traits or survey.count(dates.DURATION) > survey.count(sv.CALENDAR)
-
-
 def _multiplies(unit: str) -> bool:
-    suffix = sp.unit_key(unit.split()[-1])
-    return suffix in _MULTIPLIERS or any(sign in suffix for sign in "万亿千")
+    return _MULTIPLIER.fullmatch(sp.unit_key(unit.split()[-1])) is not None
 
 
 def needs_a_closer_look(survey: Survey, shown: set[str], decimal: str | None) -> bool:
-    """Whether a parser read some of this number column under a mark that is now in doubt."""
+    """Whether a parser read some of this number column in a way that is now in doubt."""
     # Three decimals are .000 once in a thousand; more whole numbers than that may be 852 and 2.104.
     has_wholes = 500 * survey.count(sv.LARGE_WHOLE) > survey.count(sv.PARSED)
     may_group = survey.count(sp.EITHER_COMMA) or (has_wholes and sv.FRACTIONS in survey.traits)
@@ -213,4 +198,5 @@ def needs_a_closer_look(survey: Survey, shown: set[str], decimal: str | None) ->
         is_open = not settled and (other in shown or (may_group and not shown))
         if sv.assumed(mark) in survey.traits and (is_open or survey.count(other)):
             return True
-    return False
+    # Beside 5% a bare number is in order only if it is zero.
+    return survey.count(sv.PARSED) > 0 and any(map(_multiplies, _units(survey)))

@@ -15,14 +15,11 @@ GAPS = frozenset(
     {"na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "(null)"}
     | {"none", "nil", "missing", "\\n", "?", "??", "-", "--", "---", "–", "—", "——", ".", ".."}
     | {"...", "…", "/", "k.a.", "n/d", "无", "暂无", "缺失", "未知", "空", ":", "#null!", "1.#qnan"}
-    | {f".{letter}" for letter in "abcdefghijklmnopqrstuvwxyz_"}  # Stata's and SAS's
+    # Stata, SAS and Eurostat add a letter for the reason.
+    | {mark + letter for mark in (".", ": ") for letter in "abcdefghijklmnopqrstuvwxyz_"}
 )
 TRUTHS = {"false": 0.0, "true": 1.0}
-INFINITIES = {
-    sign + word: -math.inf if sign == "-" else math.inf
-    for sign in ("", "+", "-")
-    for word in ("inf", "infinity", "∞")
-}
+INFINITIES = {sign + word for sign in ("", "+", "-") for word in ("inf", "infinity", "∞")}
 PADDING = " \t\r\n\0\xa0\u2009\u200b\u202f\u3000\ufeff"
 GROUPERS = " '’\xa0\u2009\u202f"
 WIDE_TO_NARROW = dict(zip("０１２３４５６７８９．，－＋％−–", "0123456789.,-+%--", strict=True))
@@ -42,13 +39,12 @@ _DAY = (
 )
 DATE_PATTERN = rf"(?i)^(?:(?:{_DAY})(?:[t ,]+{_CLOCK})?|\d{{8}}t\d{{4,6}}z?|{_CLOCK}|{_HOURS})$"
 """Dates, times of day and durations, in syntax that both Python and polars read."""
-_SIZE = r"\D?\d[\d.,]*"
 BOUND_PATTERN = (
-    rf"(?i)^\s*(?:(?:[<>≤≥]=?|under|over|above|below|up to|at least|(?:less|more) than) ?{_SIZE}\D*"
-    rf"|{_SIZE}(?:\+\D*|\D*(?:[以未][上下满]|(?:or|and|&) (?:more|less|fewer|over|under|above|below"
-    r"|older|younger|up))))\s*$"
+    r"(?i)^\s*(?:[<>≤≥][^>]+|(?:under|over|above|below|up to|at least|(?:less|more) than) ?\D?\d.*"
+    r"|\D?[\d.,]+(?:\+| plus)\D*|\d{1,3} ?(?:-|–|to) ?\d+|.*\d.?[以未][上下满]"
+    r"|.* (?:or|and|&) (?:more|less|fewer|over|under|above|below|older|younger|up))\s*$"
 )
-"""`3+`, `<5`, `10 or more`: what is written in place of a number past a limit."""
+"""`3+`, `<5`, `10 or more`, `3-5`: limits, written in place of a number."""
 ERROR_PATTERN = r"^\s*#[A-Z/0]+[!?]\s*$"
 
 NOTHING_OWED = r"^(?:[$€£¥] *-|- *[$€£¥])$"
@@ -113,7 +109,7 @@ def spelling_of(cell: str) -> Spelling:
     if lower in TRUTHS:
         return Spelling(TRUTH)
     if lower in INFINITIES:
-        return Spelling(WHOLE)
+        return Spelling(WHOLE, "", cell[0] == "-")
     if re.fullmatch(NOTHING_OWED, cell):
         return Spelling(WHOLE, cell.strip(" -"))
     if _DATE.match(cell):
@@ -146,10 +142,17 @@ def value_of(cell: str, spelling: Spelling, mark: str) -> float:
         return TRUTHS[cell.lower()]
     if spelling.form not in (WHOLE, EITHER_POINT, EITHER_COMMA, mark):
         return math.nan
-    if not spelling.stop:
-        return INFINITIES.get(cell.lower(), 0.0)
-    value = float(cell[spelling.start : spelling.stop].translate(_UNGROUP[mark]))
+    digits = cell[spelling.start : spelling.stop].translate(_UNGROUP[mark])
+    value = float(digits or ("0" if spelling.unit else "inf"))  # `- €` and `inf` have no digits
     return -value if spelling.negative else value
+
+
+def bare_number(cell: str, mark: str = POINT) -> float | None:
+    """The value of a tidied cell with no unit, by its own decimal mark or else by `mark`."""
+    found = spelling_of(cell)
+    if found.form not in NUMBER_FORMS or found.unit:
+        return None
+    return value_of(cell, found, found.form if found.form in (POINT, COMMA) else mark)
 
 
 def unit_key(unit: str) -> str:
@@ -176,10 +179,8 @@ def level_key(level: str, mark: str = POINT) -> str:
     cell = tidy(level)
     if cell.isascii() and cell.removeprefix("-").isdigit():  # a float would round a long code
         return re.sub(r"^(-?)0+(?=.)", r"\1", cell)
-    spelling = spelling_of(cell)
-    if spelling.form in NUMBER_FORMS and not spelling.unit:
-        own_mark = spelling.form if spelling.form in (POINT, COMMA) else mark
-        return number_name(value_of(cell, spelling, own_mark))
+    if (number := bare_number(cell, mark)) is not None:
+        return number_name(number)
     key = " ".join(unicodedata.normalize("NFKC", level).split()).removesuffix(".") or level
     # In short codes, such as the genotypes AA, Aa and aa, case carries the meaning.
     return key.casefold() if len(key) > 2 or key.casefold() in _CASELESS_SHORT_LEVELS else key

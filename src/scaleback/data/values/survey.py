@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from scaleback.data.values.dates import DURATION
 from scaleback.data.values.spelling import BLANK, DATE, GAP, NUMBER_FORMS, TRUTH, WORD
 
 PARSED = "parsed"
@@ -14,6 +15,7 @@ FILLED = (*NUMBER_FORMS, PARSED, TRUTH, DATE, WORD, OPAQUE)
 EMPTY = (BLANK, GAP)
 # Counted beside the forms, since these cells have one of those too.
 BOUND, ERROR, LARGE_WHOLE = "a bound", "a spreadsheet's error", "a whole number from 10 up"
+NONZERO = "a number with no unit, other than zero"
 CALENDAR, EITHER_ORDER = "a day of the calendar", "day or month first"
 
 Kind = tuple[str, str]
@@ -38,13 +40,25 @@ class Survey(NamedTuple):
     def count(self, *forms: str) -> int:
         return sum(count for (form, _), count in self.counts.items() if form in forms)
 
+    @property
+    def numbers(self) -> int:
+        return self.count(PARSED, *NUMBER_FORMS)
+
+    @property
+    def filled(self) -> int:
+        return self.count(*FILLED)
+
+    @property
+    def holds_durations(self) -> bool:
+        return ELAPSED in self.traits or self.count(DURATION) > self.count(CALENDAR)
+
+    def mostly(self, form: str) -> bool:
+        return nine_in_ten(self.count(form), self.filled)
+
     def first(self, *forms: str) -> Example:
         return min(example for (form, _), example in self.examples.items() if form in forms)
 
     def merge(self, later: "Survey", most_levels: int) -> "Survey":
-        counts = dict(self.counts)
-        for kind, count in later.counts.items():
-            counts[kind] = counts.get(kind, 0) + count
         moved = {
             kind: Example(row + self.rows, text) for kind, (row, text) in later.examples.items()
         }
@@ -53,7 +67,7 @@ class Survey(NamedTuple):
             levels = self.levels + later.levels
         return Survey(
             self.rows + later.rows,
-            counts,
+            self.counts | {kind: self.counts.get(kind, 0) + n for kind, n in later.counts.items()},
             moved | self.examples,
             levels if levels is None or len(levels) <= most_levels else None,
             self.traits | later.traits,
@@ -67,7 +81,10 @@ ELAPSED = "its type is a duration"
 DECLARED = "its type is categorical"
 FRACTIONS = "some numbers are not whole"
 NOT_DAYS = "some numbers are neither a spreadsheet's dates nor dates like 20240131"
-NONZERO = "some number without a unit is not zero"
+
+
+def nine_in_ten(part: int, whole: int) -> bool:
+    return part > 0 and 10 * part >= 9 * whole
 
 
 def assumed(mark: str) -> str:
