@@ -4,6 +4,8 @@ from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from scaleback.data.formats import forks  # noqa: F401 (it must be watching before any fork)
+
 if TYPE_CHECKING:
     from scaleback.errors import ScalebackError, ScalebackWarning
     from scaleback.fitting.fit import fit

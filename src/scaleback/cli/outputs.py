@@ -37,9 +37,9 @@ def check_outputs(given: Namespace) -> None:
 
 def _tables(given: Namespace) -> Iterator[tuple[Hashable, str]]:
     for pattern in getattr(given, "files", ()):
-        from scaleback.data.formats.opening import _expand
+        from scaleback.data.formats.opening import expand
 
-        for name in _expand(pattern):
+        for name in expand(pattern):
             shown, place = ("standard input", _STDIN) if name == "-" else (name, name)
             yield _identity(place), f"{shown}, which this command reads"
 

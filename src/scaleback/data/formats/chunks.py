@@ -9,8 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scaleback.core.threads import in_order
+from scaleback.data.formats.forks import refuse_after_fork
 from scaleback.data.formats.names import Finder, distinct_names, listing, made_up_names, plain
 from scaleback.data.values.cells import Cells, Gaps
+from scaleback.data.values.spelling import PADDING
+from scaleback.data.values.texts import FEW_TEXTS
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
 
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 Lines = range | NDArray[np.int64]
+TOTALS = "a totals row"
 
 
 class Skipped(NamedTuple):
@@ -40,6 +44,16 @@ class Chunk(NamedTuple):
     skipped: tuple[Skipped, ...] = ()
     done: float | None = None
     """The share of the part that has been read, with this chunk."""
+    records: "Chunk | None" = None
+    """Every record, where some are not data: totals, footnotes, units, rows of empty cells."""
+    is_data: NDArray[np.bool_] | None = None
+    """In a chunk of every record, the ones that are data."""
+
+
+def is_blank(column: "pl.Series") -> "pl.Series":
+    if column.dtype.to_python() is not str:
+        return column.is_null()
+    return (column.cast(str).str.strip_chars(PADDING) == "").fill_null(True)
 
 
 class LateColumn(Exception):
@@ -51,6 +65,9 @@ class Part(ABC):
     header: tuple[str, ...] | None
     width: int
     blank: frozenset[int] = frozenset()
+    """Columns with neither a name nor a value."""
+    index_columns: frozenset[int] = frozenset()
+    """Columns where pandas stored its index, which count as having no name."""
     delimiter: str | None = None
     in_memory = False
     """Whether chunks are views of the user's own frame, which need not be kept."""
@@ -71,6 +88,13 @@ class Part(ABC):
 
     @abstractmethod
     def place(self, line: int, position: int | None) -> str: ...
+
+    def confirm_blank(self) -> None:
+        """The first rows tell which columns are blank, but only the whole part can confirm it."""
+        for piece in self.pieces() if self.blank else ():
+            chunk = self.read(piece, frozenset())
+            frame = (chunk.records or chunk).frame
+            self.blank = frozenset(at for at in self.blank if is_blank(frame.to_series(at)).all())
 
     def notes(self) -> list[str]:
         """Sentences on how the part as a whole was read."""
@@ -103,13 +127,13 @@ class Request(NamedTuple):
 class Table:
     """Parts side by side with one set of names. Blank columns are not among its columns."""
 
-    def __init__(self, parts: Sequence[Part], options: Options) -> None:
-        self.parts, self._given_names = parts, options.names
-        self._line_up()
-
-    def _line_up(self) -> None:
-        self.positions = [[at for at in range(p.width) if at not in p.blank] for p in self.parts]
-        first, given = self.parts[0], self._given_names
+    def __init__(
+        self, parts: Sequence[Part], options: Options, check: Callable[[], object] = tuple
+    ) -> None:
+        """`check` raises if the files are not what they were when they were opened."""
+        self.parts, self._given_names, self._check = parts, options.names, check
+        self.positions = [[at for at in range(p.width) if at not in p.blank] for p in parts]
+        first, given = parts[0], options.names
         self.width = len(self.positions[0])
         if not self.width:
             raise ScalebackError("The table has no columns.")
@@ -124,11 +148,14 @@ class Table:
             header = tuple(map(str, given))
         self.named = header is not None
         self.header = header
+        """The names as the table spells them, with their padding and line breaks."""
         self.names = distinct_names(header) if header else made_up_names(self.width, None)
         self.unnamed = frozenset(
             at
             for at, name in enumerate(header or ())
-            if not name.strip() or name.startswith("Unnamed: ")
+            if not name.strip()
+            or name.startswith("Unnamed: ")
+            or self.positions[0][at] in first.index_columns
         )
 
     def _in_order_of(self, header: tuple[str, ...] | None, part: Part, own: list[int]) -> list[int]:
@@ -165,12 +192,6 @@ class Table:
                     "points. Save them the same way, or name the mark with --decimal."
                 )
 
-    def reveal(self, late: LateColumn) -> None:
-        _, position = late.args
-        for part in self.parts:
-            part.blank -= {position}
-        self._line_up()
-
     @property
     def delimiter(self) -> str | None:
         """The parts' delimiter. Where they differ, the one that presumes least about numbers."""
@@ -186,9 +207,12 @@ class Table:
         tasks: Iterable[tuple[int, Any]] = (
             (number, piece) for number, part in enumerate(self.parts) for piece in part.pieces()
         )
-        start = list(islice(tasks, 2))
-        run = map if len(start) < 2 or self.in_memory else in_order
-        return run(lambda task: work(*task), chain(start, tasks))
+        try:
+            start = list(islice(tasks, 2))
+            run = map if len(start) < 2 or self.in_memory else in_order
+            yield from run(lambda task: work(*task), chain(start, tasks))
+        finally:  # also after an error, of which a change would be the true cause
+            self._check()
 
     def read(self, number: int, piece: Any, request: Request) -> tuple[Chunk, dict[int, Cells]]:
         as_text = frozenset(self.positions[number][index] for index in request.examine)
@@ -197,10 +221,13 @@ class Table:
 
     def cells(self, number: int, chunk: Chunk, request: Request) -> dict[int, Cells]:
         part, positions = self.parts[number], self.positions[number]
-        return {
+        cells = {
             index: part.cells(chunk, positions[index], request.gaps, index in request.examine)
             for index in request.columns
         }
+        if any(len(own.texts) > FEW_TEXTS for own in cells.values()):  # polars parses those
+            refuse_after_fork()
+        return cells
 
     def place(self, number: int, line: int, index: int | None) -> str:
         part = self.parts[number]

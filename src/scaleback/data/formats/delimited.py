@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from scaleback.core.block import Floats
+from scaleback.core.block import Indices
 from scaleback.data.formats import records
 from scaleback.data.formats.chunks import Chunk, Lines, Part
 from scaleback.data.formats.formulas import unguard, unguard_column
@@ -17,9 +17,8 @@ from scaleback.data.formats.headers import ALIGNED
 from scaleback.data.formats.layout import HEAD_ROWS, find_layout
 from scaleback.data.formats.margins import Margins, notes_on_top
 from scaleback.data.formats.streams import MAX_LINE, NEWLINE, TextFile, count_byte, not_text
-from scaleback.data.formats.totals import numbers_of
 from scaleback.data.values import spelling as sp
-from scaleback.data.values.cells import Cells, Gaps
+from scaleback.data.values.cells import Cells, Gaps, Mask
 from scaleback.data.values.columns import polars_cells
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import MAX_FEATURES, Options
@@ -29,8 +28,8 @@ HEAD_BYTES = 1 << 17
 _FEWEST_HEAD_LINES = 12
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": ALIGNED, "whitespace": ALIGNED}
 _DELIMITER_NAMES |= {"\\s+": ALIGNED, "comma": ",", "semicolon": ";", "pipe": "|"}
-_CONTENT_LINE = re.compile(rb"(?m)^(?!#)[^\w\n]*+\w.*")
-_GARBLED_NUMBER = r"^(?:[^\x00-\x7f\xa0]{2,4} ?[0-9.,]+|[0-9.,-]+ ?[^\x00-\x7f\xa0][^\x00-\x7f].*)$"
+_CONTENT_LINE = re.compile(r"(?m)^(?!#\D)[^\w\n]*+\w.*")
+_USUAL_GAPS = ("NA", "NaN", "nan", "N/A", "#N/A", "null", "NULL", "None", "\\N", "?", ".", "-")
 _LOOKS_COMPRESSED = (b"x", b"(", b"\x1f", b"\xef")
 
 
@@ -65,35 +64,39 @@ class Delimited(Part):
         def place(index: int) -> str:
             return self.place(starts[index] + 1, None)
 
-        self.layout = layout = find_layout(rows, self.delimiter, options, place)
+        quoted = text.rstrip("\n").rpartition("\n")[2].startswith('"')
+        self.layout = layout = find_layout(rows, self.delimiter, options, place, quoted)
         self.header = layout.header and tuple(map(unguard, layout.header))
         self.width, self.blank = layout.width, layout.blank
         self._notes = notes_on_top(layout, rows, place)
         self._encoding_was_given = options.encoding is not None
         self._skip = starts[layout.start] if layout.start < len(rows) else text.count("\n")
-        # What pieces teach about the file spares later ones a failed parse, and changes no result.
-        self._plain, self._gap = layout.plain, ""
+        self._gap = self._gap_in(text.encode())
         self._piece_bytes = min(PIECE_BYTES * max(1, self.width // 400), 4 * PIECE_BYTES)
 
     def _head(self) -> str:
-        head, lines = b"", 0
+        """The first records, whole however many lines their cells take."""
+        head, masked, enough = b"", "", 0
         for block in self.file.blocks(HEAD_BYTES):
             head += block.data
             if len(re.findall(rb"[\x00-\x08\x0e-\x1a]", head[:4096])) > 2 + len(head[:4096]) // 20:
                 raise not_text(self.name)
-            lines += sum(1 for _ in islice(_CONTENT_LINE.finditer(block.data), _FEWEST_HEAD_LINES))
-            if lines >= _FEWEST_HEAD_LINES or len(head) > MAX_LINE:
-                break
-        text = head.decode().replace("\r\n", "\n")
+            if len(head) >= enough:  # looking only as it doubles keeps this linear
+                masked, enough = records.one_line_each(head.decode(), True), 2 * len(head)
+                if len(_content_lines(masked)) >= _FEWEST_HEAD_LINES or len(head) > MAX_LINE:
+                    break
+        else:
+            masked = records.one_line_each(head.decode(), False)
+        first = masked.count("\n", 0, min(_content_lines(masked), default=0))
+        end = len("\n".join(masked.split("\n", first + HEAD_ROWS)[:-1])) + 1
+        text = (head.decode()[: end - 1] + "\n").replace("\r\n", "\n")
         if not text.strip(sp.PADDING + ",;|"):
             raise ScalebackError(f"{self.name} is empty.")
         if re.match(r'\s*(\{\s*"|\[\s*[\[{]|<[?!a-zA-Z][^>]*>\s*<|%PDF)', text):
             raise ScalebackError(
                 f"{self.name} holds JSON, HTML, XML or PDF, not a delimited table. Save it as CSV."
             )
-        content = _CONTENT_LINE.search(head)
-        first = head.count(b"\n", 0, content.start() if content else 0)
-        return "\n".join(text.split("\n", first + HEAD_ROWS)[:-1]) + "\n"
+        return text
 
     def _rows(self, text: str) -> tuple[list[int], list[list[str]]]:
         found = list(records.split_records(text, self.delimiter))
@@ -109,7 +112,7 @@ class Delimited(Part):
         return f"line {line}"
 
     def notes(self) -> list[str]:
-        encoding = self.file.encoding or "utf_8"
+        encoding = self.file.encoding or "utf-8"
         if self._encoding_was_given or encoding.startswith("utf"):
             return self._notes
         return [f"Read as {encoding} text; if names look wrong, give --encoding.", *self._notes]
@@ -171,6 +174,18 @@ class Delimited(Part):
             "is not closed on its own row. Close it or remove it."
         )
 
+    def confirm_blank(self) -> None:
+        """Where each line ends in a delimiter, as many programs write, no parsing is needed."""
+        end = self.delimiter.encode()
+        if self.blank - {self.width - 1} or (
+            self.blank
+            and not all(
+                piece.data.count(end + b"\n") + piece.data.count(end + b"\r\n") == piece.lines
+                for piece in self.pieces()
+            )
+        ):
+            super().confirm_blank()
+
     def bookmarks(self) -> list[Piece]:
         return [piece._replace(data=b"%d" % len(piece.data)) for piece in self.pieces()]
 
@@ -180,7 +195,7 @@ class Delimited(Part):
         return bookmark._replace(data=self.file.read_at(bookmark.offset, int(bookmark.data)))
 
     def read(self, piece: Piece, as_text: frozenset[int]) -> Chunk:
-        data, plain = piece.data, self._plain - as_text
+        data, plain = piece.data, self.layout.plain - as_text
         frame = self._parse_strictly(data, plain)
         if (
             self.delimiter == ALIGNED
@@ -196,14 +211,30 @@ class Delimited(Part):
             frame = frame if frame is not None else self._parse_as_text(data)
             starts, fields = records.measure(data, self.delimiter, self.width)
             lines, fields = (starts + piece.line)[: frame.height], fields[: frame.height]
-            self._check_quotes(frame, lines, piece)
-        if self.file.encoding == "cp1252" and not self._encoding_was_given:
-            self._check_garbling(frame, lines)
+            if len(lines) < piece.lines:
+                self._check_quotes(piece, starts)
+            if (fields > self.width).any():
+                frame = self._with_surplus(frame, piece, starts, fields > self.width)
         if b"'" in data:
             frame = pl.DataFrame([unguard_column(column) for column in frame])
-        margins = Margins(frame, lines, self.layout, partial(self.place, position=None), fields)
-        sums_above = partial(self._sums_before, piece.number) if piece.is_last else None
-        return margins.data(self.name, self.blank, sums_above)._replace(done=piece.done)
+
+        def earlier() -> Iterator[pl.DataFrame]:
+            for own in islice(self.pieces(), piece.number if piece.is_last else 0):
+                yield self.read(own, frozenset()).frame
+
+        place = partial(self.place, position=None)
+        margins = Margins(frame, lines, self.layout, place, fields, piece.is_last, earlier)
+        return margins.chunk()._replace(done=piece.done)
+
+    def _with_surplus(
+        self, frame: pl.DataFrame, piece: Piece, starts: Indices, is_long: Mask
+    ) -> pl.DataFrame:
+        """A footnote with many commas keeps its end, in the last column."""
+        lines, rows = piece.data.split(b"\n"), np.flatnonzero(is_long)
+        delimiter = self.delimiter.encode()
+        ends = [lines[starts[row]].split(delimiter, self.width - 1)[-1] for row in rows]
+        last = frame.to_series(-1).scatter(rows, [end.decode().rstrip("\r") for end in ends])
+        return frame.with_columns(last)
 
     def _parse(self, data: bytes, plain: frozenset[int], strict: bool, **how: Any) -> pl.DataFrame:
         marks = map(self.assumed_mark, range(self.width))
@@ -232,17 +263,33 @@ class Delimited(Part):
         marks = {at: self.assumed_mark(at) for at in plain}
         comma = sp.COMMA in marks.values()
         plain = frozenset(at for at, mark in marks.items() if not (comma and mark == sp.POINT))
-        gaps = {f"c{at}": self._gap for at in plain} if self._gap and plain else None
-        try:
-            frame = self._parse(data, plain, True, decimal_comma=comma, null_values=gaps)
-        except pl.exceptions.PolarsError:
+        gap = self._gap if plain else ""
+        frame = self._try(data, plain, comma, gap)
+        if frame is None and plain and self._gap_in(data) not in ("", gap):
+            frame = self._try(data, plain, comma, gap := self._gap_in(data))
+        if frame is None:
             return None
-        if gaps and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
+        if gap and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
             return None  # a row of gaps is a data row, and a blank row is not
         # Told of decimal commas, polars still reads 1.234 as a little over one.
         if comma and b"." in data and count_byte(data, ord(".")) != _count_in_text(frame, "."):
             return None
         return frame
+
+    def _try(
+        self, data: bytes, plain: frozenset[int], comma: bool, gap: str
+    ) -> pl.DataFrame | None:
+        gaps = {f"c{at}": gap for at in plain} if gap else None
+        try:
+            return self._parse(data, plain, True, decimal_comma=comma, null_values=gaps)
+        except pl.exceptions.PolarsError:
+            return None
+
+    def _gap_in(self, data: bytes) -> str:
+        """A spelling of "missing" to tell the parser of. It changes the speed, never the result."""
+        edge = rf"[{pl.escape_regex(self.delimiter)}\r\n]"
+        pattern = f"{edge}({'|'.join(map(pl.escape_regex, _USUAL_GAPS))}){edge}"
+        return str(pl.Series([data.decode()]).str.extract(pattern).item() or "")
 
     def _parse_as_text(self, data: bytes) -> pl.DataFrame:
         try:
@@ -260,41 +307,29 @@ class Delimited(Part):
         in_text = _count_in_text(frame, self.delimiter) if b'"' in data else 0
         return count_byte(data, ord(self.delimiter)) - in_text == lines * (self.width - 1)
 
-    def _check_quotes(self, frame: pl.DataFrame, lines: Lines, piece: Piece) -> None:
-        """Two stray quotes in a column make one cell of all the rows between them."""
-        spans = np.diff(lines, append=piece.line + piece.lines)
-        number = rf"(?m)(^|{re.escape(self.delimiter)})-?\d[\d.]*({re.escape(self.delimiter)}|\r?$)"
-        for row in np.flatnonzero(spans > 1)[:1000] if self.width > 1 else ():
-            for cell in frame.row(int(row)):
-                if isinstance(cell, str) and (breaks := cell.count("\n")):
-                    is_rows = cell.count(self.delimiter) >= breaks * (self.width - 1)
-                    if is_rows and self.delimiter != ALIGNED and re.search(number, cell):
-                        raise self._open_quote(int(lines[row]))
+    def _check_quotes(self, piece: Piece, starts: Indices) -> None:
+        """Two stray quotes make one cell of the rows between them, each of which is sound data."""
+        spans, numeric = np.diff(starts, append=piece.lines), self.layout.numeric
+        if not numeric or self.width < 2 or not (spans > 2).any():
+            return
+        lines = piece.data.decode().replace('"', "").split("\n")
 
-    def _check_garbling(self, frame: pl.DataFrame, lines: Lines) -> None:
-        """Any bytes pass for cp1252, and a garbled minus sign would cost every negative number."""
-        for column in frame.select(pl.col(pl.String)):
-            if len(found := column.str.contains(_GARBLED_NUMBER).arg_true()):
-                raise ScalebackError(
-                    f"The encoding of {self.name} is ambiguous: as cp1252, line {lines[found[0]]} "
-                    f"has {column[found[0]]!r}. Name it, as in --encoding utf-8 or --encoding gbk."
-                )
+        def is_data(line: str) -> bool:
+            cells = line.split(None if self.delimiter == ALIGNED else self.delimiter)
+            found = (sp.spelling_of(sp.tidy(cells[at])) for at in numeric)
+            return len(cells) == self.width and not any(s.unit or s.form == sp.WORD for s in found)
 
-    def _sums_before(self, number: int) -> Floats:
-        sums = np.zeros(len(self.layout.numeric))
-        for piece in islice(self.pieces(), number):
-            sums += np.nansum(numbers_of(self.read(piece, frozenset()).frame, self.layout), axis=0)
-        return sums
+        for start, span in zip(starts[spans > 2], spans[spans > 2], strict=True):
+            if all(map(is_data, lines[start : start + min(span, 20)])):
+                raise self._open_quote(piece.line + start)
 
     def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
         trust = None if examine else self.layout.trust[position]
-        cells = polars_cells(chunk.frame.to_series(position), gaps, trust)
-        if position in self._plain and cells.has_text:
-            first = cells.texts[0]
-            self._gap = self._gap or (first if first.lower() in sp.GAPS else "")
-            if len(cells.texts) > 1 or first != self._gap:
-                self._plain -= {position}
-        return cells
+        return polars_cells(chunk.frame.to_series(position), gaps, trust)
+
+
+def _content_lines(text: str) -> list[int]:
+    return [line.start() for line in islice(_CONTENT_LINE.finditer(text), _FEWEST_HEAD_LINES)]
 
 
 def _has_nulls(frame: pl.DataFrame) -> bool:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
+from scaleback.data.formats.names import folded
 from scaleback.data.values import spelling as sp
 from scaleback.errors import ScalebackError
 
@@ -20,10 +21,10 @@ Row = Sequence[str]
 
 
 def is_comment(row: Row) -> bool:
-    """A line that starts with `#`, but not a spreadsheet's error or a column named `#`."""
+    """A line that starts with `#`, but not with a cell such as `#N/A`, `#` or `#1 seller`."""
     first = row[0].strip()
-    is_cell = (first == "#" and any(row[1:])) or re.fullmatch(
-        r"#(?:[A-Z/0]+[!?]?|[0-9a-fA-F]+)", first
+    is_cell = re.fullmatch(r"#(?:[A-Z/0]+[!?]?|[0-9a-fA-F]+)", first) or (
+        any(row[1:]) and re.fullmatch(r"#|#\d.*", first)
     )
     return first.startswith(("#", "//")) and not is_cell
 
@@ -55,9 +56,9 @@ class Head:
     """The first rows, with the width and the number columns that most of them agree on."""
 
     def __init__(
-        self, rows: Sequence[Row], delimiter: str | None, place: Callable[[int], str]
+        self, rows: Sequence[Row], delimiter: str | None, place: Callable[[int], str], quoted: bool
     ) -> None:
-        self.rows, self.delimiter, self.place = rows, delimiter, place
+        self.rows, self.delimiter, self.place, self.quoted = rows, delimiter, place, quoted
         self._spellings: dict[int, list[sp.Spelling]] = {}
         self.filled = [i for i, row in enumerate(rows) if "".join(row).strip(sp.PADDING)]
         if not self.filled:
@@ -154,15 +155,17 @@ class Head:
         return 2 * len(filled) >= len(self.used) and not _starts_with_label(row)
 
     def _could_lack_row_name(self, index: int) -> bool:
-        """R leaves the row names' column out of the header. They count up, or are text."""
+        """R leaves the row names' column out of the header. They are quoted, rise, or are text."""
         below = [self.cells(i)[0] for i in self.filled if i > index][:5]
-        counts = all(map(str.isdecimal, below)) and len(below[0] if below else "") < 10
-        counts = counts and all(int(a) + 1 == int(b) for a, b in pairwise(below))
+        most = 1 if self.delimiter == "," else 10**9  # commas that group digits add a cell too
+        rises = all(cell.isdecimal() and len(cell) < 10 for cell in below) and all(
+            0 < int(b) - int(a) <= most for a, b in pairwise(below)
+        )
         short = len(self.rows[index]) == self.width - 1
-        return short and (counts or (0 not in self.numeric and self.width > 2))
+        return short and (self.quoted or rises or (0 not in self.numeric and self.width > 2))
 
     def find_header(
-        self, has_header: bool | None
+        self, has_header: bool | None, wanted: Sequence[object]
     ) -> tuple[int | None, tuple[str, ...] | None, int]:
         """The header's row and names, if there are any, and the first data row."""
         first = next(filter(self._is_data, self.filled), None)
@@ -175,14 +178,17 @@ class Head:
         start = self.filled.index(first)
         while start and self._is_spoilt_data(start - 1):
             start -= 1
-        group = self._header_rows(start)
+        known = [i for i in self.filled[:start] if self._holds(i, wanted)]
+        group = self._header_rows(self.filled.index(known[0]) + 1 if known else start)
         top = self.filled[start]
         if not group:
             if has_header or self._is_header_of_numbers(top):
                 return top, self._names(top, []), top + 1
+            if names := self._commented_names(top - 1):
+                return top - 1, names, top
             self._check_lone_column(top)
             return None, None, top
-        best = max(group, key=self._rank)
+        best = known[0] if known else max(group, key=self._rank)
         if best + 1 in group and self._fills_gaps_of(best + 1, best):
             best += 1
         if not has_header and all(self._numbers_and_words(best)) and not self._has_series(best):
@@ -193,6 +199,19 @@ class Head:
         between = (i for i in self.filled if best < i < top and not is_comment(self.rows[i]))
         top = next(filter(self._has_bare_number, between), top)
         return best, self._names(best, group), top
+
+    def _holds(self, index: int, wanted: Sequence[object]) -> bool:
+        """Whether the row has the names that a model or the user asks for, which settles it."""
+        if not wanted or len(self.rows[index]) != self.width or not self._is_wide(index):
+            return False
+        return set(map(folded, wanted)) <= set(map(folded, self.rows[index]))
+
+    def _commented_names(self, index: int) -> tuple[str, ...]:
+        """NumPy's `savetxt` writes its header as a comment. A title reads as a sentence."""
+        line = " ".join(self.rows[index]).strip() if index >= 0 else ""
+        names = tuple(re.findall(r"[^\s,;]+", line.removeprefix("#")))
+        is_title = re.fullmatch(r"# *[A-Z][a-z]+( [a-z]+)+\.?|.*[:=] .*", line)
+        return names if line[:1] == "#" and len(names) == self.width and not is_title else ()
 
     def _recurs(self, index: int) -> bool:
         """Whether a row of text holds levels of its columns, rather than their names."""
@@ -243,9 +262,9 @@ class Head:
         return any(name and not heading for name, heading in pairs)
 
     def _names(self, index: int, group: list[int]) -> tuple[str, ...]:
-        names = list(self.cells(index))
+        names = [cell if cell.strip(sp.PADDING) else "" for cell in self.rows[index]]
         if is_comment(names):
-            names[0] = re.sub(r"^(#|//)\s*(?!\s*of )", "", names[0])
+            names[0] = re.sub(r"^\s*(#|//)\s*(?!\s*of )", "", names[0])
         if len(names) <= max(self.used, default=-1):
             if not self._could_lack_row_name(index):
                 raise ScalebackError(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from scaleback.data.formats.headers import Head, Row, trimmed_length
+from scaleback.data.formats.headers import Head, Row, is_comment, is_rule, trimmed_length
 from scaleback.data.values import spelling as sp
 from scaleback.data.values.columns import Trust
 from scaleback.data.values.notation import MARKS, customary_mark
@@ -18,10 +18,12 @@ class Layout(NamedTuple):
     header: tuple[str, ...] | None
     header_row: int | None
     start: int
-    """The index of the first data row among the rows given."""
+    """The index of the first record among the rows given: the one under the header, if any."""
     width: int
     above: tuple[tuple[str, ...], ...]
-    """The filled rows above the data, which may come again where tables were pasted together."""
+    """The filled rows above it, which may come again where tables were pasted together."""
+    units: tuple[tuple[str, ...], ...]
+    """The rows of text between the header and the data."""
     numeric: tuple[int, ...]
     blank: frozenset[int]
     """Columns with neither a name nor, so far, a value."""
@@ -32,11 +34,15 @@ class Layout(NamedTuple):
 
 
 def find_layout(
-    rows: Sequence[Row], delimiter: str | None, options: Options, place: Callable[[int], str]
+    rows: Sequence[Row],
+    delimiter: str | None,
+    options: Options,
+    place: Callable[[int], str],
+    quoted: bool = False,
 ) -> Layout:
-    """`place` says where the user finds one of `rows`."""
-    head = Head(rows, delimiter, place)
-    header_row, header, start = head.find_header(options.header)
+    """`place` says where the user finds one of `rows`. `quoted` rows start with a quote."""
+    head = Head(rows, delimiter, place, quoted)
+    header_row, header, start = head.find_header(options.header, options.features or ())
     width = head.width
     if header is not None:
         width = max(width, trimmed_length(header))
@@ -53,15 +59,29 @@ def find_layout(
             cells = [rows[i][at] for i in head.sample if i >= start and at < len(rows[i])]
             if at in numeric and _are_plain(cells, forms[at], own.mark, delimiter):
                 plain.add(at)
+    first = start if header_row is None else header_row + 1
+    first += first < start and is_rule(head.cells(first))
     blank = frozenset(
         at
         for at in range(width)
-        if not (header and header[at])
-        and not any(at < len(row) and row[at].strip(sp.PADDING) for row in rows[start:])
+        if not (header and header[at].strip(sp.PADDING))
+        and not any(at < len(row) and row[at].strip(sp.PADDING) for row in rows[first:])
     )
-    above = tuple(head.cells(index) for index in head.filled if index < start)
+    above = tuple(head.cells(i) for i in head.filled if i < first)
+    units = tuple(
+        head.cells(i) for i in head.filled if first <= i < start and not is_comment(rows[i])
+    )
     return Layout(
-        header, header_row, start, width, above, numeric, blank, tuple(trust), frozenset(plain)
+        header,
+        header_row,
+        first,
+        width,
+        above,
+        units,
+        numeric,
+        blank,
+        tuple(trust),
+        frozenset(plain),
     )
 
 

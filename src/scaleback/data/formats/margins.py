@@ -2,34 +2,28 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from scaleback.core.block import Floats, Indices
-from scaleback.data.formats.chunks import Chunk, LateColumn, Lines, Skipped, skip_note
+from scaleback.core.block import Indices
+from scaleback.data.formats.chunks import TOTALS, Chunk, Lines, Skipped, is_blank, skip_note
 from scaleback.data.formats.headers import Row, is_comment, is_rule
 from scaleback.data.formats.layout import Layout
-from scaleback.data.formats.totals import Totals
+from scaleback.data.formats.totals import HAS_TOTAL, STATISTIC, SUBTOTAL, Earlier, Totals
 from scaleback.data.values import spelling as sp
 from scaleback.errors import ScalebackError
 
 _MOST_FOOTER_ROWS = 100
 _REPEATED = "a repeated header"
-_TOTALS = (
-    "totals?|sums?|summe|gesamt|gesamtsumme|insgesamt|totale|totaal|totalt|somme|suma|итого|всего"
-    "|average|avg|mean|median|min|max|minimum|maximum|count|std|stdev|std dev|sd|mittelwert|moyenne"
-    "|总和|汇总|共计|平均值?|均值|合計|総計|합계"
-)
-_ALWAYS_TOTALS = r"(?:sub|grand)[- ]?totals?|zwischensumme|sous-total|[小合总]\s*计"
-_TOTAL = re.compile(rf"(?i)(?:{_TOTALS}|{_ALWAYS_TOTALS})\s*(?:\(.*\))?[:：.]?")
-_MAYBE_TOTAL = re.compile(r"(?i).*(?:\btotals?\b|[合总]计).*")
+_COMMENT = "a comment"
+_SECOND_HEADER = "a second header row"
 _ROW_COUNT = re.compile(r"(?i)\(?\d+ (?:rows?|records?)\b.*")
 _NOTE = re.compile(
     r"(?i)[*†©(（]|\[\d|(?:sources?|notes?|quelle|fuente|generated|exported|copyright|end of)\b"
-    r"|注|备注|说明|.{0,2}来源|.*[:：]\s*\S"
+    r"|注|备注|说明|.{0,2}来源"
 )
 
 
@@ -43,39 +37,43 @@ class Margins:
     place: Callable[[int], str]
     fields: NDArray[np.int64] | None = None
     """How many cells each line had, where that is not the table's width for all of them."""
-    dropped: dict[int, str] = field(default_factory=dict)
+    is_last: bool = True
+    earlier: Earlier = tuple
 
     def __post_init__(self) -> None:
         self.columns = self.frame.get_columns()
+        self.dropped: dict[int, str] = {}
         self.keep = np.ones(self.frame.height, dtype=bool)
-        blank = self._rows_where(self.columns, _is_blank)
-        self.keep[blank] = False
+        self.keep[self._rows_where(self.columns, is_blank)] = False
         self.blank = ~self.keep
-        self.totals = Totals(self.frame, self.layout, self.keep)
+        self.totals = Totals(self.frame, self.layout, self.keep, self.earlier)
 
-    def data(
-        self, name: str, blank_columns: frozenset[int], sums_above: Callable[[], Floats] | None
-    ) -> Chunk:
-        """The data rows. Only a part's last chunk has `sums_above`, its earlier chunks' sums."""
+    def chunk(self) -> Chunk:
+        """The data rows, with all the records beside them where those are more."""
         self._drop_comments()
         self._drop_repeats()
         if self.layout.numeric:
             with np.errstate(all="ignore"):
                 self._drop_subtotals()
-                self._drop_footers(sums_above)
+                self._drop_footers()
         self._refuse_other_tables()
-        self._refuse_ragged(blank_columns)
-        frame, lines = self.frame, self.lines
-        if not self.keep.all():
-            frame, lines = frame.filter(pl.Series(self.keep)), np.asarray(lines)[self.keep]
-        for position in blank_columns:
-            if not _is_blank(frame.to_series(position)).all():
-                raise LateColumn(name, position)
+        self._refuse_ragged()
+        if self.keep.all():
+            return Chunk(self.frame, self.lines)
         kinds: dict[str, list[int]] = {}
         for row, what in sorted(self.dropped.items()):
             kinds.setdefault(what, []).append(row)
         skipped = (Skipped(what, int(self.lines[at[0]]), len(at)) for what, at in kinds.items())
-        return Chunk(frame, lines, tuple(skipped))
+        # Only an empty line or a comment, and only if it lacks the table's shape, is no record.
+        is_record = np.ones_like(self.keep)
+        if self.fields is not None:
+            is_record[kinds.get(_COMMENT, [])] = False
+            is_record &= ~self.blank | (self.fields > 1)
+            is_record |= self.fields == self.layout.width
+        return self._only(self.keep)._replace(skipped=tuple(skipped), records=self._only(is_record))
+
+    def _only(self, rows: NDArray[np.bool_]) -> Chunk:
+        return Chunk(self.frame.filter(pl.Series(rows)), np.asarray(self.lines)[rows])
 
     def _drop(self, row: int, what: str) -> None:
         if self.keep[row]:
@@ -113,111 +111,90 @@ class Margins:
             is_remark = cells[0] == "#" or (is_comment(cells) and is_whole_line)
             is_struck_out = 0 in self.layout.numeric and re.match(r"#\s*-?\d", cells[0])
             if is_rule(cells) or is_struck_out or (is_remark and len(self.columns) > 1):
-                self._drop(row, "a comment")
+                self._drop(row, _COMMENT)
 
     def _drop_repeats(self) -> None:
         """Rows from above the data, met again where tables were pasted together."""
-        for above in self.layout.above[-20:]:
-            if len(above) == self.layout.width - 1 and self.fields is not None:
-                above = (*above, "")
+        for above in (*self.layout.above[-20:], *self.layout.units):
             padded = (above + ("",) * self.layout.width)[: self.layout.width]
             names = dict(zip(self.frame.columns, padded, strict=True))
             for row in self._rows_where(self.columns, lambda c: _equals(c, names[c.name])):  # noqa: B023
-                self._drop(row, _REPEATED)
-
-    def _label_column(self) -> pl.Series | None:
-        at = next(at for at in range(self.layout.width + 1) if at not in self.layout.blank)
-        return self.columns[at] if self.frame.dtypes[at : at + 1] == [pl.String] else None
+                self._drop(row, _SECOND_HEADER if above in self.layout.units else _REPEATED)
 
     def _drop_subtotals(self) -> None:
-        labels = self._label_column()
-        if labels is None:
+        at = next(at for at in range(self.layout.width + 1) if at not in self.layout.blank)
+        if self.frame.dtypes[at : at + 1] != [pl.String]:
             return
-        pattern = rf"(?i)^\s*(?:{_ALWAYS_TOTALS})[:：]?\s*$"
+        labels, pattern = self.columns[at], rf"(?i)^\s*(?:{SUBTOTAL})[:：]?\s*$"
         for row in self._rows_where([labels], lambda column: column.str.contains(pattern)):
-            self._drop(row, "a totals row")
+            self._drop(row, TOTALS)
         # "Total" may also be a level, as in "total loss", so these rows must add others up.
-        rows = self._rows_where([labels], lambda c: c.str.contains(r"(?i)\btotal\b|\bsumme\b"))
-        if len(rows) == 1 and _TOTAL.fullmatch(labels[int(rows[0])].strip()):
-            are_totals = self.totals.dwarfs_the_rest(rows[0])
+        rows = self._rows_where([labels], lambda column: column.str.contains(HAS_TOTAL))
+        if len(rows) == 1 and STATISTIC.fullmatch(labels[int(rows[0])].strip()):
+            are_totals = self.totals.dwarfs_the_rest(rows)
         else:
             are_totals = len(rows) > 0 and self.totals.add_up_groups(rows)
         for row in rows if are_totals else ():
-            self._drop(row, "a totals row")
+            self._drop(row, TOTALS)
 
-    def _drop_footers(self, sums_above: Callable[[], Floats] | None) -> None:
+    def _drop_footers(self) -> None:
         """Below the last table, and below each one that another was pasted after."""
         seams = sorted(row for row, what in self.dropped.items() if what == _REPEATED)
-        stops = seams if sums_above is None else [*seams, self.frame.height]
+        stops = [*seams, self.frame.height] if self.is_last else seams
         for start, stop in zip([0, *seams], stops, strict=False):
             rows = start + np.flatnonzero(self.keep[start:stop])
+            doubtful: list[int] = []  # statistics that a total above them may yet vouch for
             for row in rows[:0:-1][:_MOST_FOOTER_ROWS]:
                 cells = self._cells(row)
-                if self._is_labelled_total(row, cells):
-                    self._drop(row, "a totals row")
-                elif self._is_footnote(row, cells):
+                label = self._label(row, cells)
+                if self._is_total(start, row, cells, label):
+                    for own in (row, *doubtful):
+                        self._drop(own, TOTALS)
+                elif STATISTIC.fullmatch(label):
+                    doubtful.append(row)
+                elif self._is_footnote(row, cells) and not doubtful:
                     self._drop(row, "a footnote")
-                elif self._is_bare_total(row, start, None) or (
-                    stop == self.frame.height and self._is_bare_total(row, 0, sums_above)
-                ):
-                    self._drop(row, "a totals row")
                 else:
                     break
+            for row in doubtful if len(doubtful) > 1 else ():
+                self._drop(row, TOTALS)
 
-    def _is_labelled_total(self, row: int, cells: tuple[str, ...]) -> bool:
-        labels = [(at, c) for at, c in enumerate(cells) if sp.spelling_of(c).form == sp.WORD]
-        if not labels or len(labels) > 2 or not _TOTAL.fullmatch(labels[0][1]):
-            return False
-        at, label = labels[0]
-        if at in self.layout.numeric:
+    def _is_total(self, start: int, row: int, cells: tuple[str, ...], label: str) -> bool:
+        if STATISTIC.fullmatch(label) and (
+            cells.index(label) in self.layout.numeric
+            or self.blank[row - 1]
+            or self.dropped.get(int(row) - 1) == TOTALS
+        ):
             return True
-        # "Max" may be someone's name, and "Average" a grade, which the column would have before.
-        above = self.columns[at].filter(pl.Series(self.keep)).head(int(self.keep[:row].sum()))
-        is_plainly_total = label.lower() not in (
-            "min",
-            "max",
-            "sd",
-            "count",
-        ) or self._follows_total(row)
-        return is_plainly_total and len(labels) == 1 and not _equals(above, label).any()
+        previous = self._cells(np.flatnonzero(self.keep[:row])[-1])
+        has_gap = any(above and not cell for above, cell in zip(previous, cells, strict=False))
+        return self.totals.sums_up(start, row, label, has_gap) or self.totals.averages(start, row)
 
-    def _follows_total(self, row: int) -> bool:
-        around = [self._cells(at) for at in (row - 1, row + 1) if 0 <= at < self.frame.height]
-        return bool(self.blank[row - 1]) or any(
-            map(_TOTAL.fullmatch, (c for r in around for c in r))
-        )
+    def _label(self, row: int, cells: tuple[str, ...]) -> str:
+        """The cell that names a statistic. A grade "Average" would be in its column before."""
+        for at, cell in enumerate(cells):
+            if STATISTIC.fullmatch(cell) or re.search(HAS_TOTAL, cell):
+                is_level = _equals(self.columns[at].head(row), cell).to_numpy() & self.keep[:row]
+                return "" if is_level.any() and at not in self.layout.numeric else cell
+        return ""
 
     def _is_footnote(self, row: int, cells: tuple[str, ...]) -> bool:
-        filled = [(at, cell) for at, cell in enumerate(cells) if cell]
-        if not filled:
-            return False
-        forms = {at: sp.spelling_of(sp.tidy(cell)).form for at, cell in filled}
-        (first, text), numeric = filled[0], self.layout.numeric
-        numbers = sum(forms.get(at) in sp.NUMBER_FORMS for at in numeric)
-        is_short = len(cells) < self.layout.width
-        if len(filled) == 1 and _ROW_COUNT.fullmatch(text):
+        """Text in place of a row's numbers, which could not be a record with gaps."""
+        forms = {at: sp.spelling_of(sp.tidy(cell)).form for at, cell in enumerate(cells) if cell}
+        first, numeric = min(forms, default=0), self.layout.numeric
+        text, numbers = cells[first], sum(forms.get(at) in sp.NUMBER_FORMS for at in numeric)
+        if len(forms) == 1 and _ROW_COUNT.fullmatch(text):
             return True
-        if forms[first] != sp.WORD or re.search(r"\d[,;\t|]\d.*[,;\t|]\d", text):
+        if forms.get(first) != sp.WORD or re.search(r"\d[,;\t|]\d.*[,;\t|]\d", text):
             return False
-        if is_comment(cells) or _NOTE.match(text) or text.endswith((":", "：")):
-            stands_out = first in numeric or is_short or self.blank[row - 1] or not numbers
-            return bool(stands_out and numbers <= 1) or len(cells) != self.layout.width
-        if numbers:
-            return (
-                len(cells) != self.layout.width and 2 * numbers < len(numeric) and first in numeric
-            )
-        if len(cells) > self.layout.width or self.blank[row - 1]:
-            return True
-        is_sentence = len(text.split()) > 3 or (len(text) > 8 and not text.isascii())
-        if len(filled) == 1 and len(self.columns) > 1:
-            return first in numeric or is_sentence or (is_short and " " in text)
-        return is_sentence and (is_short or first in numeric)
-
-    def _is_bare_total(self, row: int, start: int, sums_above: Callable[[], Floats] | None) -> bool:
-        cells, previous = self._cells(row), self._cells(np.flatnonzero(self.keep[:row])[-1])
-        has_label = any(map(_MAYBE_TOTAL.fullmatch, cells))
-        has_gap = any(above and not cell for above, cell in zip(previous, cells, strict=False))
-        return self.totals.ends_with_total(range(start, row + 1), has_label, has_gap, sums_above)
+        is_note = is_comment(cells) or bool(_NOTE.match(text)) or text.endswith((":", "："))
+        if len(cells) != self.layout.width:
+            if numbers:
+                return is_note or (2 * numbers < len(numeric) and first in numeric)
+            is_prose = " " in text or not text.isascii() or len(cells) > self.layout.width
+            return is_note or is_prose or first in numeric or bool(self.blank[row - 1])
+        stands_out = bool(self.blank[row - 1]) or (first in numeric and len(self.columns) > 1)
+        return (stands_out or is_note) if not numbers else stands_out and is_note and numbers == 1
 
     def _refuse_other_tables(self) -> None:
         """Another header over columns in another order would put numbers under wrong names."""
@@ -235,11 +212,11 @@ class Margins:
                     f"the header {', '.join(cells)[:80]!r}. Save each table as a file of its own."
                 )
 
-    def _refuse_ragged(self, blank_columns: frozenset[int]) -> None:
+    def _refuse_ragged(self) -> None:
         if self.fields is None:
             return
         width = self.layout.width
-        needed = max(set(range(width)) - blank_columns, default=0) + 1
+        needed = max(set(range(width)) - self.layout.blank, default=0) + 1
         odd = np.flatnonzero(self.keep & ((self.fields < needed) | (self.fields > width)))
         if len(odd):
             row, count = odd[0], self.fields[odd[0]]
@@ -252,12 +229,6 @@ class Margins:
             )
 
 
-def _is_blank(column: pl.Series) -> pl.Series:
-    if column.dtype != pl.String:
-        return column.is_null()
-    return (column.str.strip_chars(sp.PADDING) == "").fill_null(True)
-
-
 def _is_wordy(column: pl.Series) -> pl.Series:
     text = column.str.strip_chars(sp.PADDING)
     return text.str.contains(r"^\p{L}") & ~text.str.to_lowercase().is_in(list(sp.GAPS))
@@ -265,19 +236,16 @@ def _is_wordy(column: pl.Series) -> pl.Series:
 
 def _equals(column: pl.Series, text: str) -> pl.Series:
     if not text:
-        return _is_blank(column)
+        return is_blank(column)
     if column.dtype == pl.String:
-        return column.str.contains(rf"(?i)^[\s\x{{feff}}]*{pl.escape_regex(text[:200])}\s*$")
+        pattern = rf"(?i)^[\s\x{{feff}}]*{pl.escape_regex(text[:200])}\s*$"
+        return column.str.contains(pattern).fill_null(False)
     is_number = column.dtype.is_numeric() and text.isascii() and text.isdigit()
     return column == float(text) if is_number else column.clear().is_null()
 
 
 def notes_on_top(layout: Layout, rows: Sequence[Row], place: Callable[[int], str]) -> list[str]:
-    """Sentences on the filled rows above the data, other than the header."""
+    """A sentence on the filled rows above the header."""
     header = layout.start if layout.header_row is None else layout.header_row
-    filled = [at for at in range(layout.start) if "".join(rows[at]).strip(sp.PADDING + "-:=")]
-    kinds = {
-        "a title or comment": [at for at in filled if at < header],
-        "a second header row": [at for at in filled if at > header],
-    }
-    return [skip_note(what, place(at[0]), len(at)) for what, at in kinds.items() if at]
+    filled = [at for at in range(header) if "".join(rows[at]).strip(sp.PADDING + "-:=")]
+    return [skip_note("a title or comment", place(filled[0]), len(filled))] if filled else []

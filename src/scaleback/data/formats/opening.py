@@ -3,20 +3,26 @@
 import glob
 import os
 import re
+import shlex
 import stat
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from scaleback.data.formats.chunks import Part, Table
+from scaleback.data.formats.foreign import refuse_foreign
+from scaleback.data.formats.forks import refuse_after_fork
 from scaleback.data.formats.frames import Parquet, frame_part
+from scaleback.data.formats.names import listing
 from scaleback.data.formats.store import spool
-from scaleback.data.formats.streams import TextFile, reading
+from scaleback.data.formats.streams import TextFile, changed, reading
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options, suggestion
 
-_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_ZIP, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".parquet", ".data", ".dat")
 
 
 class Spooled(NamedTuple):
@@ -43,10 +49,15 @@ def rereadable(data: Any) -> Iterator[Any]:
     if not given or not all(isinstance(path, str | os.PathLike) for path in given):
         raise UsageError("Give a path, a list of paths or a data frame.")
     with ExitStack() as stack:
-        yield [_kept(path, stack) for pattern in given for path in _expand(pattern)]
+        yield [_kept(file, stack) for pattern in given for file in expand(pattern)]
 
 
-def _expand(pattern: Any) -> list[Any]:
+def expand(pattern: Any) -> list[Any]:
+    """The files that a path, a pattern or a folder stands for."""
+    return [file for path in _matches(pattern) for file in _files(path)]
+
+
+def _matches(pattern: Any) -> list[Any]:
     path = os.fsdecode(pattern)
     if path == "-" or os.path.exists(path):
         return [pattern]
@@ -61,6 +72,23 @@ def _expand(pattern: Any) -> list[Any]:
     raise ScalebackError(f"There is no file {path}.{hint}")
 
 
+def _files(path: Any) -> list[Any]:
+    """A folder stands for its Parquet files, or for the files in its `key=value` folders."""
+    if not os.path.isdir(path):
+        return [path]
+    folder = os.fsdecode(path)
+    files = [
+        os.path.join(folder, name)
+        for name in sorted(glob.glob("**", root_dir=folder, recursive=True))
+        if (name.endswith(".parquet") or "=" in os.path.dirname(name))
+        and not any(part[0] == "_" and "=" not in part for part in name.split(os.sep))
+    ]
+    if not (files := list(filter(os.path.isfile, files))):
+        example = os.path.join(folder, "*.csv")
+        raise ScalebackError(f"{folder} is a folder. Name its files, as in {example}.")
+    return files
+
+
 def _kept(given: Any, stack: ExitStack) -> Spooled:
     if isinstance(given, Spooled):
         return given
@@ -71,12 +99,7 @@ def _kept(given: Any, stack: ExitStack) -> Spooled:
         with reading("standard input"):
             return Spooled(stack.enter_context(spool(sys.stdin.buffer)), "standard input")
     with reading(path):
-        mode = os.stat(path).st_mode
-        if stat.S_ISDIR(mode):
-            raise ScalebackError(
-                f"{path} is a folder. Name its files, as in {os.path.join(path, '*.csv')}."
-            )
-        if stat.S_ISREG(mode):
+        if stat.S_ISREG(os.stat(path).st_mode):
             return Spooled(os.path.abspath(path), path)
         with open(path, "rb") as stream:
             return Spooled(stack.enter_context(spool(stream)), path)
@@ -84,25 +107,74 @@ def _kept(given: Any, stack: ExitStack) -> Spooled:
 
 @contextmanager
 def open_table(data: Any, options: Options) -> Iterator[Table]:
-    with rereadable(data) as kept:
-        parts = (
-            [_open(file.path, file.name, options) for file in kept]
-            if is_paths(kept)
-            else [frame_part(kept)]
-        )
-        yield Table(parts, options)
+    if not is_paths(data):
+        yield Table([frame_part(data)], options)
+        return
+    refuse_after_fork()
+    with rereadable(data) as files, ExitStack() as stack:
+        check = partial(_check_unchanged, files, list(map(_version, files)))
+        parts: Any = [_open(_unpacked(file, stack), options) for file in files]
+        for part in parts:
+            part.confirm_blank()
+        if "=" in parts[0].name and (len(parts) > 1 or isinstance(parts[0], Parquet)):
+            from scaleback.data.formats.hive import with_folder_columns
+
+            parts = with_folder_columns(parts)
+        yield Table(parts, options, check)
 
 
-def _open(path: str, name: str, options: Options) -> Part:
+def _version(file: Spooled) -> tuple[int, ...]:
+    with reading(file.name):
+        status = os.stat(file.path)
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _check_unchanged(files: list[Spooled], versions: list[tuple[int, ...]]) -> None:
+    for file, version in zip(files, versions, strict=True):
+        if _version(file) != version:
+            raise changed(file.name)
+
+
+def _start(file: Spooled) -> bytes:
+    with reading(file.name), open(file.path, "rb") as stream:
+        return stream.read(1 << 16)
+
+
+def _unpacked(file: Spooled, stack: ExitStack) -> Spooled:
+    """The one table in a zip that is not a workbook. Any other file is itself."""
+    if not _start(file).startswith(_ZIP):
+        return file
+    import zipfile
+
+    try:
+        with reading(file.name), zipfile.ZipFile(file.path) as archive:
+            names = [n for n in archive.namelist() if not re.search(r"(^|/)(\.|__MACOSX)|/$", n)]
+            if {"[Content_Types].xml", "xl/workbook.xml", "mimetype"} & set(names):
+                return file
+            tables = [name for name in names if name.lower().endswith(_TABLES)] or names
+            if len(tables) != 1:
+                raise ScalebackError(
+                    f"{file.name} is a zip of {len(tables)} files: {listing(tables)}. Unpack it, "
+                    f"and name the table: python -m zipfile -e {shlex.quote(file.name)} unpacked"
+                )
+            with archive.open(tables[0]) as member:
+                return Spooled(stack.enter_context(spool(member)), file.name)
+    except (zipfile.BadZipFile, RuntimeError, ValueError) as error:
+        raise ScalebackError(
+            f"{file.name} is a zip or workbook that is truncated, damaged or locked: {error}."
+        ) from error
+
+
+def _open(file: Spooled, options: Options) -> Part:
     """Files go by their first bytes, since suffixes often mislead."""
-    with reading(name), open(path, "rb") as file:
-        start = file.read(8)
-    if start.startswith(_WORKBOOK_STARTS):
+    start = _start(file)
+    if start.startswith((_ZIP, _XLS)):
         from scaleback.data.formats.workbook import open_sheet
 
-        return open_sheet(path, name, options)
-    if start.startswith(b"PAR1") and not re.fullmatch(rb"[\t\n\r -~]{5,}", start):
-        return Parquet(path, name)
+        return open_sheet(*file, options)
+    if start.startswith(b"PAR1") and not re.fullmatch(rb"[\t\n\r -~]{5,}", start[:8]):
+        return Parquet(*file)
+    refuse_foreign(start, file.name)
     from scaleback.data.formats.delimited import Delimited
 
-    return Delimited(TextFile(path, name, start.startswith(b"\x1f\x8b"), options.encoding), options)
+    return Delimited(TextFile(*file, start.startswith(b"\x1f\x8b"), options.encoding), options)

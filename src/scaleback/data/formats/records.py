@@ -22,7 +22,8 @@ _CANDIDATES = ("\t", ";", "|", ",", LONE)
 QUOTE, SPACE, TAB = b'" \t'
 _QUOTED = r'"(?:[^"]++|"")*+'
 
-_QUOTED_LINES = re.compile(rf'(?<![^,;\t| \n]){_QUOTED}"(?=[,;\t| \n])')
+_QUOTED_LINES = re.compile(rf'(?<![^,;\t| \n]){_QUOTED}"(?=[,;\t| \r\n])')
+_OPEN_QUOTE = re.compile(rf"(?<![^,;\t|\n]){_QUOTED}\Z")
 
 Bytes = NDArray[np.uint8]
 
@@ -97,11 +98,18 @@ class _Split(NamedTuple):
         return cls(width > 1 or delimiter == LONE, share, width, widths.count(width), scraps)
 
 
+def one_line_each(text: str, goes_on: bool) -> str:
+    """The text with `_` for line breaks in quotes. If it goes on, without its unfinished cell."""
+    text = _QUOTED_LINES.sub(lambda found: found[0].replace("\n", "_"), text)
+    unfinished = goes_on and text.count('"') % 2 and _OPEN_QUOTE.search(text)
+    return text[: unfinished.start()] if unfinished else text
+
+
 def guess_delimiter(text: str) -> str:
     """The delimiter that leaves most digits in cells that are numbers or dates."""
     if '"' in text:
-        text = _QUOTED_LINES.sub(lambda found: found[0].replace("\n", "_"), text)
-    lines = [line for line in text.split("\n") if re.search(r"\w", line) and line[0] != "#"]
+        text = _QUOTED_LINES.sub(lambda q: '"_"' if "\n" in q[0] or q[0][200:] else q[0], text)
+    lines = [line for line in text.split("\n") if re.match(r"(?!#\D).*\w", line)]
     sample = [
         lines[at][:2000] + "\n"
         for at in sorted({*range(len(lines))[:4], *spread(range(len(lines)), 20)})

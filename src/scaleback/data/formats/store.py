@@ -40,10 +40,24 @@ def temporary_folder() -> Iterator[str]:
 
 
 @contextmanager
+def _temporary_path() -> Iterator[str]:
+    """Where the system allows it the file has no name, so it goes however the process ends."""
+    import tempfile
+
+    if os.path.isdir(descriptors := f"/proc/{os.getpid()}/fd"):
+        with temporary_space():
+            file = tempfile.TemporaryFile(prefix="scaleback-")  # noqa: SIM115
+        with file:
+            yield f"{descriptors}/{file.fileno()}"
+    else:
+        with temporary_folder() as folder:
+            yield os.path.join(folder, "input")
+
+
+@contextmanager
 def spool(stream: IO[bytes]) -> Iterator[str]:
     """The path of a copy of `stream`."""
-    with temporary_folder() as folder:
-        path = os.path.join(folder, "input")
+    with _temporary_path() as path:
         with temporary_space(), open(path, "wb") as copy:
             unbroken = 0
             # An endless stream with no line ends is cut off here, and refused when it is read.

@@ -6,16 +6,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from scaleback.errors import ScalebackError, UsageError
 
-ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+ENCODINGS = [
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
+    *("gb18030", "big5hkscs", "cp932", "cp949"),
+]
 MAX_LINE = 16 << 20
 NEWLINE, RETURN = b"\n\r"
-_DETECTION_SAMPLE = 1 << 14
+_SAMPLE_LINES = 300
 _LOOK_AHEAD = 1 << 16
 
 
@@ -48,6 +53,10 @@ def not_text(name: str) -> ScalebackError:
         f"{name} is a binary file, or text in an unknown encoding. Give delimited text, xlsx, "
         "xls or Parquet, or name the encoding with --encoding."
     )
+
+
+def changed(name: str) -> ScalebackError:
+    return ScalebackError(f"{name} changed while it was read. Try again once it is complete.")
 
 
 @dataclass
@@ -93,7 +102,7 @@ class TextFile:
         decoder = None
         try:
             for data, done, offset in self._raw(size):
-                if self.encoding is None and not data.isascii():
+                if self.encoding is None and (b"\0" in data[:2] or not data.isascii()):
                     self.encoding = self._detect(data)
                 if self.encoding is not None:
                     decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
@@ -109,23 +118,15 @@ class TextFile:
             ) from error
 
     def _detect(self, data: bytes) -> str:
-        from charset_normalizer import from_bytes
+        import chardet
 
-        first = int((np.frombuffer(data, dtype=np.uint8) > 127).argmax())
-        start = data.rfind(b"\n", 0, first) + 1
-        sample = data[start : first + _DETECTION_SAMPLE]
-        if b"\0" in sample:  # end on a whole character
-            sample = sample[: len(sample) // 2 * 2]
-        elif start + len(sample) < len(data):
-            sample = sample[: max(map(sample.rfind, b"\n\r,")) + 1 or None]
-        # Judged as a whole and leniently, since a table of figures looks like a mess beside prose.
-        matches = from_bytes(
-            sample, cp_isolation=ENCODINGS, steps=1, chunk_size=len(sample), threshold=1.0
-        )
-        if not matches:
+        # Lines of plain figures tell nothing, and would drown the few words that do.
+        lines = (line for line in data.splitlines(keepends=True) if not line.isascii())
+        sample = data if b"\0" in data[:4096] else b"".join(islice(lines, _SAMPLE_LINES))
+        found = chardet.detect(sample, compat_names=False, include_encodings=ENCODINGS)
+        if found["encoding"] is None:
             raise not_text(self.name)
-        # They come best first, but bytes are hardly ever valid UTF-8 by chance.
-        return min(matches, key=lambda match: match.encoding != "utf_8").encoding
+        return found["encoding"]
 
     def _raw(self, size: int) -> Iterator[Text]:
         with reading(self.name), open(self.path, "rb") as file:
@@ -146,7 +147,9 @@ class TextFile:
     def read_at(self, offset: int, size: int) -> bytes:
         with reading(self.name), open(self.path, "rb") as file:
             file.seek(offset)
-            return file.read(size)
+            if len(data := file.read(size)) < size:
+                raise changed(self.name)
+            return data
 
 
 def _read_to_line_end(file: BufferedIOBase, offset: int, size: int) -> bytes:

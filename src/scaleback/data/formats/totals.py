@@ -1,6 +1,7 @@
-"""Recognise a row of totals by its arithmetic."""
+"""Recognise a row of totals: a label only raises the question, and arithmetic answers it."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import numpy as np
@@ -13,31 +14,34 @@ from scaleback.data.values import spelling as sp
 from scaleback.data.values.cells import NO_GAPS, Mask
 from scaleback.data.values.columns import polars_cells
 
+SUBTOTAL = r"(?:sub|grand)[- ]?totals?|zwischensumme|sous-total|[小合总]\s*计"
+_SUM = (
+    "totals?|sums?|summe|gesamt|gesamtsumme|insgesamt|totale|totaal|totalt|somme|suma|итого|всего"
+    f"|总和|汇总|共计|合計|総計|합계|{SUBTOTAL}"
+)
+_MEAN = "average|avg|mean|mittelwert|moyenne|平均值?|均值"
+_OTHER = "median|min|max|minimum|maximum|count|std|stdev|std dev|sd"
+STATISTIC = re.compile(rf"(?i)(?:(?P<sum>{_SUM})|(?P<mean>{_MEAN})|{_OTHER})\s*(?:\(.*\))?[:：.]?")
+HAS_TOTAL = r"(?i)\btotals?\b|\bsumme\b|[合总]计"
 _ENOUGH_ROWS = 5
 """Fewer small numbers, such as 1, 2, 3, add up by chance."""
 
-
-def numbers_of(frame: pl.DataFrame, layout: Layout) -> Floats:
-    """The number columns whatever their units, which is good enough to recognise a total."""
-    numbers = np.full((frame.height, len(layout.numeric)), np.nan, order="F")
-    for column, position in zip(numbers.T, layout.numeric, strict=True):
-        cells, trust = polars_cells(frame.to_series(position), NO_GAPS), layout.trust[position]
-        if cells.has_text:
-            by_text = cells.parsed.values[(trust and trust.mark) or sp.POINT]
-            column[:] = np.append(by_text, np.nan).take(cells.codes)
-        elif cells.numbers is not None:
-            column[:] = cells.numbers
-    return numbers
+Earlier = Callable[[], Iterable[pl.DataFrame]]
+"""Reads the data rows of a file's earlier chunks again."""
 
 
 class Totals:
-    def __init__(self, frame: pl.DataFrame, layout: Layout, keep: Mask) -> None:
+    def __init__(self, frame: pl.DataFrame, layout: Layout, keep: Mask, earlier: Earlier) -> None:
         """`keep` marks the rows still taken for data, and changes as the caller drops others."""
-        self.frame, self.layout, self.keep = frame, layout, keep
+        self.frame, self.layout, self.keep, self.earlier = frame, layout, keep, earlier
 
     @cached_property
     def numbers(self) -> Floats:
-        return numbers_of(self.frame, self.layout)
+        return _numbers_of(self.frame, self.layout)
+
+    @cached_property
+    def _earlier_sums(self) -> Floats:
+        return np.asarray(sum(_sums(_numbers_of(frame, self.layout)) for frame in self.earlier()))
 
     def _kept(self, start: int, stop: int) -> Floats:
         return self.numbers[start:stop][self.keep[start:stop]]
@@ -45,9 +49,9 @@ class Totals:
     def _apart_from(self, rows: Indices) -> Floats:
         return np.delete(self.numbers, rows, axis=0)[np.delete(self.keep, rows)]
 
-    def dwarfs_the_rest(self, row: int) -> bool:
-        largest = _largest(self._apart_from(np.array([row])))
-        return _share(np.abs(self.numbers[row]) > 1.5 * largest, self.numbers[row]) > 0.5
+    def dwarfs_the_rest(self, rows: Indices) -> bool:
+        numbers = self.numbers[rows[0]]
+        return _share(np.abs(numbers) > 1.5 * _largest(self._apart_from(rows)), numbers) > 0.5
 
     def add_up_groups(self, rows: Indices) -> bool:
         """Whether these rows add up the rows on one side of each, or the whole table."""
@@ -63,29 +67,63 @@ class Totals:
         tried = spread(range(len(rows)), 40)
         return sum(map(adds_up, tried)) >= 0.75 * len(tried)
 
-    def ends_with_total(
-        self, rows: range, has_label: bool, has_gap: bool, sums_above: Callable[[], Floats] | None
-    ) -> bool:
-        """Whether the last of `rows` adds up or averages the others, and any earlier chunks."""
-        numbers, above = self.numbers[rows[-1]], self._kept(rows.start, rows[-1])
+    def sums_up(self, start: int, row: int, label: str, has_gap: bool) -> bool:
+        """Whether a row holds the sums or means of the rows from `start`, or of all above it."""
+        numbers, above = self.numbers[row], self._kept(start, row)
+        named, has_label = STATISTIC.fullmatch(label), bool(label)
         if len(above) < (2 if has_label else 3 if has_gap else _ENOUGH_ROWS):
             return False
-        sums, largest = np.nansum(above, axis=0), _largest(above)
-        towers = np.abs(numbers) > 3 * largest
-        if has_label and _share(towers, numbers) > 0.5:
-            return True
-        if sums_above and towers.any():  # only then is it worth reading the rest again
-            sums = sums + sums_above()
-        matches = _matches(numbers, sums)
-        share = _share(matches, numbers)
-        if share >= 0.5 and (np.abs(numbers) > largest).any():
-            return int(matches.sum()) > 1 or ((has_label or has_gap) and share == 1)
-        # A designed experiment may well end on its means, so those need more of a sign.
-        is_after_sums = len(above) > _ENOUGH_ROWS and _mostly_match(above[-1], sums - above[-1])
-        data = above[:-1] if is_after_sums else above
-        if not (has_label or is_after_sums):
+        size, largest, found = np.abs(numbers), _largest(above), [_sums(above)]
+        if named or (size > 3 * largest).any():  # only then is it worth reading the rest again
+            found.append(_sums(self._kept(0, row)) + self._earlier_sums)
+        for sums, counts in found:
+            if named:  # a published table's figures are rounded, or add up only in some columns
+                adds_up = _matches(numbers, sums, 1e-2).any() or (size > 1.5 * largest).any()
+                is_mean = _mostly_match(numbers, sums / counts, 1e-2)
+                is_total = (named["sum"] and adds_up) or (named.lastgroup and is_mean)
+                is_total = is_total or (label.lower() == "median" and _is_median(numbers, above))
+            else:
+                matches = _matches(numbers, sums)
+                share = _share(matches, numbers)
+                is_sure = matches.sum() > 1 or ((has_label or has_gap) and share == 1)
+                is_total = share >= 0.5 and is_sure and (size > largest).any()
+            if is_total:
+                return True
+        return False
+
+    def averages(self, start: int, row: int) -> bool:
+        """A designed experiment may well end on its means, so those count only under the sums."""
+        above = self._kept(start, row)
+        if len(above) <= _ENOUGH_ROWS:
             return False
-        return _mostly_match(numbers, np.nansum(data, 0) / (~np.isnan(data)).sum(0), 1e-2)
+        sums, counts = _sums(above[:-1])
+        return _mostly_match(above[-1], sums) and _mostly_match(
+            self.numbers[row], sums / counts, 1e-2
+        )
+
+
+def _numbers_of(frame: pl.DataFrame, layout: Layout) -> Floats:
+    """The number columns whatever their units, which is good enough to recognise a total."""
+    numbers = np.full((frame.height, len(layout.numeric)), np.nan, order="F")
+    for column, position in zip(numbers.T, layout.numeric, strict=True):
+        cells, trust = polars_cells(frame.to_series(position), NO_GAPS), layout.trust[position]
+        if cells.has_text:
+            by_text = cells.parsed.values[(trust and trust.mark) or sp.POINT]
+            column[:] = np.append(by_text, np.nan).take(cells.codes)
+        elif cells.numbers is not None:
+            column[:] = cells.numbers
+    return numbers
+
+
+def _sums(rows: Floats) -> Floats:
+    """Each column's sum, over its count."""
+    return np.array([np.nansum(rows, axis=0), (~np.isnan(rows)).sum(axis=0)])
+
+
+def _is_median(row: Floats, rows: Floats) -> bool:
+    return _mostly_match(
+        row, pl.DataFrame(rows, orient="row").fill_nan(None).median().to_numpy()[0]
+    )
 
 
 def _matches(row: Floats, totals: Floats, rounding: float = 1e-4) -> Mask:

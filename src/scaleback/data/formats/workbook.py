@@ -9,7 +9,6 @@ from functools import partial
 from types import NoneType
 from typing import Any
 
-import numpy as np
 import polars as pl
 import python_calamine as calamine
 
@@ -160,7 +159,7 @@ class Sheet(Part):
     def read(self, piece: None, as_text: frozenset[int]) -> Chunk:
         frame = pl.DataFrame({str(at): as_strings(own) for at, own in enumerate(self._typed)})
         margins = Margins(frame, self._lines, self.layout, partial(self.place, position=None))
-        chunk = margins.data(self.name, self.blank, lambda: np.zeros(len(self.layout.numeric)))
+        chunk = margins.chunk()
         return chunk._replace(done=1.0)
 
     def _kept(self, chunk: Chunk, position: int) -> list[Any]:

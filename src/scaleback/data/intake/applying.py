@@ -1,6 +1,7 @@
 """Read a table as a saved model or scaling needs it, and compute on it chunk by chunk."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -10,12 +11,12 @@ from scaleback.core.block import Block
 from scaleback.core.features import Column
 from scaleback.core.source import LARGE_CELLS
 from scaleback.data.dataset import Progress, Schema
-from scaleback.data.formats.chunks import Chunk, LateColumn, Request, Table
+from scaleback.data.formats.chunks import Chunk, Request, Table
 from scaleback.data.formats.names import Finder, listing, names_an_identifier
 from scaleback.data.intake.scanning import Asked, Scan, scan_table, scan_until_sure
 from scaleback.data.values import spelling as sp
 from scaleback.data.values import survey as sv
-from scaleback.data.values.cells import TRUE_OR_FALSE, Cells, Gaps, Questions
+from scaleback.data.values.cells import TRUE_OR_FALSE, Cells, Gaps, Mask, Questions
 from scaleback.data.values.notation import OTHER_MARK, Notation, is_numeric, marks_shown
 from scaleback.errors import ScalebackError
 from scaleback.options import Options
@@ -24,9 +25,33 @@ _MARKED = (sp.POINT, sp.COMMA, sp.EITHER_POINT, sp.EITHER_COMMA, sp.DATE)
 
 
 class Applied(NamedTuple):
+    """Every record of a chunk. Those that are not data are gaps in the block."""
+
     part: int
     chunk: Chunk
     block: Block
+
+    def computed(self, compute: Callable[[Block], Any]) -> Any:
+        """What `compute` makes of the data rows, with NaN or None for the other records."""
+        is_data = self.chunk.is_data
+        if is_data is None:
+            return computed(compute, self.block)
+        rows = np.flatnonzero(is_data)
+        result = computed(compute, Block(tuple(x[rows] for x in self.block.x), range(len(rows))))
+
+        def spaced(values: Any) -> Any:
+            gaps = np.full((len(is_data), *values.shape[1:]), np.nan, np.result_type(values, "f4"))
+            gaps = np.full_like(gaps, None) if values.dtype == object else gaps
+            gaps[rows] = values
+            return gaps
+
+        is_named = isinstance(result, dict)
+        return {name: spaced(result[name]) for name in result} if is_named else spaced(result)
+
+
+def expecting(schema: Schema, options: Options) -> Options:
+    """Options for opening a table, by which the row with the fit's names is its header."""
+    return replace(options, features=[column.name for column in schema.columns])
 
 
 def match_columns(schema: Schema, table: Table) -> tuple[list[int], Sequence[str]]:
@@ -90,7 +115,6 @@ class Applier:
     ) -> None:
         self.table, self.schema, self.options = table, schema, options
         self._scan = scan or partial(scan_table, table)
-        self._find_blank_columns()
         self.indices, self.names = match_columns(schema, table)
         self.columns = dict(zip(self.indices, schema.columns, strict=True))
         examine = frozenset(
@@ -100,15 +124,6 @@ class Applier:
         )
         gaps = Gaps.of((*schema.missing_value, *options.missing_value))
         self.request = Request(self.indices, examine, gaps)
-
-    def _find_blank_columns(self) -> None:
-        """Output can't be taken back, so first make sure that they stay blank to the end."""
-        while any(part.blank for part in self.table.parts):
-            try:
-                self._scan(Request((), frozenset(), Gaps()), {})
-                return
-            except LateColumn as late:
-                self.table.reveal(late)
 
     @cached_property
     def settled(self) -> tuple[dict[int, Column], Request]:
@@ -141,6 +156,9 @@ class Applier:
         def read(number: int, piece: Any) -> tuple[int, Chunk, Request, dict[int, Cells]]:
             part, asked = table.parts[number], request
             chunk = part.read(piece, frozenset(() if part.in_memory else range(part.width)))
+            if chunk.records:
+                is_data = np.isin(chunk.records.lines, chunk.lines)
+                chunk = chunk.records._replace(done=chunk.done, is_data=is_data)
             return number, chunk, asked, table.cells(number, chunk, asked)
 
         for number, chunk, asked, cells in table.map(read):
@@ -155,6 +173,8 @@ class Applier:
             rows = range(start, start := start + len(chunk.lines))
             large = table.in_memory and len(rows) * len(columns) >= LARGE_CELLS
             applied = Applied(number, chunk, block_of(cells, columns, rows, large))
+            if chunk.is_data is not None:
+                applied = _with_gaps(applied, chunk.is_data, list(columns.values()))
             if not table.in_memory:
                 self._refuse_infinity(applied)
             if rows or table.in_memory:
@@ -184,6 +204,15 @@ class Applier:
                     f"Column {name!r} is ambiguous in its first rows, and only later shows its "
                     f"decimal mark. Name it with --decimal {style}"
                 )
+
+
+def _with_gaps(applied: Applied, is_data: Mask, columns: list[Column]) -> Applied:
+    """A row whose categories are all fitted levels is data, however much it looks like a total."""
+    block = applied.block
+    levels = [~np.isnan(x) for x, own in zip(block.x, columns, strict=True) if own.levels]
+    is_data = is_data | np.all(levels, axis=0) if levels else is_data
+    x = tuple(np.where(is_data, values, np.nan) for values in block.x)
+    return Applied(applied.part, applied.chunk._replace(is_data=is_data), block._replace(x=x))
 
 
 def computed(compute: Callable[[Block], Any], block: Block) -> Any:

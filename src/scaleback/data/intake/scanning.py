@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scaleback.data.dataset import Progress
-from scaleback.data.formats.chunks import Chunk, Request, Skipped, Table, skip_note
+from scaleback.data.formats.chunks import TOTALS, Chunk, Request, Skipped, Table, skip_note
 from scaleback.data.intake.roles import holds_text
 from scaleback.data.values import survey as sv
 from scaleback.data.values.cells import Cells, Gaps, Questions
@@ -66,6 +66,11 @@ class Scan:
         for stretch in self.stretches:
             ranges.append(range(start, start := start + stretch.size))
         return ranges
+
+    @property
+    def skipped_rows(self) -> int:
+        """How many rows had the shape of data, but were left out as totals."""
+        return sum(s.lines for own in self.stretches for s in own.skipped if s.what == TOTALS)
 
     def locator(self, table: Table, names: Sequence[str]) -> Callable[[int, str | None], str]:
         stretches, starts = self.stretches, [rows.start for rows in self.ranges]

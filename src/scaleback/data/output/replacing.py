@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scaleback.core.block import Block
 from scaleback.data.formats.frames import is_a
 from scaleback.data.formats.opening import is_paths
-from scaleback.data.intake.applying import Applier, computed
+from scaleback.data.intake.applying import Applier
 
 Compute = Callable[[Block], dict[str, NDArray[Any]]]
 
@@ -18,7 +18,7 @@ def with_columns(data: Any, applier: Applier, compute: Compute) -> Any:
     if is_paths(data) or is_a(data, "polars", "LazyFrame"):
         frame = _collected(applier, compute)
         return frame if is_paths(data) else frame.lazy()
-    results = [computed(compute, applied.block) for applied in applier.chunks()]
+    results = [applied.computed(compute) for applied in applier.chunks()]
     new = {
         index: results[0][name] if len(results) == 1 else np.concatenate([r[name] for r in results])
         for index, (name, *_) in applier.columns.items()

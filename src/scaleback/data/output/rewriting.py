@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scaleback.core.block import Block
 from scaleback.data.dataset import Progress
 from scaleback.data.formats.names import distinct_names, folded
-from scaleback.data.intake.applying import Applier, computed
+from scaleback.data.intake.applying import Applier
 from scaleback.data.values import spelling as sp
 from scaleback.data.values.notation import SHEET
 
@@ -39,7 +39,8 @@ def rewritten(
     has_commas = table.delimiter == ";" or sp.COMMA in {applier.options.decimal, *styles}
     numbers = {index for index, column in applier.columns.items() if column.kind == "number"}
     numbers |= {index for index, name in enumerate(applier.names) if name == schema.target}
-    for number, chunk, block in applier.chunks(progress):
+    for applied in applier.chunks(progress):
+        number, chunk, _ = applied
         part = table.parts[number]
         frame = part.to_polars(chunk)
         columns = [frame.to_series(position) for position in table.positions[number]]
@@ -47,7 +48,7 @@ def rewritten(
         untyped = {at for at, own in enumerate(columns) if is_text or own.dtype == pl.Object}
         measured = set() if has_commas else set(numbers)
         header = list(table.header or applier.names)
-        for name, values in computed(compute, block).items():
+        for name, values in applied.computed(compute).items():
             if replace:
                 index = index_of[name]
                 values = applier.request.gaps.avoiding(values)

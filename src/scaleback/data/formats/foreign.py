@@ -1,0 +1,46 @@
+"""Formats that are not read, each known by its first bytes, and a line that converts it."""
+
+import re
+
+from scaleback.errors import ScalebackError
+
+_PANDAS = "import pandas; pandas.{}.to_csv('table.csv', index=False)"
+_FORMATS = {
+    "a Stata file": (rb"<stata_dta>|[f-s][\x01\x02]\x01\0", _PANDAS.format("read_stata({})")),
+    "an SPSS file": (rb"\$FL[23]@", _PANDAS.format("read_spss({})")),
+    "a SAS file": (
+        rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}",
+        _PANDAS.format("read_sas({}, encoding='latin-1')"),
+    ),
+    "an Arrow (Feather) file": (rb"ARROW1\0\0", _PANDAS.format("read_feather({})")),
+    "a NumPy array": (
+        rb"\x93NUMPY",
+        "import numpy; numpy.savetxt('table.csv', numpy.load({}), delimiter=',')",
+    ),
+    "a MATLAB file": (
+        rb"MATLAB \d\.\d MAT-file",
+        "import numpy, scipy.io; numpy.savetxt('table.csv', numpy.column_stack([v for k, v in "
+        "scipy.io.loadmat({}).items() if k[0] != '_']), delimiter=',')",
+    ),
+    "an ARFF file": (
+        rb"(?i)(?:\s|%[^\n]*+)*+@relation\s",
+        "import pandas, scipy.io.arff; pandas.DataFrame(scipy.io.arff.loadarff({})[0]).map(lambda "
+        "v: v.decode() if isinstance(v, bytes) else v).to_csv('table.csv', index=False)",
+    ),
+    # Where every colon comes before just two digits, they are times of day.
+    "a LIBSVM file": (
+        rb"(?:#.*\n)*+(?=[^\0]*?:(?!\d\d\s))"
+        rb"(?:[-+\d.e]+(?: +(?:qid|0|[1-9]\d*):[-+\d.e]+)+ *\r?\n){2}",
+        "import numpy, sklearn.datasets; X, y = sklearn.datasets.load_svmlight_file({}); "
+        "numpy.savetxt('table.csv', numpy.c_[X.toarray(), y], delimiter=',')",
+    ),
+}
+
+
+def refuse_foreign(start: bytes, name: str) -> None:
+    for what, (signature, line) in _FORMATS.items():
+        if re.match(signature, start):
+            raise ScalebackError(
+                f"{name} is {what}, which scaleback does not read. Convert it with: "
+                f'python -c "{line.format(repr(name))}"'
+            )

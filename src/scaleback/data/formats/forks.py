@@ -1,0 +1,42 @@
+"""A forked child has none of the threads that polars started, and would wait on them forever."""
+
+import os
+import sys
+from contextlib import suppress
+
+from scaleback.errors import ScalebackError
+
+_parent_had_threads = _is_stranded = False
+
+
+def refuse_after_fork() -> None:
+    if _is_stranded:
+        raise ScalebackError(
+            "This process was forked from one that had used polars, which would hang here. Start "
+            "it with multiprocessing.get_context('spawn')."
+        )
+
+
+def _before() -> None:
+    global _parent_had_threads
+    _parent_had_threads = "polars" in sys.modules and _polars_has_threads()
+
+
+def _polars_has_threads() -> bool:
+    """Only Linux names the threads. Elsewhere, polars is taken to have started them."""
+    if not os.path.isdir("/proc/self/task"):
+        return True
+    for task in os.listdir("/proc/self/task"):
+        with suppress(OSError), open(f"/proc/self/task/{task}/comm", "rb") as name:
+            if name.read().rstrip(b"0123456789\n") in (b"polars-", b"async-executor-"):
+                return True
+    return False
+
+
+def _in_child() -> None:
+    global _is_stranded
+    _is_stranded |= _parent_had_threads
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before, after_in_child=_in_child)
