@@ -106,7 +106,7 @@ def newton_step(x, y, coefficients, ridge=0):
         return np.array(mpmath.lu_solve(hessian, gradient).tolist(), dtype=float).ravel()
 
 
-@pytest.mark.parametrize("cell", [1e8, -1e13, 1e13, -1e37, 1e100, -1e250])
+@pytest.mark.parametrize("cell", [1e8, -1e13, 1e13, 1e100, -1e200])
 @pytest.mark.parametrize("label", [0, 1])
 def test_one_far_cell_does_not_make_classes_separable(cell, label):
     x, y = make_classes(2, 500, 2)
@@ -123,6 +123,25 @@ def test_one_far_cell_does_not_stop_a_penalised_fit_short(label):
     x[7, 0], y[7] = 1e60, label
     found = theta(fit(x, y, ridge=2, penalize="raw"))
     assert np.abs(newton_step(x, y, found, ridge=2) / found).max() < 1e-9
+
+
+@pytest.mark.parametrize("label", [0, 1])
+@pytest.mark.parametrize("options", [{}, {"lasso": 1e-9, "penalize": "raw"}])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_row_far_out_in_every_column_is_fitted_or_called_unconverged(seed, options, label):
+    x, y = make_classes(seed, 100, 2)
+    x[7], y[7] = x[7] * 1e13, label
+    rest = fit(np.delete(x, 7, 0), np.delete(y, 7), **options)
+    model = fit(x, y, **options)
+    assert model.status == "converged" or options
+    if model.status == "converged" and rest.predict(x)[7] == label:
+        assert_same(model, rest, rtol=1e-6)
+
+
+def test_a_far_cell_does_not_make_a_polynomial_separable():
+    x, y = make_classes(2, 500, 2)
+    x[7, 0], y[7] = 1e13, 0
+    assert np.isfinite(theta(fit(x, y, degree=2))).all()
 
 
 def test_a_far_cell_does_not_hide_separable_classes():

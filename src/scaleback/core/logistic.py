@@ -16,8 +16,8 @@ from scaleback.core.logloss import LogLoss, Loss, bordered
 from scaleback.core.quadratic import minimize_quadratic
 from scaleback.core.separation import (
     SeparationError,
+    largest_move,
     main_features,
-    moves_a_row,
     others_fix_every_slope,
     separates,
     separating_features,
@@ -55,8 +55,9 @@ def solve_logistic(standard: Standard, penalty: Penalty | None = None) -> Soluti
         None
         if converged
         else (
-            "Newton's method stalled: the classes are almost separable or the features almost "
-            "collinear. A --ridge, or a larger one, steadies the fit."
+            "Newton's method stalled: the classes are almost separable, the features almost "
+            "collinear, or a row is far out in several. A --ridge, or a larger one, steadies the "
+            "fit, and --outliers drop leaves such a row out."
         )
     )
     return Solution(
@@ -115,7 +116,7 @@ class Search:
         With `certify`, only a true Hessian at the last point may declare it reached.
         """
         suspect, standard = None, self.standard
-        rounds, flat_rounds, flat = 0, 0, False
+        rounds, flat_rounds, flat, exact = 0, 0, False, tolerance <= TOLERANCE
         # Where passes are dear, hand over sooner: the true Hessian's step is worth several.
         near = max(tolerance, _NEAR * (certify and standard.summary.rows * standard.width > 10**6))
         with suppress(np.linalg.LinAlgError):
@@ -135,8 +136,9 @@ class Search:
                     step = self._step(penalty)
                 decrement = abs(float(step @ self.hessian @ step))
                 spent = penalty is not None and decrement < 1e-26
-                if self._length(step) <= tolerance or (
-                    spent and not moves_a_row(standard, self.affine.unscale(step[0], step[1:]))
+                short = self._length(step) <= tolerance
+                if (short or spent) and not (
+                    exact and self._moves_a_row(step, 0.1 if short else 1e-4)
                 ):
                     gradient = self.loss.gradient + self.hessian @ step
                     self.theta, self.loss = self.theta + step, self.loss._replace(gradient=gradient)
@@ -154,7 +156,9 @@ class Search:
                         if not others_fix_every_slope(standard, self.kept, direction):
                             break
                         suspect = None
-        if suspect is not None:
+        if suspect is not None and (
+            self.loss.wrong == 0 or not others_fix_every_slope(standard, self.kept, suspect)
+        ):
             alone = separating_features(self.standard, self.kept)
             raise SeparationError(alone or main_features(self.standard, suspect))
         return False
@@ -174,6 +178,13 @@ class Search:
         root[kept] = inverse / self.affine.spread[kept, None]
         level = self.standard.intercept / float(self.hessian[0, 0] * weight)
         return Covariance(self.affine.center, root, level, 1.0)
+
+    def _moves_a_row(self, step: Floats, limit: float) -> bool:
+        """A step that looks short can still change a far row's log odds, and so the Hessian."""
+        summary, direction = self.standard.summary, self.affine.unscale(step[0], step[1:])
+        if np.abs(direction.coefficients) @ (summary.high - summary.low)[:-1] < limit:
+            return False
+        return largest_move(self.standard, self.equation, direction) > limit
 
     def _adopt(self, theta: Floats) -> None:
         """Move to θ, and take the true Hessian there."""
@@ -276,31 +287,31 @@ def _solve_whitened(standard: Standard, factor: Factor) -> Solution:
     """Fit uncorrelated combinations of features whose own Hessian would be all but singular."""
     affine, anchor = standard.affine, standard.anchor[:-1]
     lift = factor.root / affine.spread[:, None]
-    levels = (affine.center - anchor) @ lift
-    whiten = partial(_whiten, Shift(anchor), lift, levels)
+    # Not centred: the mean of a column with a far cell would round the other cells away.
+    whiten = partial(_whiten, Shift(anchor), lift)
     source = standard.source.map(whiten, rows=max(256, (1 << 20) // standard.width))
     summary = source.fold(summarize, Summary.merge)
-    precision = np.full(len(levels) + 1, EPSILON)
+    precision = np.full(lift.shape[1] + 1, EPSILON)
     try:
         inner = solve_logistic(Standard.of(source, summary, precision, standard.intercept))
     except SeparationError as error:
         alone = separating_features(standard, factor.kept)
         raise SeparationError(alone or factor.kept[error.features].tolist()) from None
     slopes = inner.equation.coefficients
-    line = Equation.through(inner.equation.intercept, lift @ slopes, affine.center)
+    line = Equation.through(inner.equation.intercept, lift @ slopes, anchor)
     covariance = inner.covariance
     if covariance is not None:
         moved = np.zeros(standard.width)
         moved[factor.kept] = np.linalg.solve(lift[factor.kept].T, covariance.center)
-        covariance = covariance._replace(center=affine.center + moved, root=lift @ covariance.root)
+        covariance = covariance._replace(center=anchor + moved, root=lift @ covariance.root)
     return inner._replace(
-        equation=line.anchored(anchor),
+        equation=line,
         aliased=factor.aliased,
         inflation=factor.inflation,
         covariance=covariance,
     )
 
 
-def _whiten(shift: Shift, lift: Floats, levels: Floats, block: Block) -> Block:
+def _whiten(shift: Shift, lift: Floats, block: Block) -> Block:
     rows = matrix(block.x, block.size, shift)
-    return block._replace(x=(rows @ beside(block.y, lift) - beside(block.y, levels),))
+    return block._replace(x=(rows @ beside(block.y, lift),))

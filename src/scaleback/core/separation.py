@@ -13,6 +13,8 @@ from scaleback.errors import ScalebackError
 
 _GAIN = 0.1
 """A change of a row's log odds that counts. Newton's step gives a separated row about 1."""
+_CERTAIN = 745.0
+"""Log odds past which the other class's probability underflows to 0."""
 
 
 class SeparationError(ScalebackError):
@@ -44,8 +46,9 @@ def separates(standard: Standard, direction: Equation) -> bool:
     return bool(gain > _GAIN and harm < 1e-6 * gain)
 
 
-def moves_a_row(standard: Standard, direction: Equation) -> bool:
-    return bool(standard.source.fold(partial(_extreme_changes, direction), _larger).max() > 1e-4)
+def largest_move(standard: Standard, line: Equation, direction: Equation) -> float:
+    """The most that `direction` changes the log odds of a row that still pulls on `line`."""
+    return standard.source.fold(partial(_largest_move, line, direction), max)
 
 
 def others_fix_every_slope(standard: Standard, kept: np.ndarray, direction: Equation) -> bool:
@@ -80,6 +83,11 @@ def _one_class(label: bool, block: Block) -> Block:
 
 def _gains(direction: Equation, block: Block) -> Array:
     return (2 * as_float64(block.y) - 1) * direction.evaluate(block)
+
+
+def _largest_move(line: Equation, direction: Equation, block: Block) -> float:
+    xp, pulls = namespace(block.y), _gains(line, block) < _CERTAIN
+    return float(xp.max(xp.where(pulls, xp.abs(direction.evaluate(block)), 0.0)))
 
 
 def _not_helped(direction: Equation, block: Block) -> Block:
