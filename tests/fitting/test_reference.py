@@ -171,13 +171,15 @@ def test_nist_regressions(reference, cli, tmp_path, name, interface, million):
     repeats = -(-1_000_000 // len(rows)) if million else 1
     if interface == "library":
         table = np.tile(np.array(rows, dtype=float), (repeats, 1))
-        model = scaleback.fit(table[:, 1:], table[:, 0], degree=degree, intercept=intercept)
+        # NoInt2's target has two whole values, which in many rows are taken for classes.
+        chosen = {"model": "linear", "degree": degree, "intercept": intercept}
+        model = scaleback.fit(table[:, 1:], table[:, 0], **chosen)
         result = model.to_dict()
     else:
         path = tmp_path / "nist.csv"
         path.write_text("".join(",".join(row) + "\n" for row in rows) * repeats)
         options = ["--target", 1, "--degree", degree, *["--no-intercept"] * (not intercept)]
-        result = cli("fit", path, *options, "--json").json
+        result = cli("fit", path, *options, "--model", "linear", "--json").json
         path.unlink()
     assert digits(theta(result)[not intercept :], certified[:, 0]) >= required
     if not million:
