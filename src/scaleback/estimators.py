@@ -29,8 +29,9 @@ from scaleback.core.block import Array, Floats, is_sparse
 from scaleback.core.features import Column
 from scaleback.core.prediction import sigmoid
 from scaleback.core.transform import WOULD_FILL_IN
-from scaleback.data.arrays import array_dataset, as_matrix, map_rows
+from scaleback.data.arrays import as_matrix, unmasked
 from scaleback.data.dataset import Dataset, Schema
+from scaleback.data.inputs import array_dataset, map_rows
 from scaleback.fitting.batches import Seen, add_batch
 from scaleback.fitting.design import prepare
 from scaleback.fitting.fit import screen_and_fit, warn_about
@@ -55,10 +56,16 @@ def _scikit_learn_errors(x: Array, allow_nan: bool = False) -> Iterator[None]:
         raise
 
 
-def _options(estimator: Any, weights: Any, **fixed: Any) -> Options:
+def _validated(estimator: Any, *arrays: Any, **rules: Any) -> Any:
+    """scikit-learn's validation would drop a mask."""
+    return validate_data(estimator, *map(unmasked, arrays), **rules, **_UNSCANNED)
+
+
+def _options(estimator: Any, x: Array, weights: Any, **fixed: Any) -> Options:
     names = getattr(estimator, "feature_names_in_", None)
     if weights is not None:
-        weights = np.asarray(weights)
+        weights = np.asarray(unmasked(weights))
+        weights = weights if weights.ndim else np.full(x.shape[0], weights)
     return Options.of(weights=weights, names=names, missing="error", **fixed)
 
 
@@ -86,11 +93,11 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ig
         return self._fit(X, sample_weight, first=not hasattr(self, "scaling_"))
 
     def _fit(self, data: Any, weights: Any, first: bool) -> Self:
-        x = validate_data(self, data, reset=first, **_UNSCANNED)
+        x = _validated(self, data, reset=first)
         if is_sparse(x) and self._centres():
             raise ScalebackError(WOULD_FILL_IN)
         options = _options(
-            self, weights, scale=self.scale, ddof=self.ddof, intercept=self.with_mean
+            self, x, weights, scale=self.scale, ddof=self.ddof, intercept=self.with_mean
         )
         dataset = array_dataset(x, None, options)
         with _scikit_learn_errors(x, allow_nan=True):
@@ -105,13 +112,13 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ig
 
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)
-        x = validate_data(self, X, reset=False, **_UNSCANNED)
+        x = _validated(self, X, reset=False)
         with _scikit_learn_errors(x, allow_nan=True):
             return self.scaling_.transform(x)
 
     def inverse_transform(self, X: Any) -> Array:
         check_is_fitted(self)
-        return self.scaling_.inverse_transform(check_array(X, **_UNSCANNED))
+        return self.scaling_.inverse_transform(check_array(unmasked(X), **_UNSCANNED))
 
     def _centres(self) -> bool:
         return bool(self.with_mean) and self.scale in CENTRING
@@ -149,7 +156,7 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
 
     def _dataset(self, x: Array, y: Array, weights: Any, model: str) -> tuple[Dataset, Options]:
         chosen = {name: getattr(self, name) for name in _KEYWORDS}
-        options = _options(self, weights, model=model, **chosen)
+        options = _options(self, x, weights, model=model, **chosen)
         return array_dataset(x, y, options), options
 
     def _adopt(self, model: Model) -> None:
@@ -158,7 +165,7 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
 
     def _margins(self, data: Any) -> Floats:
         check_is_fitted(self)
-        x = validate_data(self, data, reset=False, **_UNSCANNED)
+        x = _validated(self, data, reset=False)
         with _scikit_learn_errors(x):
             values: Floats = map_rows(as_matrix(x), self.model_.predictor.values, np.empty(0))
         if np.isnan(values).any():
@@ -178,7 +185,7 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
     """Linear regression with the modelling keywords of `scaleback.fit`. `model_` is the `Model`."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        x, y = validate_data(self, X, y, y_numeric=True, **_UNSCANNED)
+        x, y = _validated(self, X, y, y_numeric=True)
         dataset, options = self._dataset(x, y, sample_weight, "linear")
         with _scikit_learn_errors(x), naming_cells(dataset):
             design = prepare(dataset, options)
@@ -190,7 +197,7 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a batch. The result is that of one `fit` of every batch so far."""
         before = getattr(self, "_seen", None)
-        x, y = validate_data(self, X, y, y_numeric=True, reset=before is None, **_UNSCANNED)
+        x, y = _validated(self, X, y, y_numeric=True, reset=before is None)
         dataset, options = self._dataset(x, y, sample_weight, "linear")
         with _scikit_learn_errors(x), naming_cells(dataset):
             self._seen, model = add_batch(before, dataset, options)
@@ -230,7 +237,7 @@ class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
         super().__init__(**{name: given[name] for name in _KEYWORDS})
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        x, y = validate_data(self, X, y, **_UNSCANNED)
+        x, y = _validated(self, X, y)
         self.classes_, is_positive = _two_classes(y)
         dataset, options = self._dataset(x, is_positive, sample_weight, "logistic")
         labels = tuple(self.classes_.tolist())

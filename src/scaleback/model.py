@@ -16,7 +16,7 @@ from scaleback.core.features import Column, Features, Term
 from scaleback.core.inference import WIDEST_COVARIANCE, Inference
 from scaleback.core.prediction import Predictor, labels_for
 from scaleback.core.student import critical_score
-from scaleback.data.arrays import is_lazy, of_the_kind
+from scaleback.data.arrays import is_lazy, map_values, of_the_kind
 from scaleback.data.dataset import Schema
 from scaleback.data.inputs import apply_to_rows
 from scaleback.errors import ScalebackError, ScalebackWarning, UsageError
@@ -156,9 +156,7 @@ class Model:
             return self._apply(data, self.predictor.values, reading)
         margins = self._apply(data, self.predictor.values, reading)
         label = partial(labels_for, self.classes, is_lazy(margins))
-        if is_lazy(margins):
-            return margins.map_blocks(label, meta=label(np.empty(0)))
-        return label(margins)
+        return map_values(label, margins)
 
     def probability(self, data: Any, **reading: Any) -> Array:
         """The probability of the positive class, per row."""

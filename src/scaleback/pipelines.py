@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaleback.errors import NEEDS_SKLEARN, ScalebackError
+from scaleback.errors import NEEDS_SKLEARN, ScalebackError, listed
 
 try:
     from sklearn import preprocessing
@@ -24,6 +24,7 @@ from scaleback.core.equation import Equation
 from scaleback.core.features import Column, Term
 from scaleback.core.prediction import sigmoid
 from scaleback.data.dataset import Schema
+from scaleback.data.formats.names import distinct_names
 from scaleback.estimators import Scaler
 from scaleback.model import Model
 
@@ -54,7 +55,8 @@ def model_of(pipeline: Any) -> Model:
     given = getattr(first, "feature_names_in_", None)
     if not hasattr(first, "n_features_in_"):
         raise _refusal(*final, "is not a linear model")
-    names = [f"x{j + 1}" for j in range(first.n_features_in_)] if given is None else list(given)
+    headings = [f"x{j + 1}" for j in range(first.n_features_in_)] if given is None else list(given)
+    names = list(distinct_names(tuple(headings)))
 
     tracer = _Tracer()
     wires = [_Wire(j) for j in range(len(names))]
@@ -71,7 +73,12 @@ def model_of(pipeline: Any) -> Model:
 
     used = sorted({term.columns[0] for term in terms})
     columns = [
-        Column(names[j], "category", tracer.levels[j]) if j in tracer.levels else Column(names[j])
+        Column(
+            names[j],
+            "category" if j in tracer.levels else "number",
+            tracer.levels.get(j, ()),
+            heading=None if headings[j] == names[j] else headings[j],
+        )
         for j in used
     ]
     return Model(
@@ -138,23 +145,37 @@ class _Tracer:
 
     def _one_hot(self, name: str, step: Any, wires: list[_Wire]) -> list[_Wire]:
         """Which levels light which output is found by trying each, so drops and pooling follow."""
-        from scaleback.data.values.spelling import level_name, number_name
-
         found: dict[int, _Wire] = {}
         for j, (wire, categories) in enumerate(zip(wires, step.categories_, strict=True)):
             if wire != _Wire(wire.source) or wire.source in self.levels:
                 raise _refusal(name, step, "encodes a column that was already transformed")
-            known = [level for level in categories.tolist() if level is not None and level == level]
-            self.levels[wire.source] = tuple(
-                number_name(float(level)) if type(level) in (int, float) else level_name(str(level))
-                for level in known
-            )
+            known = categories[[level is not None and level == level for level in categories]]
+            self.levels[wire.source] = _level_names(name, step, known)
             trial = np.array([[each[0] for each in step.categories_]] * len(known), dtype=object)
-            trial[:, j] = known
+            trial[:, j] = list(known)
             lit = to_host(_quietly(step.transform, trial))
             for output in _outputs_of(step, j):
                 found[output] = _Wire(wire.source, tuple(np.flatnonzero(lit[:, output]).tolist()))
         return [found[output] for output in sorted(found)]
+
+
+def _level_names(name: str, encoder: Any, levels: Any) -> tuple[str, ...]:
+    """What `predict` will call each level, found by reading the levels as it reads a column."""
+    from scaleback.data.values.cells import NO_GAPS, Questions
+    from scaleback.data.values.columns import numpy_cells
+
+    cells = numpy_cells(levels, NO_GAPS)
+    names = tuple(cells.survey(Questions(len(levels), numbers_as_levels=True)).levels or ())
+    codes = cells.read(Column(name, "category", names))[0]
+    ordered = np.sort(codes)
+    lost = np.isnan(codes) | np.isin(codes, ordered[1:][np.diff(ordered) == 0])
+    if lost.any():
+        raise ScalebackError(
+            f"Step {name!r} ({type(encoder).__name__}) has levels that a Model can't tell apart, "
+            f"from each other or from a gap: {listed([repr(v) for v in levels[lost].tolist()])}. "
+            "Rename or merge them, and fit the pipeline again."
+        )
+    return tuple(names[int(code)] for code in codes)
 
 
 def _outputs_of(encoder: Any, column: int) -> range:
@@ -211,6 +232,8 @@ def _linear_part(name: str, final: Any, width: int) -> tuple[float, Floats, tupl
     slopes = to_host(final.coef_).ravel().astype(np.float64)
     intercept = float(np.ravel(final.intercept_)[0])
     trial = np.random.default_rng(0).normal(size=(8, width)) / (1 + np.abs(slopes).sum())
+    if is_classifier(final) and slopes.any():  # far from a margin of 0, all links look alike
+        trial -= intercept * slopes / (slopes @ slopes)
     expected, classes = trial @ slopes + intercept, None
     if not is_classifier(final):
         actual = np.ravel(_quietly(final.predict, trial))

@@ -14,11 +14,14 @@ from scaleback.core.gaps import CellError
 from scaleback.core.source import LARGE_CELLS
 from scaleback.core.threads import in_order
 from scaleback.core.transform import Transform
-from scaleback.data.arrays import as_array, as_matrix, is_lazy, is_table, of_the_kind
+from scaleback.data.arrays import as_array, as_matrix, is_a, is_lazy, is_table, of_the_kind
 from scaleback.data.dataset import Schema
+from scaleback.data.inputs import labelled
 from scaleback.errors import ScalebackError
 from scaleback.files import PathLike
-from scaleback.options import Options
+from scaleback.options import READING, Options
+
+_NO_OPTIONS = Options()
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +47,14 @@ class Scaling:
         return self._apply(data, True, reading)
 
     def _apply(self, data: Any, inverse: bool, reading: dict[str, Any]) -> Any:
-        if is_table(data):
+        options = Options.among((*READING, "cluster"), reading) if reading else _NO_OPTIONS
+        if is_table(table := labelled(data, self.schema)):
             from scaleback.data.tables import replace_columns
 
             compute = partial(self.scale_block, inverse)
-            return replace_columns(data, self.schema, Options.of(**reading), compute)
+            scaled = replace_columns(table, self.schema, options, compute)
+            is_row = table is not data and is_a(data, "pandas", "Series")
+            return scaled.iloc[0].rename(data.name) if is_row else scaled
         transform = Transform(self.center, self.spread, self.jitter, inverse)
         given = as_array(data, "X")
         x = as_matrix(given, len(self.center))

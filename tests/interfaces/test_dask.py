@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from interfaces.cases import CASES, ROWS, assert_same_model, case_data
-from support import SCALES, make_classes, make_line
+from support import SCALES, assert_same, make_classes, make_line
 
 from scaleback import ScalebackError, fit, fit_scaling
 
@@ -98,3 +98,95 @@ def test_a_worker_killed_during_the_fit_changes_nothing(tmp_path):
     model = fit(lazy, y)
     assert os.path.exists(mark) and model.rows.used == 4000
     assert_same_model(model, fit(x, y))
+
+
+@pytest.fixture(params=["cluster", "threads"])
+def scheduler(request):
+    threads = {"scheduler": "threads", "dataframe.shuffle.method": "disk"}
+    with dask.config.set(threads if request.param == "threads" else {}):
+        yield
+
+
+def keyed_table(noise=0.0):
+    rng = np.random.default_rng(5)
+    table = pd.DataFrame(rng.normal(size=(600, 2)), columns=["a", "b"])
+    table["y"] = 1 + 2 * table.a - 3 * table.b + noise * rng.uniform(-1, 1, 600)
+    return table.assign(w=rng.integers(1, 4, 600), key=rng.permutation(600))
+
+
+def merged(table):
+    right = table[["key", "b", "y", "w"]].sort_values("b")
+    left, right = (dd.from_pandas(side, 3, sort=False) for side in (table[["key", "a"]], right))
+    return left.merge(right, on="key", broadcast=False)
+
+
+def grouped(table):
+    return dd.from_pandas(table, 3).groupby("key").mean(split_out=3)
+
+
+def never_in_one_order(table):
+    def mix(part):
+        return part.sample(frac=1, random_state=np.random.default_rng()).reset_index(drop=True)
+
+    return dd.from_pandas(table, 3).map_partitions(mix, meta=table[:0])
+
+
+@pytest.mark.parametrize("shuffled", [merged, grouped, never_in_one_order])
+def test_columns_of_a_shuffled_frame_stay_in_step(scheduler, shuffled):
+    table = keyed_table(noise=0.1)
+    lazy = shuffled(table)
+    model = fit(lazy[["a", "b"]], lazy["y"], weights=lazy["w"])
+    assert_same_model(model, fit(table[["a", "b"]], table.y, weights=table.w))
+    assert_same_model(fit(lazy["a"], lazy["y"]), fit(table.a, table.y))
+    rows = lazy[["a", "b", "y"]].to_dask_array(lengths=True)
+    assert_same_model(fit(rows[:, :2], rows[:, 2]), fit(table[["a", "b"]], table.y))
+
+
+@pytest.mark.parametrize("shuffled", [merged, never_in_one_order])
+def test_the_suspects_of_a_shuffled_frame_are_the_rows_dropped(scheduler, shuffled):
+    table = keyed_table(noise=0.1)
+    table.loc[[3, 400], "y"] = 500
+    lazy, expected = shuffled(table)[["a", "b", "y"]], fit(table[["a", "b", "y"]].drop([3, 400]))
+    assert_same(fit(lazy, outliers="drop"), expected)
+    rows = lazy.to_dask_array(lengths=True)
+    assert_same(fit(rows[:, :2], rows[:, 2], outliers="drop"), expected)
+
+
+@pytest.mark.parametrize("scheduler", ["threads"], indirect=True)
+def test_folds_come_from_one_computation(scheduler, tmp_path):
+    table = keyed_table(noise=3)[["a", "b", "y"]].eval("y = y > 1")
+
+    def mix(part):
+        part = part.sample(frac=1, random_state=np.random.default_rng())
+        part.to_pickle(tmp_path / "latest")
+        return part
+
+    lazy = dd.from_pandas(table, 1).map_partitions(mix, meta=table[:0])
+    model = fit(lazy, ridge="auto", folds=2)
+    expected = fit(pd.read_pickle(tmp_path / "latest"), ridge="auto", folds=2)
+    np.testing.assert_allclose(model.penalty.losses, expected.penalty.losses, rtol=1e-6)
+
+
+def test_rows_that_no_order_pairs_are_refused(scheduler):
+    lazy = merged(keyed_table())
+    x, y = lazy[["a", "b"]], lazy["y"]
+    apart = x.to_dask_array(lengths=True), y.to_dask_array(lengths=True)
+    for pair in [apart, (x, apart[1]), (apart[0], y), (x, y.compute()), (x.compute(), y)]:
+        with pytest.raises(ScalebackError, match="can't be paired"):
+            fit(*pair)
+    kept = lazy.persist()
+    model = fit(kept[["a", "b"]].to_dask_array(lengths=True), kept["y"].compute())
+    np.testing.assert_allclose(model.coefficients, [2, -3])
+
+
+def test_predictions_stay_with_the_rows_of_a_shuffled_frame(scheduler):
+    table = keyed_table(noise=0.1)
+    linear = fit(table[["a", "b", "y"]])
+    logistic = fit(table[["a", "b"]], np.where(table.y > 1, "high", "low"), ridge=1)
+    lazy = merged(table)
+    x = lazy[["a", "b"]]
+    new = {"value": linear.predict(x), "label": logistic.predict(x)}
+    found = lazy.assign(**new, upper=linear.interval(lazy)["upper"]).compute()
+    np.testing.assert_allclose(found["value"], linear.predict(found))
+    np.testing.assert_allclose(found["upper"], linear.interval(found)[:, 1])
+    assert found["label"].tolist() == logistic.predict(found).tolist()

@@ -142,3 +142,28 @@ for attempt in (lambda: scaleback.unscale(None), lambda: __import__("scaleback.e
 """
     out = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert out.startswith("converged False") and out.count("[sklearn]") == 2
+
+
+def test_a_scalar_sample_weight_is_every_rows():
+    x, y = make_line(0)
+    model = Regressor(ridge=5).fit(x, y, sample_weight=2)
+    doubled = Regressor(ridge=5).fit(np.r_[x, x], np.r_[y, y])
+    np.testing.assert_allclose(model.coef_, doubled.coef_)
+    spread = Scaler().fit(x, sample_weight=2.0).spread_
+    np.testing.assert_allclose(spread, np.r_[x, x].std(axis=0, ddof=1))
+
+
+def test_a_masked_cell_is_nan():
+    x, y = make_line(0)
+    hidden = np.ma.masked_greater(x, np.quantile(x, 0.9, axis=0))
+    np.testing.assert_allclose(Scaler().fit(hidden).center_, hidden.mean(axis=0))
+    assert np.array_equal(np.isnan(Scaler().fit_transform(hidden)), hidden.mask)
+    with pytest.raises(ValueError, match="NaN"):
+        Regressor().fit(hidden, y)
+
+
+def test_rows_are_paired_by_position_whatever_their_labels():
+    x, y = make_line(0)
+    backwards = pd.Series(y, index=range(len(y))[::-1])
+    model = Regressor().fit(pd.DataFrame(x), backwards, sample_weight=backwards * 0 + 1)
+    np.testing.assert_allclose(model.coef_, Regressor().fit(x, y).coef_)

@@ -112,3 +112,40 @@ def test_steps_without_an_equation_are_named(step, final, message):
         unscale(pipeline)
     with pytest.raises(ScalebackError, match=message):
         unscale(pipeline.fit(x, 1 * (y > 5)))
+
+
+def encoded(levels):
+    table = pd.DataFrame({"zone": np.resize(levels, 12)})
+    return table, make_pipeline(pre.OneHotEncoder(), lm.Ridge()).fit(table, np.arange(12) % 3 * 10)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        np.array([0.1, 0.2, 2], np.float32),
+        np.array([0.1, 1.234, 1e22]),
+        np.array([2**62, 2**62 + 1, 3]),
+        np.array(["2024-01-31", "2024-02-01", "2024-02-01T06:30"], "M8[ns]"),
+        np.array(["2024-01-31", "2024-02-01", "2023-02-01"], "M8[D]").astype(object),
+        np.array([True, False]),
+        np.array(["north", "North", " south"], object),
+        np.array(["1.1", "1.10", "NA"], object),
+    ],
+    ids=str,
+)
+def test_levels_of_every_type_give_the_pipelines_predictions(levels):
+    table, pipeline = encoded(levels)
+    np.testing.assert_allclose(unscale(pipeline).predict(table), pipeline.predict(table))
+
+
+@pytest.mark.parametrize("odd", ["north ", ""])
+def test_levels_that_a_model_cannot_tell_apart(odd):
+    with pytest.raises(ScalebackError, match=f"can't tell apart.*'{odd}'"):
+        unscale(encoded(np.array(["north", odd, "south"], object))[1])
+
+
+def test_columns_whose_names_differ_by_a_space():
+    x, y = make_line(0, 50, 2)
+    table = pd.DataFrame(x, columns=["size", "size "])
+    pipeline = make_pipeline(pre.StandardScaler(), lm.Ridge()).fit(table, y)
+    np.testing.assert_allclose(unscale(pipeline).predict(table), pipeline.predict(table))

@@ -33,6 +33,8 @@ class Dataset:
     """Each column that was left out, with its reason."""
     bad_rows: int = 0
     """Rows in which a used column has a bad cell, which reads as missing."""
+    skipped_rows: int = 0
+    """Rows that were left out as totals."""
     notes: tuple[str, ...] = ()
     """Whole sentences on what reading decided: lines skipped, bad cells and where, units."""
     locate: Callable[[int, str | None], str] = array_index

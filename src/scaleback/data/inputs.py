@@ -1,47 +1,95 @@
 """Send each kind of input to its reader. Only tables need polars, so it is imported late."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from scaleback.core.block import Array, Block
-from scaleback.data.arrays import array_dataset, as_matrix, is_lazy, is_table, map_rows
+from scaleback.core.block import Array, Block, beside, is_sparse, namespace, to_host
+from scaleback.core.features import Column
+from scaleback.core.source import LocalSource, Source
+from scaleback.core.threads import in_order
+from scaleback.data.arrays import as_matrix, is_a, is_lazy, is_table, unmasked
 from scaleback.data.dataset import Dataset, Progress, Schema
+from scaleback.data.vectors import check_order, given_beside, vector_of
 from scaleback.errors import ScalebackError, UsageError
-from scaleback.options import Options
+from scaleback.options import MAX_FEATURES, Options
 
 
 def open_dataset(
     data: Any, y: Any, options: Options, progress: Progress | None = None, target: bool = True
 ) -> AbstractContextManager[Dataset]:
     """The rows to fit, or with `target` off, the numeric columns to scale."""
+    if isinstance(data, Mapping):
+        data = _mapped(data, given_beside(None, y, options))
+    if is_lazy(y) and is_a(data, "dask.dataframe", "Series"):
+        data = data.to_frame(0)  # a frame stays in step with its target
     picks_columns = options.target is not None or options.features is not None
     if picks_columns or options.ignore or options.categorical or options.missing_value:
         data = data if is_table(data) else _as_frame(data, options.names)
-    if isinstance(data, Mapping):
-        data = _as_frame(data, None)
     if is_table(data):
-        from scaleback.data import tables
+        from scaleback.data.intake.reading import read
 
-        if target:
-            return tables.read_dataset(data, options, y=y, progress=progress)
-        return tables.read_numeric(data, options, progress=progress)
+        return read(data, options, y, target, progress)
     if target and y is None:
         raise UsageError("Give the target: fit(X, y), or a file or data frame that holds it.")
     if options.cluster is not None:
         raise UsageError("cluster is for files. A Dask array runs on your own scheduler.")
-    return nullcontext(array_dataset(data, y, options))
+    dataset = array_dataset(data, y, options)
+    if is_lazy(data):
+        from scaleback.data.cluster.lazy import held_for
+
+        return held_for(options, dataset)
+    return nullcontext(dataset)
+
+
+def array_dataset(data: Any, y: Any, options: Options) -> Dataset:
+    x = as_matrix(data)
+    size, width = x.shape
+    if not size or not width:
+        raise ScalebackError(f"X is empty: it has {size} rows and {width} columns.")
+    if width > MAX_FEATURES and y is not None:
+        raise ScalebackError(f"X has {width:,} features, and the limit is {MAX_FEATURES:,}.")
+    if isinstance(options.weights, str | int):
+        raise UsageError("An array has no column names: give weights as an array.")
+    columns = _numbered(width) if options.names is None else _named(options.names, width)
+    given = given_beside(data, y, options)
+    vectors = {field: vector_of(field, own, size, options) for field, own in given.items()}
+    source: Source
+    if is_lazy(x):
+        from scaleback.data.cluster.lazy import lazy_source
+
+        source = lazy_source(x, {field: vector[2] for field, vector in vectors.items()})
+    else:
+        moved = {field: _where(x, vector[2]) for field, vector in vectors.items()}
+        source = LocalSource.of(Block((x,), range(size), **moved))
+    target, labels, _ = vectors.get("y", (None, (), None))
+    return Dataset(source, columns, target, labels, named=options.names is not None)
+
+
+@lru_cache(maxsize=16)
+def _numbered(width: int) -> tuple[Column, ...]:
+    return tuple(Column(f"x{j + 1}") for j in range(width))
+
+
+def _named(names: Sequence[str], width: int) -> tuple[Column, ...]:
+    if len(names) != width or len(set(names)) != width:
+        raise UsageError(f"names must be {width} different names, one for each column of X.")
+    return tuple(Column(str(name)) for name in names)
+
+
+def _where(x: Array, values: Array) -> Array:
+    is_there = type(values) is type(x) and values.device == x.device
+    return values if is_there else beside(x, to_host(values))
 
 
 def apply_to_rows(
     data: Any, schema: Schema, options: Options, compute: Callable[[Block], Array], meta: Array
 ) -> Array:
     """`compute` of the schema's columns, for every row of an array or a table."""
-    if isinstance(data, Mapping):
-        data = _as_frame(data, None)
-    if not is_table(data):
+    if not is_table(data := labelled(data, schema)):
         names = _names_to_read_by(data, schema)
         if names is None:
             return map_rows(as_matrix(data, len(schema.columns)), compute, meta)
@@ -49,6 +97,62 @@ def apply_to_rows(
     from scaleback.data import tables
 
     return tables.apply_blocks(data, schema, options, compute)
+
+
+def map_rows(x: Array, compute: Callable[[Block], Array], meta: Array) -> Array:
+    """`compute`'s results for all rows, where `x` lives. `meta` is an empty result."""
+    if is_lazy(x):
+        from scaleback.data.cluster.lazy import lazy_map
+
+        return lazy_map(x, compute, meta)
+    if not x.shape[0]:
+        return meta
+    blocks: Any = LocalSource.of(Block((x,), range(x.shape[0]))).blocks
+    if len(blocks) == 1:
+        return compute(blocks[0])
+    if namespace(x) is not np:
+        return namespace(x).concat([compute(block) for block in blocks])
+    out = np.empty((x.shape[0], *meta.shape[1:]), meta.dtype)
+    rows = x.shape[0] if is_sparse(x) else max(1024, (1 << 21) // x.shape[1])
+
+    def fill(block: Block) -> None:
+        for piece in block.split(rows):
+            out[piece.rows[0] : piece.rows[-1] + 1] = compute(piece)
+
+    list(in_order(fill, blocks))
+    return out
+
+
+def labelled(data: Any, schema: Schema) -> Any:
+    """A frame of whatever names its cells: a mapping, a Series that is a row, named tuples."""
+    if isinstance(data, Mapping):
+        return _mapped(data, {})
+    if is_a(data, "pandas", "Series"):
+        first, *others = (column.name.casefold() for column in schema.columns)
+        labels = data.index if data.index.dtype.kind == "O" else ()
+        is_row = others or any(str(label).strip().casefold() == first for label in labels)
+        return data.to_frame().T.infer_objects() if is_row else data
+    rows = data if isinstance(data, list) else [data]
+    if schema.named and rows and hasattr(rows[0], "_fields"):
+        return _mapped(dict(zip(rows[0]._fields, zip(*rows, strict=True), strict=True)), {})
+    if rows and is_a(rows[0], "pandas", "Series"):
+        return rows[0].to_frame().__class__(rows)
+    return data
+
+
+def _mapped(data: Mapping[Any, Any], given: dict[str, Any]) -> Any:
+    check_order({f"X[{name!r}]": cells for name, cells in data.items()} | given)
+    columns = {str(k): [v] if np.ndim(v) == 0 else unmasked(v) for k, v in data.items()}
+    if len(set(map(len, columns.values()))) > 1:
+        raise ScalebackError("The columns differ in length.")
+    if any(is_a(cells, "pandas", "Series") for cells in columns.values()):
+        import pandas as pd
+
+        return pd.DataFrame({k: getattr(v, "array", v) for k, v in columns.items()})
+    import polars as pl
+
+    plain = {k: v.tolist() if getattr(v, "dtype", "") == "O" else v for k, v in columns.items()}
+    return pl.DataFrame(plain, strict=False)
 
 
 def _names_to_read_by(array: Any, schema: Schema) -> list[str] | None:
@@ -63,15 +167,9 @@ def _names_to_read_by(array: Any, schema: Schema) -> list[str] | None:
 
 
 def _as_frame(data: Any, names: Any) -> Any:
-    """Rows or a mapping as a data frame, whose reader knows about column roles."""
-    import polars as pl
-
-    if isinstance(data, Mapping):
-        cells = {str(k): [v] if np.ndim(v) == 0 else v for k, v in data.items()}
-        if len(set(map(len, cells.values()))) > 1:
-            raise ScalebackError("The columns differ in length.")
-        return pl.DataFrame(cells, strict=False)
+    """An array as a data frame, whose reader knows about column roles."""
     if not is_lazy(data):
+        data = unmasked(data)
         if not isinstance(data, list | tuple | np.ndarray):
             raise UsageError(
                 "Choosing columns, categories or missing values needs a NumPy array or a table. "
@@ -84,6 +182,5 @@ def _as_frame(data: Any, names: Any) -> Any:
     if data.ndim != 2 or data.shape[1] != len(names):
         raise ScalebackError(f"X should have {len(names)} columns, but its shape is {data.shape}.")
     if is_lazy(data):
-        return data.to_dask_dataframe(columns=names)
-    columns = [cells.tolist() if cells.dtype == object else cells for cells in data.T]
-    return pl.DataFrame(dict(zip(names, columns, strict=True)), strict=False)
+        return data.map_blocks(unmasked, dtype=data.dtype).to_dask_dataframe(columns=names)
+    return _mapped(dict(zip(names, data.T, strict=True)), {})

@@ -1,27 +1,27 @@
 """Read files and Dask data frames on Dask workers, with the code that reads them locally."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial, reduce
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
-
 from scaleback.core.block import Block
-from scaleback.core.cluster import DaskSource, merged_in_tree
+from scaleback.core.cluster import DaskSource, check_in_step, merged_in_tree
 from scaleback.core.source import Source
+from scaleback.data.arrays import as_array, is_lazy
 from scaleback.data.cluster.clients import connect, memory_of
 from scaleback.data.dataset import Schema
 from scaleback.data.formats.chunks import Chunk, Request, Table
-from scaleback.data.formats.frames import PandasFrame, is_a, is_dask
+from scaleback.data.formats.frames import PandasFrame, is_dask
 from scaleback.data.formats.opening import open_table
 from scaleback.data.intake.applying import Applier, computed
 from scaleback.data.intake.blocks import LARGE_FILE_CELLS, BadCells, Plan
 from scaleback.data.intake.scanning import Asked, Scan
 from scaleback.data.output.replacing import Compute, with_columns
 from scaleback.data.values import survey as sv
+from scaleback.data.vectors import Given, name_of
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
 
@@ -33,25 +33,27 @@ Task = tuple[int, Any]
 
 @contextmanager
 def open_remote(
-    data: Any, options: Options, y: Any
-) -> Iterator[tuple[Table, "RemotePasses", Options, Any]]:
-    """The table and its passes, and the options and `y` that remain once Dask's have joined it."""
+    data: Any, options: Options, given: Given
+) -> Iterator[tuple[Table, "RemotePasses", Options, Given]]:
+    """The table and its passes, and the options and columns left once Dask's have joined it."""
     with ExitStack() as stack:
         if is_dask(data):
-            meta, partitions, options, y = _joined(data, options, y)
-            table = Table([PandasFrame(meta)], options)
+            for field in [field for field, own in given.items() if is_lazy(own)]:
+                data = _joined(data, given[field], field)
+                position: Any = {"target" if field == "y" else field: len(data.columns)}
+                options = replace(options, **position)
+            given = {field: own for field, own in given.items() if not is_lazy(own)}
+            table = Table([PandasFrame(data._meta)], options)
         else:
             table = stack.enter_context(open_table(data, options))
             if not all(part.can_travel for part in table.parts):
-                raise UsageError(
-                    "--cluster reads Parquet and CSV files. Leave it out for a workbook."
-                )
+                raise UsageError("--cluster reads Parquet and CSV files. Leave it out here.")
         client = stack.enter_context(connect(options.cluster)) if options.cluster else None
         if is_dask(data):
-            passes = RemotePasses(table, [(0, partition) for partition in partitions], 0)
+            passes = RemotePasses(table, [(0, partition) for partition in data.to_delayed()], 0)
         else:
             passes = RemotePasses(table, _bookmarks(table), memory_of(client))
-        yield table, passes, options, y
+        yield table, passes, options, given
 
 
 def _bookmarks(table: Table) -> list[Task]:
@@ -68,48 +70,36 @@ def _opaque(value: Any) -> Any:
     return dask.delayed(partial(itemgetter(0), [value]))()
 
 
-def _joined(data: Any, options: Options, y: Any) -> tuple[Any, list[Any], Options, Any]:
-    """A Dask frame's partitions, with the weights and target beside them if those are Dask's."""
-    import dask
+def _joined(frame: Any, values: Any, field: str) -> Any:
+    """`values` as a last column. It is one expression, so a shuffle above both runs once."""
+    import dask.dataframe as dd
 
-    meta, partitions = data._meta, data.to_delayed()
-    for option, name, values in (("weights", "weights", options.weights), ("target", "y", y)):
-        if not dask.is_dask_collection(values):
-            continue
-        if is_a(values, "dask.dataframe", "Series") and isinstance(values.name, str):
-            name = values.name
-        label = name if PandasFrame(meta).header else meta.shape[1]
-        pieces = zip(partitions, _pieces_like(data, values, name), strict=True)
-        partitions = [dask.delayed(_beside)(frame, piece, label) for frame, piece in pieces]
-        meta = _beside(meta, np.empty(0), label)
-        options = replace(options, **{option: meta.shape[1]})
-        y = None if option == "target" else y
-    return meta, partitions, options, y
-
-
-def _pieces_like(data: Any, values: Any, name: str) -> Sequence[Any]:
-    is_array = is_a(values, "dask.array", "Array")
+    label = name_of(field, values) if PandasFrame(frame._meta).header else len(frame.columns)
     if values.ndim != 1:
-        raise ScalebackError(f"{name} must be one column of values.")
-    if not is_array and values.npartitions == data.npartitions:
-        return list(values.to_delayed())
-    array = values[:].compute_chunk_sizes() if is_array else values.to_dask_array(lengths=True)
-    lengths = tuple(map(int, data.map_partitions(len).compute()))
-    if sum(lengths) != len(array):
-        raise ScalebackError(
-            f"The table has {sum(lengths):,} rows, but {name} has {len(array):,} values."
-        )
-    return list(array.rechunk((lengths,)).to_delayed())
+        raise ScalebackError(f"{field} must be one column of values.")
+    check_in_step(frame, values, field)
+    by_label = hasattr(values, "index") and values.npartitions == frame.npartitions
+    if not by_label:
+        check_in_step(frame, None, field)
+        array, lengths = as_array(values, field), frame.map_partitions(len).compute().tolist()
+        if sum(lengths) != len(array):
+            raise ScalebackError(f"X has {sum(lengths):,} rows, but {field} has {len(array):,}.")
+        values = dd.from_dask_array(array.rechunk((tuple(lengths),)))
+    join = partial(_beside, field, label, by_label)
+    meta = join(frame._meta, values._meta)
+    return frame.map_partitions(join, values, meta=meta, enforce_metadata=False)
 
 
-def _beside(frame: Any, values: Any, label: str | int) -> Any:
-    if len(values) != len(frame):
+def _beside(field: str, label: str | int, by_label: bool, frame: Any, values: Any) -> Any:
+    both_sorted = values.index.is_monotonic_increasing and frame.index.is_monotonic_increasing
+    in_step = not by_label or both_sorted or values.index.equals(frame.index)
+    if len(values) != len(frame) or not in_step:
         raise ScalebackError(
-            f"A partition has {len(frame):,} rows, but {label} has {len(values):,} values there. "
-            "Make it a column of the frame, and name it."
+            f"The partitions of X and {field} hold other rows, or in another order. Pair them by "
+            f"label with X.assign(), or by position with {field}.to_dask_array(lengths=True)."
         )
     frame = frame.copy(deep=False)
-    frame.insert(frame.shape[1], label, getattr(values, "array", values), allow_duplicates=True)
+    frame.insert(frame.shape[1], label, values.array, allow_duplicates=True)
     return frame
 
 
@@ -178,7 +168,7 @@ def _block(
 def apply_lazily(
     data: Any, schema: Schema, options: Options, compute: Callable[[Block], Any]
 ) -> Any:
-    """A Dask array with one result for each row."""
+    """Results under the frame's own index. An array would be computed apart, in another order."""
     return _map_partitions(data, partial(_apply, schema, options, compute))
 
 
@@ -192,8 +182,13 @@ def _map_partitions(data: Any, function: Callable[[Any], Any]) -> Any:
 
 
 def _apply(schema: Schema, options: Options, compute: Callable[[Block], Any], frame: Any) -> Any:
+    import pandas as pd
+
     (applied,) = Applier(Table([PandasFrame(frame)], options), schema, options).chunks()
-    return computed(compute, applied.block)
+    values = computed(compute, applied.block)
+    if values.ndim == 1:
+        return pd.Series(values, frame.index)
+    return pd.DataFrame(values, frame.index, ["lower", "upper"])
 
 
 def _replace(schema: Schema, options: Options, compute: Compute, frame: Any) -> Any:

@@ -1,10 +1,12 @@
 """Tables that come with types: pandas, polars and Arrow frames, and Parquet files."""
 
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from scaleback.data.arrays import is_a as is_a
 from scaleback.data.formats.chunks import Chunk, Part
 from scaleback.data.values.cells import Cells, Gaps
 from scaleback.data.values.columns import pandas_cells, polars_cells
@@ -17,11 +19,6 @@ BATCH_CELLS = 2 << 20
 _FEWEST_CELLS_TO_KEEP_APART = 50_000
 
 
-def is_a(value: Any, module: str, name: str) -> bool:
-    """`isinstance`, without importing a library that the caller has not."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))
-
-
 def is_dask(value: Any) -> bool:
     return is_a(value, "dask.dataframe", "DataFrame")
 
@@ -32,7 +29,7 @@ def frame_part(frame: Any) -> Part:
     if is_a(frame, "polars", "DataFrame"):
         return PolarsFrame(frame)
     if is_a(frame, "polars", "LazyFrame"):
-        return LazyFrame(frame, "The lazy frame")
+        return LazyFrame(frame)
     import narwhals as nw
 
     if is_a(frame, "pyarrow", "RecordBatch"):
@@ -45,15 +42,36 @@ def frame_part(frame: Any) -> Part:
         ) from error
     import polars as pl
 
-    return PolarsFrame(pl.DataFrame(wrapped.to_arrow()))
+    table = wrapped.to_arrow()
+    part = PolarsFrame(pl.DataFrame(table))
+    part.note_pandas((table.schema.metadata or {}).get(b"pandas"))
+    part.declared |= {at for at, own in enumerate(table.schema.types) if hasattr(own, "index_type")}
+    return part
 
 
 class _Typed(Part):
+    index_columns: frozenset[int] = frozenset()
+    declared: frozenset[int] = frozenset()
+    """Categorical columns, of which polars knows only those that hold text."""
+
+    def note_pandas(self, metadata: str | bytes | None) -> None:
+        """What pandas records in the Arrow tables and Parquet files that it writes."""
+        notes, names = json.loads(metadata or "{}"), list(enumerate(self.header or ()))
+        types = {own.get("field_name"): own.get("pandas_type") for own in notes.get("columns", ())}
+        index = notes.get("index_columns", ())
+        self.index_columns = frozenset(at for at, name in names if name in index)
+        self.declared = frozenset(at for at, name in names if types.get(name) == "categorical")
+
     def place(self, line: int, position: int | None) -> str:
         return f"index {line}"
 
     def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
-        return polars_cells(chunk.frame.to_series(position), gaps)
+        import polars as pl
+
+        column = chunk.frame.to_series(position)
+        if position in self.declared and column.dtype.is_numeric():
+            column = column.cast(pl.String).cast(pl.Categorical)
+        return polars_cells(column, gaps)
 
     def read(self, piece: Any, as_text: frozenset[int]) -> Chunk:
         chunk: Chunk = piece
@@ -104,11 +122,8 @@ class PolarsFrame(_Typed):
         sizes = [frame.height]
         if frame.height * frame.width >= 2 * _FEWEST_CELLS_TO_KEEP_APART:
             own = max((column.chunk_lengths() for column in frame), key=len)
-            sizes = (
-                own
-                if frame.height * frame.width >= len(own) * _FEWEST_CELLS_TO_KEEP_APART
-                else sizes
-            )
+            if frame.height * frame.width >= len(own) * _FEWEST_CELLS_TO_KEEP_APART:
+                sizes = own
         for size in sizes:
             yield Chunk(
                 frame.slice(start, size) if len(sizes) > 1 else frame, range(start, start + size)
@@ -117,25 +132,29 @@ class PolarsFrame(_Typed):
 
 
 class _Query(_Typed):
-    def __init__(self, query: "pl.LazyFrame", name: str) -> None:
-        self.query, self.name = query, name
-        with self._reading():
-            self.header = tuple(query.collect_schema().names())
+    def _start(self, query: "pl.LazyFrame") -> None:
+        self.query, self.header = query, tuple(query.collect_schema().names())
         self.width = len(self.header)
         self._batch = max(1000, BATCH_CELLS // max(1, self.width))
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        import polars as pl
+        from polars.exceptions import PanicException, PolarsError
 
         try:
             yield
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        except (PolarsError, PanicException, OSError, json.JSONDecodeError) as error:
             cause = str(error).partition("\n")[0][:200]
             raise ScalebackError(f"{self.name} is truncated or damaged: {cause}") from error
 
 
 class LazyFrame(_Query):
+    name = "The lazy frame"
+
+    def __init__(self, query: "pl.LazyFrame") -> None:
+        with self._reading():
+            self._start(query)
+
     def pieces(self) -> Iterator[Chunk]:
         start = 0
         with self._reading():
@@ -151,9 +170,12 @@ class Parquet(_Query):
     def __init__(self, path: str, name: str) -> None:
         import polars as pl
 
-        super().__init__(pl.scan_parquet(path, glob=False, hive_partitioning=False), name)
-        with self._reading():
+        self.name, self.can_travel = name, path.isprintable()  # polars takes only UTF-8 paths
+        with self._reading(), open(path, "rb") as file:
+            source = path if self.can_travel else file
+            self._start(pl.scan_parquet(source, glob=False, hive_partitioning=False))
             self._count = int(self.query.select(pl.len()).collect().item())
+            self.note_pandas(pl.read_parquet_metadata(source).get("pandas"))
 
     def place(self, line: int, position: int | None) -> str:
         return f"row {line + 1}"

@@ -41,19 +41,16 @@ class BadCells(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Which columns go where in a block. A target or weights given apart are arrays."""
+    """Which columns go where in a block."""
 
     columns: dict[int, Column]
     features: Sequence[int]
-    target: int | Values | None
-    weights: int | Values | None
+    beside: dict[str, int | Values]
+    """By the field of `Block` that it fills: a column of the table, or values given apart."""
 
     def for_rows(self, rows: range) -> "Plan":
-        target, weights = (
-            own[rows.start : rows.stop] if isinstance(own, np.ndarray) else own
-            for own in (self.target, self.weights)
-        )
-        return self._replace(target=target, weights=weights)
+        cut, items = slice(rows.start, rows.stop), self.beside.items()
+        return self._replace(beside={k: v if isinstance(v, int) else v[cut] for k, v in items})
 
     def read(self, cells: Mapping[int, Cells], rows: range) -> tuple[dict[int, Values], BadCells]:
         values, bad = {}, {}
@@ -72,10 +69,8 @@ class Plan(NamedTuple):
         return values, BadCells(bad_rows, {at: len(found) for at, found in bad.items()}, examples)
 
     def block(self, x: Sequence[Values], values: Mapping[int, Values], rows: range) -> Block:
-        target, weights = (
-            values[own] if isinstance(own, int) else own for own in (self.target, self.weights)
-        )
-        return Block(tuple(x), rows, target, weights)
+        beside: Any = {k: values[v] if isinstance(v, int) else v for k, v in self.beside.items()}
+        return Block(tuple(x), rows, **beside)
 
     def block_of(self, values: Mapping[int, Values], rows: range) -> Block:
         return self.block([values[index] for index in self.features], values, rows)
@@ -203,9 +198,6 @@ def _load(plan: Plan, matrices: list[_Matrix], rows: range, large: bool) -> Bloc
         else:
             runs.append([number, position, position + 1])
     x = [loaded[number][:, start:stop] for number, start, stop in runs]
-    others = {
-        own: loaded[places[own][0]][:, places[own][1]]
-        for own in (plan.target, plan.weights)
-        if isinstance(own, int)
-    }
+    beside = [own for own in plan.beside.values() if isinstance(own, int)]
+    others = {own: loaded[places[own][0]][:, places[own][1]] for own in beside}
     return plan.block(x, others, rows)._replace(large=large)

@@ -1,31 +1,23 @@
 """Read a table for a fit or a scaling: survey it, judge its columns, and make a `Dataset`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-import numpy as np
-
+from scaleback.core.block import to_host
 from scaleback.core.features import Column
-from scaleback.data.dataset import Dataset, Progress, array_index
+from scaleback.data.dataset import Dataset, Progress
 from scaleback.data.formats.chunks import LateColumn, Table
-from scaleback.data.formats.frames import is_a, is_dask
+from scaleback.data.formats.frames import is_dask
 from scaleback.data.formats.names import Finder, made_up_names
 from scaleback.data.formats.opening import is_paths, open_table
 from scaleback.data.intake.blocks import BadCells, FilePasses, FramePasses, Passes, Plan, Values
-from scaleback.data.intake.roles import (
-    USUAL_QUESTIONS,
-    Choice,
-    Judge,
-    choose,
-    is_ref,
-    labels_of,
-)
+from scaleback.data.intake.roles import Choice, Judge, choose, labels_of
 from scaleback.data.intake.scanning import Scan, scan_until_sure
 from scaleback.data.values import survey as sv
-from scaleback.data.values.cells import NO_GAPS, Cells, Gaps
-from scaleback.data.values.columns import numpy_cells, pandas_cells, polars_cells
+from scaleback.data.values.cells import Gaps
 from scaleback.data.values.notation import Notation, is_numeric, marks_shown
+from scaleback.data.vectors import Given, given_beside, vector_of
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
 
@@ -36,12 +28,13 @@ def read(
 ) -> Iterator[Dataset]:
     if y is not None and options.target is not None:
         raise UsageError("Give the target either as y or by name, not both.")
+    given = given_beside(data, y, options)
     with ExitStack() as stack:
         passes: Passes
         if is_dask(data) or (options.cluster and is_paths(data)):
             from scaleback.data.cluster.remote import open_remote
 
-            table, passes, options, y = stack.enter_context(open_remote(data, options, y))
+            table, passes, options, given = stack.enter_context(open_remote(data, options, given))
         else:
             table = stack.enter_context(open_table(data, options))
             if table.in_memory:
@@ -50,10 +43,14 @@ def read(
                 passes = stack.enter_context(closing(FilePasses(table, progress)))
         while True:
             try:
-                dataset = _dataset(table, passes, options, y, for_fit)
+                dataset = _dataset(table, passes, options, given, for_fit)
                 break
             except LateColumn as late:
                 table.reveal(late)
+        if is_dask(data):
+            from scaleback.data.cluster.lazy import held_for
+
+            dataset = stack.enter_context(held_for(options, dataset))
         yield dataset
 
 
@@ -71,10 +68,13 @@ def _names(table: Table, options: Options, wants_target: bool) -> Sequence[str]:
     return names
 
 
-def _dataset(table: Table, passes: Passes, options: Options, y: Any, for_fit: bool) -> Dataset:
-    wants_target = for_fit and y is None
-    names = table.names if y is not None else _names(table, options, wants_target)
-    choice = choose(names, table.unnamed, options, wants_target)
+def _dataset(
+    table: Table, passes: Passes, options: Options, given: Given, for_fit: bool
+) -> Dataset:
+    wants_target = for_fit and "y" not in given
+    names = table.names if "y" in given else _names(table, options, wants_target)
+    index_columns = getattr(table.parts[0], "index_columns", frozenset())
+    choice = choose(names, table.unnamed | index_columns, options, wants_target)
     gaps = Gaps.of(options.missing_value)
     scan, request = scan_until_sure(passes.scan, choice.questions(options), gaps, options.decimal)
     count = scan.ranges[-1].stop
@@ -87,34 +87,27 @@ def _dataset(table: Table, passes: Passes, options: Options, y: Any, for_fit: bo
     judge = Judge(choice, options, notation, scan.notes(table))
 
     columns: dict[int, Column] = {}
-    target, labels = None, ()
-    target_values: int | Values | None = choice.target
-    if choice.target is not None:
-        survey = scan.surveys[choice.target]
-        columns[choice.target] = target = judge.target(choice.target, names[choice.target], survey)
-        labels = labels_of(target, survey)
-        _check_default_target(choice, scan, options)
-    elif y is not None:
-        target, labels, target_values = _target_apart(y, count, gaps, judge)
-    weights: int | Values | None = choice.weights
-    if choice.weights is not None:
-        columns[choice.weights] = judge.weights(names[choice.weights], scan.surveys[choice.weights])
-    elif options.weights is not None and not is_ref(options.weights):
-        cells = _cells_of(options.weights, "weights", count, NO_GAPS)
-        weights = cells.read(judge.weights("weights", cells.survey(USUAL_QUESTIONS)))[0]
+    vectors = {field: vector_of(field, own, count, options) for field, own in given.items()}
+    beside: dict[str, int | Values] = {field: to_host(own[2]) for field, own in vectors.items()}
+    target, labels, _ = vectors.get("y", (None, (), None))
+    if (at := choice.target) is not None:
+        columns[at] = target = judge.target(at, names[at], scan.surveys[at])
+        beside["y"], labels = at, labels_of(target, scan.surveys[at])
+        _check_default_target(choice, table.unnamed - index_columns, scan, options)
+    if (at := choice.weights) is not None:
+        beside["weights"], columns[at] = at, judge.weights(names[at], scan.surveys[at])
 
     features, reasons = [], dict(choice.left_out)
-    for index in choice.features:
-        verdict = judge.feature(index, scan.surveys[index], numbers_only=not for_fit)
+    for index, verdict in judge.features(scan.surveys, numbers_only=not for_fit).items():
         if isinstance(verdict, str):
             reasons[index] = verdict
         else:
-            columns[index] = verdict
+            columns[index] = verdict._replace(heading=_heading(table, index))
             features.append(index)
-    ignored = {names[index]: reasons[index] for index in sorted(reasons)}
+    ignored = {names[index]: reasons[index] for index in sorted(reasons.keys() - index_columns)}
     if not features:
         raise _nothing_to_use(ignored, for_fit)
-    source, bad = passes.source(Plan(columns, features, target_values, weights), request, scan)
+    source, bad = passes.source(Plan(columns, features, beside), request, scan)
     return Dataset(
         source,
         tuple(columns[index] for index in features),
@@ -125,9 +118,16 @@ def _dataset(table: Table, passes: Passes, options: Options, y: Any, for_fit: bo
         tuple(names),
         ignored,
         bad.rows,
-        (*judge.notes, *_notes_on_bad_cells(bad, names, notation)),
-        locate,
+        notes=(*judge.notes, *_notes_on_bad_cells(bad, names, notation)),
+        locate=locate,
     )
+
+
+def _heading(table: Table, index: int) -> str | None:
+    """The table's own spelling of a tidied name, unless an earlier column has it too."""
+    own = table.header
+    differs = own and own[index].strip() and own[index] != table.names[index]
+    return own[index] if own and differs and own.index(own[index]) == index else None
 
 
 def _nothing_to_use(ignored: dict[str, str], for_fit: bool) -> ScalebackError:
@@ -140,10 +140,10 @@ def _nothing_to_use(ignored: dict[str, str], for_fit: bool) -> ScalebackError:
     return ScalebackError(f"{message}: {reasons}. Choose columns with --features or --categorical.")
 
 
-def _check_default_target(choice: Choice, scan: Scan, options: Options) -> None:
+def _check_default_target(choice: Choice, unnamed: Set[int], scan: Scan, options: Options) -> None:
     """Stray cells right of a table don't make its target, but a full column there might."""
     assert choice.target is not None
-    for index in choice.unnamed if options.target is None else ():
+    for index in unnamed if options.target is None else ():
         survey = scan.surveys.get(index)
         is_full = survey and is_numeric(survey) and 2 * survey.count(*sv.FILLED) > survey.rows
         if index > choice.target and is_full:
@@ -151,41 +151,6 @@ def _check_default_target(choice: Choice, scan: Scan, options: Options) -> None:
                 f"The target is ambiguous, since the last column has no name. Choose it with "
                 f"--target {index + 1}, or choose another, such as {choice.names[choice.target]!r}."
             )
-
-
-def _target_apart(
-    y: Any, count: int, gaps: Gaps, judge: Judge
-) -> tuple[Column, tuple[Any, ...], Values]:
-    own_name = getattr(y, "name", None)
-    name = own_name if isinstance(own_name, str) and own_name.strip() else "y"
-    cells = _cells_of(y, "y", count, gaps)
-    survey = cells.survey(USUAL_QUESTIONS)
-    notation = judge.notation._replace(delimiter=None, locate=array_index)
-    target = Judge(judge.choice, judge.options, notation, judge.notes).target(None, name, survey)
-    return target, labels_of(target, survey), cells.read(target)[0]
-
-
-def _cells_of(values: Any, what: str, count: int, gaps: Gaps) -> Cells:
-    if is_a(values, "pandas", "Series"):
-        array = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
-        cells = pandas_cells(array, gaps)
-    elif is_a(values, "polars", "Series"):
-        cells = polars_cells(values, gaps)
-    else:
-        try:
-            array = np.asarray(values)
-            if array.dtype.kind == "U" and not isinstance(values, np.ndarray):
-                array = np.asarray(values, dtype=object)  # keeps a NaN among labels a NaN
-        except (ValueError, TypeError, RuntimeError) as error:
-            raise ScalebackError(f"{what} must be one column of values: {error}") from error
-        if array.ndim != 1 and array.shape[1:] != (1,):
-            raise ScalebackError(
-                f"{what} must be one column of values, not of shape {array.shape}."
-            )
-        cells = numpy_cells(array.reshape(-1), gaps)
-    if cells.size != count:
-        raise ScalebackError(f"The table has {count:,} rows, but {what} has {cells.size:,} values.")
-    return cells
 
 
 def _notes_on_bad_cells(bad: BadCells, names: Sequence[str], notation: Notation) -> list[str]:
