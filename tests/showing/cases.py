@@ -215,8 +215,15 @@ SMALL = [
     no_intercept,
     descended,
     named_like_cells,
+    clock_times,
+    versions,
 ]
 ALL = [*SMALL, deeply_nested, wide]
+
+
+def clock_text(duration):
+    minutes, seconds = divmod(round(duration.total_seconds()), 60)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
 
 
 def _hard_trees():

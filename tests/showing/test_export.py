@@ -29,7 +29,10 @@ def test_python_matches_predict(maker):
 @pytest.mark.parametrize("maker", cases.SMALL)
 def test_python_reads_the_text_of_a_csv_row(maker):
     case = case_of(maker)
-    rows = case.rows.select(pl.all().cast(pl.String).fill_null("")).to_dicts()
+    durations = pl.col(pl.Duration).map_elements(cases.clock_text, pl.String)
+    rows = (
+        case.rows.with_columns(durations).select(pl.all().cast(pl.String).fill_null("")).to_dicts()
+    )
     case.check(map(function_of(case.model), rows))
 
 
@@ -63,6 +66,13 @@ def test_latex_brackets_what_it_must():
     text = latex.write(cases.trees()[0]).replace(r"\text", "")
     assert r"(-{a})^{3} \cdot (-2) \cdot ({b} - 3)" in text
     assert r"-{a}^{2} - ({b} - {a})" in text
+
+
+def test_a_code_that_groups_thousands_is_not_taken_for_a_smaller_one(tmp_path):
+    path = tmp_path / "german.csv"
+    path.write_text("code;y\n" + "1;1,5\n1.000;7,5\n" * 3)
+    predict = function_of(scaleback.fit(path, categorical="code", decimal=","))
+    assert [predict({"code": code}) for code in ("1", "1.000")] == pytest.approx([1.5, 7.5])
 
 
 def test_python_needs_every_column():

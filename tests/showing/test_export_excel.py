@@ -53,6 +53,9 @@ def computed(recalculate, tmp_path_factory):
         model, rows = case_of(maker)
         add_sheet(book, maker.__name__, model.export("excel"), rows)
     add_sheet(book, "typed", case_of(cases.filled).model.export("excel"), TYPED_CELLS)
+    shares = scaleback.fit({"share": ["5%", "7%", "10%"], "y": [10, 14, 20]})
+    add_sheet(book, "percent", shares.export("excel"), pl.DataFrame({"share": [0.06, 6.0]}))
+    book["percent"]["A2"].number_format = "0%"
     recipe, rows, _ = cases.trees()
     for line in excel.write(recipe).splitlines():
         add_sheet(book, *line.split("\t"), rows)
@@ -72,6 +75,10 @@ def test_matches_predict(computed, maker):
 def test_every_node_has_its_value_or_none(computed):
     columns = [computed[f"probability_{label}"] for label in cases.trees()[0].outputs]
     cases.check_trees(zip(*columns, strict=True))
+
+
+def test_a_percentage_counts_as_it_is_shown(computed):
+    assert computed["percent"] == pytest.approx([12, 12])
 
 
 def test_a_number_typed_as_text_does_not_take_the_mean(computed):

@@ -63,8 +63,7 @@ def literal(cell):
         return {None: "NULL", True: "TRUE", False: "FALSE"}[cell]
     text = f"{cell:.17e}" if isinstance(cell, float) else str(cell)
     if isinstance(cell, timedelta):
-        minutes, seconds = divmod(round(cell.total_seconds()), 60)
-        text = f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+        text = cases.clock_text(cell)
     return "'{}'".format(text.replace("'", "''"))
 
 

@@ -1,7 +1,7 @@
 import re
 import warnings
 from base64 import b64decode
-from datetime import date
+from datetime import date, timedelta
 from html import unescape
 from pathlib import Path
 from xml.etree import ElementTree
@@ -47,6 +47,7 @@ def answer(page, model, row):
             fields.nth(at).select_option(label=str(cell).upper())
         else:
             text = cell.isoformat() if isinstance(cell, date) else str(cell)
+            text = cases.clock_text(cell) if isinstance(cell, timedelta) else text
             fields.nth(at).fill("" if text in ("None", "nan") else text)
     shown = page.locator("output").inner_text()
     return float(shown) if shown else None
@@ -61,6 +62,7 @@ def answer(page, model, row):
         (cases.filled, [0, 3, 5]),
         (cases.dates, [0, 1, -1]),
         (cases.truth_values, [0, 1, 2, 3]),
+        (cases.clock_times, [0, 1, -1]),
     ],
 )
 def test_the_form_gives_what_predict_gives(open_report, maker, rows):
@@ -76,9 +78,10 @@ def test_the_form_gives_what_predict_gives(open_report, maker, rows):
 
 @pytest.mark.parametrize("comma", [False, True])
 def test_either_decimal_mark_is_read_unless_it_may_group_thousands(open_report, tmp_path, comma):
-    text = "x;y\n0.5;1\n1.5;3\n4;8\n"
+    text = "x;y\n0.5;1\n1.125;2.25\n4;8\n"
     (tmp_path / "data.csv").write_text(text.replace(".", ",") if comma else text)
     page = open_report(scaleback.fit(tmp_path / "data.csv"))
+    assert page.locator("output").inner_text() == "2.25"  # the median, as the page spells it
     own, other = (",", ".") if comma else (".", ",")
     typed = {"0,5": 1, "0.5": 1, " -,25": -0.5, "１２": 24, "1e2": 200, f"1{own}650": 3.3}
     typed |= dict.fromkeys([f"1{other}650", "1,234.5", "1 650", "0x10", "5 m", "1e999", "-"])

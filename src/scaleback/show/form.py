@@ -47,7 +47,8 @@ def _typed_field(model: Model, quantity: Quantity, usual: float | None) -> dict[
 
     def spell(value: float) -> str:
         if kind == "number":
-            return exact(value) if abs(value) >= 1e9 else number(value, 9)
+            text = exact(value) if abs(value) >= 1e9 else number(value, 9)
+            return text.replace(".", ",") if quantity.decimal_comma else text
         seconds = round(value * 86_400)
         if kind == "duration":
             minutes, rest = divmod(abs(seconds), 60)

@@ -59,9 +59,12 @@ class Excel(Printer):
         cell = value = _reference(quantity.heading)
         readable = f"ISNUMBER({cell})"
         if quantity.kind == "date":
-            value = f"({cell}-DATE(1970,1,1))"  # right in the 1904 date system too
+            # Right in the 1904 date system too, and before the 29 February that Excel gives 1900.
+            value = f"({cell}-DATE(1970,1,1)+({cell}<60)*(DAY(60)=29))"
         elif quantity.kind == "truth":
             readable, value = f"OR({readable},ISLOGICAL({cell}))", f"N({cell})"
+        elif quantity.unit == "%":  # the fit read 5% as 5, and Excel stores it as 0.05
+            value = f'({cell}*IF(LEFT(CELL("format",{cell}))="P",100,1))'
         if _is_plain(quantity):
             return value
         gap = unreadable = "NA()"

@@ -88,7 +88,7 @@ class Python(Printer):
         return f"float(x[{column}] == {level})"
 
     def lookup(self, column: int, effects: tuple[float, ...]) -> str:
-        return f"{list(map(float, effects))}[x[{column}]]"
+        return f"{tuple(map(float, effects))}[x[{column}]]"
 
     def number(self, value: float) -> str:
         return repr(float(value))

@@ -51,6 +51,7 @@ class Quantity(NamedTuple):
     sentinels: tuple[float, ...]
     """Values that mean "missing"."""
     decimal_comma: bool
+    unit: str | None
 
 
 class Category(NamedTuple):
@@ -120,7 +121,7 @@ def _size_of_terms(model: Model) -> float:
 def _quantity(column: Column, gaps: Gaps) -> Quantity:
     kind: Literal["number", "date", "duration", "truth"]
     if column.kind == "date":
-        kind = "duration" if column.style == "duration" else "date"
+        kind = "duration" if column.style == dates.DURATION else "date"
         texts = [text for text in gaps.texts if sp.spelling_of(text).form == sp.DATE]
         values = (
             dates.days(series(texts), column.style or dates.DAY_FIRST).tolist() if texts else []
@@ -136,6 +137,7 @@ def _quantity(column: Column, gaps: Gaps) -> Quantity:
         None if column.fill is None else float(column.fill),
         tuple(dict.fromkeys(filter(math.isfinite, values))),
         column.style == sp.COMMA,
+        column.unit,
     )
 
 
@@ -143,16 +145,17 @@ def _category(column: Column) -> Category:
     levels, mark = column.levels, column.style or sp.POINT
     keys = [sp.level_key(level, mark) for level in levels]
     uses = Counter(keys)
-    distinct = len(uses) == len(keys)
     # Only where `predict` ignores case, and lowering it is the same in every engine.
     cased = "".join(c for level in levels for c in level if c.lower() != c.upper())
     swapped = [sp.level_key(level.swapcase(), mark) for level in levels]
-    caseless = bool(cased) and cased.isascii() and keys == swapped and distinct
+    caseless = bool(cased) and cased.isascii() and keys == swapped and len(uses) == len(keys)
     found = {level.lower() if caseless else level: at for at, level in enumerate(levels)}
     numeric = all(map(PLAIN_NUMBER.fullmatch, levels))
     if set(found) <= set(sp.TRUTHS):
         found |= {sp.number_name(sp.TRUTHS[text]): at for text, at in found.items()}
     elif numeric:  # a typed column holds 7 for the code 007
         found = {key: at for at, key in enumerate(keys) if uses[key] == 1} | found
-    heading = column.heading or column.name
-    return Category(column.name, heading, levels, found, caseless, numeric and distinct)
+        # Only where no level would then be taken for another, as the release 1.10 for 1.1.
+        short = [level.rstrip("0").rstrip(".") if "." in level else level for level in levels]
+        numeric = all(found.get(text) == at for at, text in enumerate(short))
+    return Category(column.name, column.heading or column.name, levels, found, caseless, numeric)

@@ -9,6 +9,7 @@ from matplotlib.figure import FigureBase
 from scaleback.core.block import Floats
 from scaleback.core.features import Column, Term
 from scaleback.core.prediction import sigmoid
+from scaleback.data.values.dates import DURATION
 from scaleback.model import Model
 from scaleback.show.plots.canvas import BLUE, COLOURS, INK, ORANGE, add_legend, entry, new_axes
 from scaleback.show.plots.lettering import shorten
@@ -92,12 +93,12 @@ def draw_boundary(model: Model, points: Points | None, place: FigureBase) -> Non
 
 
 def _is_calendar(column: Column) -> bool:
-    return column.kind == "date" and column.style != "duration"
+    return column.kind == "date" and column.style != DURATION
 
 
 def _label(model: Model, j: int, most: int = 44) -> str:
     column = model.schema.columns[j]
-    unit = "days" if column.style == "duration" else column.unit
+    unit = "days" if column.style == DURATION else column.unit
     return shorten(f"{column.name} ({unit})" if unit else column.name, most)
 
 
