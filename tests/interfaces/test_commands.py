@@ -226,6 +226,10 @@ def test_a_dash_exports_to_standard_output(cli, folder):
     assert "bedrooms" in cli("export", "m.csv", "--to", "python", "-o", "-").out
 
 
+def test_the_sql_export_takes_a_dialect(cli, saved):
+    assert "`size`" in cli("export", saved, "--to", "sql", "--dialect", "mysql").out
+
+
 def test_help_and_version(cli):
     assert cli("--version").out == f"scaleback {scaleback.__version__}\n"
     for command in ("fit", "predict", "scale", "compare", "export"):

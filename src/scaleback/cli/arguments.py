@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from scaleback import __version__
 from scaleback.errors import UsageError
 from scaleback.options import CHOICES
+from scaleback.show.export import DIALECTS, LANGUAGES
 
 _EXAMPLES = {
     "fit": """\
@@ -80,7 +81,12 @@ def build_parser() -> argparse.ArgumentParser:
     scale.add_argument("--save", metavar="S.json", help="save the scaling")
     scale.add_argument("--using", metavar="S.json", help="apply a saved scaling")
     scale.add_argument("--inverse", action="store_true", help="undo the scaling given by --using")
-    export.add_argument("--to", required=True, choices=("sql", "excel", "python", "latex"))
+    export.add_argument("--to", required=True, choices=LANGUAGES)
+    export.add_argument(
+        "--dialect",
+        choices=list(DIALECTS),
+        help="the SQL engine (default: SQL for SQLite, DuckDB and PostgreSQL)",
+    )
     _output(export.add_argument, "write to a file")
     return parser
 

@@ -59,7 +59,7 @@ def compare(given: Namespace) -> None:
 
 
 def export(given: Namespace) -> None:
-    text = _load(given.saved, Model).export(given.to)
+    text = _load(given.saved, Model).export(given.to, given.dialect)
     if given.output is None:
         print(text)
         return
