@@ -101,6 +101,8 @@ class Model:
     inference: Inference | None = None
     screening: Screening | None = None
     notes: list[str] = field(default_factory=list)
+    skipped_rows: int = field(default=0, metadata={"saved": False})
+    """Rows that reading left out as totals. `rows` does not count them."""
     sample: Block | None = field(default=None, metadata={"saved": False})
     """Some of the rows, for plots. They are the user's data, so they are never saved."""
 

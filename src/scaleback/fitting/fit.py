@@ -15,7 +15,7 @@ from scaleback.data.dataset import Dataset, Progress, Schema
 from scaleback.data.inputs import open_dataset
 from scaleback.errors import ScalebackError, ScalebackWarning
 from scaleback.fitting.design import Design, prepare
-from scaleback.fitting.messages import counted, naming_cells, out_of_range
+from scaleback.fitting.messages import counted, naming_cells, out_of_range, warn_of_totals
 from scaleback.fitting.problem import Problem
 from scaleback.fitting.stepwise import run_descent
 from scaleback.fitting.suspects import find_suspects, prepare_without, sample_with
@@ -48,6 +48,7 @@ def warn_about(model: Model) -> None:
     if gaps:
         message = f"Dropped {gaps:,} of {model.rows.read:,} rows for missing or unreadable values."
         warnings.warn(message, ScalebackWarning, stacklevel=3)
+    warn_of_totals(model.skipped_rows, stacklevel=3)
     if model.unconverged is not None:
         warnings.warn(
             f"The fit is unconverged. {model.unconverged}", ScalebackWarning, stacklevel=3
@@ -139,6 +140,7 @@ def fit_design(
         inference=inference,
         screening=screening,
         notes=notes,
+        skipped_rows=dataset.skipped_rows,
         sample=design.sample,
     )
 

@@ -1,5 +1,6 @@
 """Errors about cells and rows, in the table's own names."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from scaleback.core.gaps import WEIGHTS, CellError
 from scaleback.data.dataset import Dataset
-from scaleback.errors import ScalebackError, listed
+from scaleback.errors import ScalebackError, ScalebackWarning, listed
 
 
 def column_names(dataset: Dataset) -> list[str]:
@@ -18,6 +19,12 @@ def column_names(dataset: Dataset) -> list[str]:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def warn_of_totals(count: int, stacklevel: int) -> None:
+    if count:
+        message = f"Skipped {counted(count, 'row')} of totals."
+        warnings.warn(message, ScalebackWarning, stacklevel=stacklevel + 1)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from scaleback.core.summary import Summary, precision_of, summarize_around_gaps
 from scaleback.data.dataset import Dataset, Schema
 from scaleback.data.inputs import open_dataset
 from scaleback.errors import ScalebackError
-from scaleback.fitting.messages import column_names, naming_cells
+from scaleback.fitting.messages import column_names, naming_cells, warn_of_totals
 from scaleback.fitting.suspects import name_findings
 from scaleback.model import Suspect
 from scaleback.options import READING, Options
@@ -46,6 +46,7 @@ def fit_scaling(data: Any, **keywords: Any) -> Scaling:
     """
     options = Options.among(_KEYWORDS, keywords)
     with open_dataset(data, None, options, target=False) as dataset:
+        warn_of_totals(dataset.skipped_rows, stacklevel=2)
         return scale_dataset(dataset, options)[0]
 
 
