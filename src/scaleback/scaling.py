@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -58,12 +58,15 @@ class Scaling:
         transform = Transform(self.center, self.spread, self.jitter, inverse)
         given = as_array(data, "X")
         x = as_matrix(given, len(self.center))
+        apply = transform.apply
+        if missing := (*self.schema.missing_value, *options.missing_value):
+            apply = partial(_around_gaps, transform, missing)
         if is_lazy(x):
             from scaleback.data.cluster.lazy import lazy_transform
 
-            result = lazy_transform(x, transform.apply)
+            result = lazy_transform(x, apply)
         else:
-            result = transform.apply(x, large=math.prod(x.shape) >= LARGE_CELLS)
+            result = apply(x, large=math.prod(x.shape) >= LARGE_CELLS)
         if given.ndim < 2:
             result = result[:, 0] if len(self.center) == 1 else result[0, :]
         return of_the_kind(data, result)
@@ -89,6 +92,9 @@ class Scaling:
 
         Give `target` if the target was scaled too.
         """
+        if is_a(given := cast(Any, coefficients), "pandas", "Series"):
+            by_name = set(given.index) == set(self.features)
+            coefficients = given[self.features] if by_name else given
         slopes = np.asarray(coefficients, dtype=np.float64).ravel()
         if len(slopes) != len(self.center):
             raise ScalebackError(
@@ -114,3 +120,14 @@ class Scaling:
         from scaleback.storage import save
 
         save(self, path)
+
+
+def _around_gaps(
+    transform: Transform, missing: tuple[str | float, ...], x: Array, large: bool = False
+) -> Array:
+    from scaleback.data.values.cells import Gaps
+
+    if not isinstance(x, np.ndarray):
+        raise ScalebackError("missing_value needs a NumPy or Dask array, or a table.")
+    gaps = Gaps.of(missing)
+    return gaps.avoiding(transform.apply(gaps.without(x), large))

@@ -76,6 +76,7 @@ def test_a_series_is_scaled_by_name(frame):
         lambda t, s: fit(dd.from_pandas(s[["a", "b"]], 3), s.y),  # from_pandas sorts the index
         lambda t, s: fit(s[["a", "b"]], dd.from_pandas(s.y, 3)),
         lambda t, s: fit(dd.from_pandas(s[["a", "b"]], 3, sort=False), dd.from_pandas(t.y, 3)),
+        lambda t, s: fit(dd.from_pandas(s[["a", "b"]], 3, sort=False), dd.from_pandas(t.y, 2)),
     ],
 )
 def test_the_same_labels_in_another_order(frame, call):
@@ -259,3 +260,39 @@ def test_every_form_of_a_table_gives_one_model(seed, tmp_path):
         assert_same(model, expected, rtol=1e-7)
         ask = model.probability if seed % 2 else model.predict
         np.testing.assert_allclose(np.asarray(ask(form)), ask(table), rtol=1e-9)
+
+
+def test_a_categorical_series_is_a_category():
+    zone = pd.Series([10, 2, 30] * 5, dtype="category", name="zone")
+    y = 1.5 + (zone.to_numpy() - 9.0) ** 2
+    for x in (zone, {"zone": zone}, {"zone": zone.array}):
+        model = fit(x, y)
+        assert model.features == ["zone=10", "zone=30"]
+        np.testing.assert_allclose(model.predict(x), y)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, lazy])
+def test_missing_values_hold_for_arrays(wrap):
+    x = np.array([[10.0], [-1], [20], [30]])
+    scaling = fit_scaling(x, missing_value=-1)
+    z = scaling.transform(wrap(x))
+    np.testing.assert_allclose(z, [[-1], [np.nan], [0], [1]])
+    np.testing.assert_allclose(scaling.inverse_transform(z), [[10], [np.nan], [20], [30]])
+    predicted = fit(x, 2 * x).predict(wrap(x), missing_value=-1)
+    np.testing.assert_allclose(predicted, [20, np.nan, 40, 60])
+
+
+def test_labelled_coefficients_are_unscaled_by_name(frame):
+    x = frame[["a", "b"]]
+    slopes = fit_scaling(x).unscale(0, pd.Series({"b": 1.0, "a": 5.0}))[1]
+    np.testing.assert_allclose(slopes, [5, 1] / x.std())
+
+
+def test_parquet_that_makes_its_reader_panic(frame, tmp_path, monkeypatch):
+    def panic(*_, **__):
+        raise pl.exceptions.PanicException("called `Result::unwrap()` on an `Err` value")
+
+    path = through_parquet(frame, tmp_path)
+    monkeypatch.setattr(pl.LazyFrame, "collect", panic)
+    with pytest.raises(ScalebackError, match=r"damaged: it can't be decoded\. Write it again\.$"):
+        fit(path)

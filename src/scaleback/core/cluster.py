@@ -81,7 +81,7 @@ def check_in_step(x: Any, values: Any, name: str) -> None:
 
 
 def _shuffles(collection: Any) -> set[str]:
-    graph = getattr(collection, "__dask_graph__", dict)()
+    graph: Any = getattr(collection, "__dask_graph__", dict)()
     names = {str(key[0] if isinstance(key, tuple) else key) for key in graph}
     if not any(name.startswith(("barrier-", "shuffle-barrier-")) for name in names):
         return set()  # persisted rows keep their task's name, but not the tasks that led to it

@@ -39,8 +39,9 @@ def unmasked(data: Any) -> Any:
         return data
     if data.dtype.kind == "V" or not np.ma.is_masked(data):
         return data.data
-    gap = {"f": np.nan, "i": np.nan, "u": np.nan, "M": "NaT", "m": "NaT"}.get(data.dtype.kind)
-    return np.where(data.mask, np.array(gap, data.dtype) if gap == "NaT" else gap, data.data)
+    kind = data.dtype.kind
+    gap: Any = np.array("NaT", data.dtype) if kind in "Mm" else np.nan if kind in "fiu" else None
+    return np.where(data.mask, gap, data.data)
 
 
 def as_array(data: Any, name: str) -> Array:

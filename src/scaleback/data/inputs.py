@@ -1,5 +1,6 @@
 """Send each kind of input to its reader. Only tables need polars, so it is imported late."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
@@ -24,8 +25,11 @@ def open_dataset(
     """The rows to fit, or with `target` off, the numeric columns to scale."""
     if isinstance(data, Mapping):
         data = _mapped(data, given_beside(None, y, options))
-    if is_lazy(y) and is_a(data, "dask.dataframe", "Series"):
-        data = data.to_frame(0)  # a frame stays in step with its target
+    if hasattr(data, "to_frame"):  # a frame keeps a Series' levels, and Dask's in step with y
+        if is_lazy(data) and is_lazy(y):
+            data = data.to_frame(0)
+        elif str(data.dtype).lower().startswith(("categor", "enum")) and y is not None:
+            data = data.to_frame()
     picks_columns = options.target is not None or options.features is not None
     if picks_columns or options.ignore or options.categorical or options.missing_value:
         data = data if is_table(data) else _as_frame(data, options.names)
@@ -89,8 +93,10 @@ def apply_to_rows(
     data: Any, schema: Schema, options: Options, compute: Callable[[Block], Array], meta: Array
 ) -> Array:
     """`compute` of the schema's columns, for every row of an array or a table."""
+    if is_a(data, "dask.dataframe", "Series"):
+        data = data.to_frame(schema.columns[0].name)
     if not is_table(data := labelled(data, schema)):
-        names = _names_to_read_by(data, schema)
+        names = _names_to_read_by(data, schema, options)
         if names is None:
             return map_rows(as_matrix(data, len(schema.columns)), compute, meta)
         data = _as_frame(data, names)
@@ -125,6 +131,8 @@ def map_rows(x: Array, compute: Callable[[Block], Array], meta: Array) -> Array:
 
 def labelled(data: Any, schema: Schema) -> Any:
     """A frame of whatever names its cells: a mapping, a Series that is a row, named tuples."""
+    if type(data) is np.ndarray:
+        return data
     if isinstance(data, Mapping):
         return _mapped(data, {})
     if is_a(data, "pandas", "Series"):
@@ -136,7 +144,7 @@ def labelled(data: Any, schema: Schema) -> Any:
     if schema.named and rows and hasattr(rows[0], "_fields"):
         return _mapped(dict(zip(rows[0]._fields, zip(*rows, strict=True), strict=True)), {})
     if rows and is_a(rows[0], "pandas", "Series"):
-        return rows[0].to_frame().__class__(rows)
+        return sys.modules["pandas"].DataFrame(rows)
     return data
 
 
@@ -145,31 +153,31 @@ def _mapped(data: Mapping[Any, Any], given: dict[str, Any]) -> Any:
     columns = {str(k): [v] if np.ndim(v) == 0 else unmasked(v) for k, v in data.items()}
     if len(set(map(len, columns.values()))) > 1:
         raise ScalebackError("The columns differ in length.")
-    if any(is_a(cells, "pandas", "Series") for cells in columns.values()):
+    if any(type(cells).__module__.startswith("pandas") for cells in columns.values()):
         import pandas as pd
 
         return pd.DataFrame({k: getattr(v, "array", v) for k, v in columns.items()})
     import polars as pl
 
-    plain = {k: v.tolist() if getattr(v, "dtype", "") == "O" else v for k, v in columns.items()}
+    plain = {k: list(v) if getattr(v, "dtype", "") == "O" else v for k, v in columns.items()}
     return pl.DataFrame(plain, strict=False)
 
 
-def _names_to_read_by(array: Any, schema: Schema) -> list[str] | None:
+def _names_to_read_by(array: Any, schema: Schema, options: Options) -> list[str] | None:
     """Names for an array that holds more than the plain numbers of the schema's columns."""
     own = [column.name for column in schema.columns]
     if schema.layout and np.ndim(array) == 2 and np.shape(array)[1] != len(own):
         for names in (schema.layout, [name for name in schema.layout if name != schema.target]):
             if len(names) == np.shape(array)[1]:
                 return list(names)
-    coded = schema.missing_value or any(column.levels for column in schema.columns)
-    return own if coded else None
+    has_levels = any(column.levels for column in schema.columns)
+    return own if has_levels or schema.missing_value or options.missing_value else None
 
 
 def _as_frame(data: Any, names: Any) -> Any:
     """An array as a data frame, whose reader knows about column roles."""
     if not is_lazy(data):
-        data = unmasked(data)
+        data = data.to_numpy() if hasattr(data, "to_frame") else unmasked(data)
         if not isinstance(data, list | tuple | np.ndarray):
             raise UsageError(
                 "Choosing columns, categories or missing values needs a NumPy array or a table. "

@@ -11,20 +11,12 @@ from scaleback.core.block import Block
 from scaleback.data.dataset import Dataset, Progress, Schema
 from scaleback.data.formats.chunks import Table
 from scaleback.data.formats.frames import frame_part, is_dask
-from scaleback.data.formats.opening import is_paths, open_table, rereadable
-from scaleback.data.intake.applying import Applier, computed
+from scaleback.data.formats.opening import is_paths, open_table
+from scaleback.data.formats.opening import rereadable as rereadable
+from scaleback.data.intake.applying import Applier, expecting
 from scaleback.data.intake.reading import read
 from scaleback.files import PathLike
 from scaleback.options import Options
-
-__all__ = [
-    "apply_blocks",
-    "read_dataset",
-    "read_numeric",
-    "replace_columns",
-    "rereadable",
-    "rewrite",
-]
 
 NewColumns = Callable[[Block], dict[str, NDArray[Any]]]
 
@@ -46,19 +38,19 @@ def read_numeric(
 def apply_blocks(
     data: Any, schema: Schema, options: Options, compute: Callable[[Block], NDArray[Any]]
 ) -> Any:
-    """What `compute` makes of the schema's columns, one result for each data row."""
+    """What `compute` makes of the schema's columns, one result for each record."""
     if is_dask(data):
         from scaleback.data.cluster.remote import apply_lazily
 
         return apply_lazily(data, schema, options, compute)
 
     def results(table: Table) -> NDArray[Any]:
-        found = [computed(compute, block) for *_, block in Applier(table, schema, options).chunks()]
+        found = [applied.computed(compute) for applied in Applier(table, schema, options).chunks()]
         return found[0] if len(found) == 1 else np.concatenate(found)
 
     if not is_paths(data):
         return results(Table([frame_part(data)], options))
-    with open_table(data, options) as table:
+    with open_table(data, expecting(schema, options)) as table:
         return results(table)
 
 
@@ -80,7 +72,7 @@ def rewrite(
     from scaleback.data.output.writers import writer_for
 
     write = writer_for(output)
-    with open_table(data, options) as table:
+    with open_table(data, expecting(schema, options)) as table:
         write(rewritten(Applier(table, schema, options), compute, replace, progress))
 
 
@@ -92,5 +84,5 @@ def replace_columns(data: Any, schema: Schema, options: Options, compute: NewCol
         return replace_lazily(data, schema, options, compute)
     from scaleback.data.output.replacing import with_columns
 
-    with open_table(data, options) as table:
+    with open_table(data, expecting(schema, options)) as table:
         return with_columns(data, Applier(table, schema, options), compute)

@@ -24,8 +24,10 @@ def given_beside(x: Any, y: Any, options: Options) -> Given:
     given = {} if y is None else {"y": y}
     if options.weights is not None and not isinstance(options.weights, str | Integral):
         given["weights"] = options.weights
+    if type(x) is np.ndarray and all(type(values) is np.ndarray for values in given.values()):
+        return given
     for field, values in given.items():
-        if not is_lazy(values) or not is_lazy(x):
+        if not (is_lazy(values) and is_lazy(x)):
             check_in_step(x, values, field)
             given[field] = values.compute() if is_lazy(values) else values
     if is_lazy(x) and hasattr(x, "index") and any(map(_has_labels, given.values())):
@@ -58,7 +60,9 @@ def name_of(field: str, values: Any) -> str:
 
 
 def vector_of(field: str, given: Any, count: int, options: Options) -> Vector:
-    name, values = name_of(field, given), given if _is_text(given) else _typed(given, field)
+    name, values = field, given
+    if type(given) is not np.ndarray:
+        name, values = name_of(field, given), given if _is_text(given) else _typed(given, field)
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if (shape := tuple(values.shape)) != (count,):
         has = f"{shape[0]:,} values" if len(shape) == 1 else f"the shape {shape}"

@@ -16,12 +16,12 @@ from scaleback.data.dataset import Schema
 from scaleback.data.formats.chunks import Chunk, Request, Table
 from scaleback.data.formats.frames import PandasFrame, is_dask
 from scaleback.data.formats.opening import open_table
-from scaleback.data.intake.applying import Applier, computed
+from scaleback.data.intake.applying import Applier
 from scaleback.data.intake.blocks import LARGE_FILE_CELLS, BadCells, Plan
 from scaleback.data.intake.scanning import Asked, Scan
 from scaleback.data.output.replacing import Compute, with_columns
 from scaleback.data.values import survey as sv
-from scaleback.data.vectors import Given, name_of
+from scaleback.data.vectors import Given, check_order, name_of
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
 
@@ -81,6 +81,9 @@ def _joined(frame: Any, values: Any, field: str) -> Any:
     by_label = hasattr(values, "index") and values.npartitions == frame.npartitions
     if not by_label:
         check_in_step(frame, None, field)
+        if hasattr(values, "index") and not (frame.known_divisions and values.known_divisions):
+            pair = {"X": frame.index, field: values.index}
+            check_order({name: index.compute().to_series() for name, index in pair.items()})
         array, lengths = as_array(values, field), frame.map_partitions(len).compute().tolist()
         if sum(lengths) != len(array):
             raise ScalebackError(f"X has {sum(lengths):,} rows, but {field} has {len(array):,}.")
@@ -185,7 +188,7 @@ def _apply(schema: Schema, options: Options, compute: Callable[[Block], Any], fr
     import pandas as pd
 
     (applied,) = Applier(Table([PandasFrame(frame)], options), schema, options).chunks()
-    values = computed(compute, applied.block)
+    values = applied.computed(compute)
     if values.ndim == 1:
         return pd.Series(values, frame.index)
     return pd.DataFrame(values, frame.index, ["lower", "upper"])

@@ -50,7 +50,6 @@ def frame_part(frame: Any) -> Part:
 
 
 class _Typed(Part):
-    index_columns: frozenset[int] = frozenset()
     declared: frozenset[int] = frozenset()
     """Categorical columns, of which polars knows only those that hold text."""
 
@@ -145,6 +144,8 @@ class _Query(_Typed):
             yield
         except (PolarsError, PanicException, OSError, json.JSONDecodeError) as error:
             cause = str(error).partition("\n")[0][:200]
+            if isinstance(error, PanicException):  # its text is about polars' own source
+                cause = "it can't be decoded. Write it again."
             raise ScalebackError(f"{self.name} is truncated or damaged: {cause}") from error
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from scaleback.core.block import to_host
 from scaleback.core.features import Column
 from scaleback.data.dataset import Dataset, Progress
-from scaleback.data.formats.chunks import LateColumn, Table
+from scaleback.data.formats.chunks import Table
 from scaleback.data.formats.frames import is_dask
 from scaleback.data.formats.names import Finder, made_up_names
 from scaleback.data.formats.opening import is_paths, open_table
@@ -41,12 +41,7 @@ def read(
                 passes = FramePasses(table)
             else:
                 passes = stack.enter_context(closing(FilePasses(table, progress)))
-        while True:
-            try:
-                dataset = _dataset(table, passes, options, given, for_fit)
-                break
-            except LateColumn as late:
-                table.reveal(late)
+        dataset = _dataset(table, passes, options, given, for_fit)
         if is_dask(data):
             from scaleback.data.cluster.lazy import held_for
 
@@ -59,13 +54,11 @@ def _names(table: Table, options: Options, wants_target: bool) -> Sequence[str]:
     if table.named or (not wants_target and (table.in_memory or table.width == 1)):
         return table.names
     names = made_up_names(table.width, table.width - 1)
-    if (
-        wants_target
-        and options.target is not None
-        and Finder(names).named(str(options.target)) is None
-    ):
-        return made_up_names(table.width, Finder(names).find(options.target, "target"))
-    return names
+    if not wants_target or options.target is None:
+        return names
+    finder = Finder(names)
+    is_a_name = finder.named(str(options.target)) is not None
+    return names if is_a_name else made_up_names(table.width, finder.find(options.target, "target"))
 
 
 def _dataset(
@@ -73,8 +66,8 @@ def _dataset(
 ) -> Dataset:
     wants_target = for_fit and "y" not in given
     names = table.names if "y" in given else _names(table, options, wants_target)
-    index_columns = getattr(table.parts[0], "index_columns", frozenset())
-    choice = choose(names, table.unnamed | index_columns, options, wants_target)
+    index_columns = table.parts[0].index_columns
+    choice = choose(names, table.unnamed, options, wants_target)
     gaps = Gaps.of(options.missing_value)
     scan, request = scan_until_sure(passes.scan, choice.questions(options), gaps, options.decimal)
     count = scan.ranges[-1].stop
@@ -118,8 +111,9 @@ def _dataset(
         tuple(names),
         ignored,
         bad.rows,
-        notes=(*judge.notes, *_notes_on_bad_cells(bad, names, notation)),
-        locate=locate,
+        scan.skipped_rows,
+        (*judge.notes, *_notes_on_bad_cells(bad, names, notation)),
+        locate,
     )
 
 
