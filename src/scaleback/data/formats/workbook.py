@@ -6,6 +6,8 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import chain, filterfalse
+from operator import itemgetter
 from types import NoneType
 from typing import Any
 
@@ -33,34 +35,57 @@ def open_sheet(path: str, name: str, options: Options) -> "Sheet":
         with open(path, "rb") as file:  # as bytes, so that a misleading suffix doesn't matter
             book = calamine.CalamineWorkbook.from_filelike(file)
     titles = book.sheet_names
+    indices: Sequence[int] = range(len(titles))
     if options.sheet is not None:
         index = Finder(titles).named(str(options.sheet))
-        if index is None and str(options.sheet) in map(str, range(1, len(titles) + 1)):
-            index = int(options.sheet) - 1
-        if index is None:
+        indices = (
+            [at for at in indices if str(at + 1) == str(options.sheet)]
+            if index is None
+            else [index]
+        )
+        if not indices:
             raise UsageError(
                 f"--sheet: {name} has no sheet {options.sheet!r}, only {listing(titles)}."
             )
-        return Sheet(book, index, name, options)
-    sheets, errors = [], []
-    for index in range(len(titles)):
-        try:
-            sheets.append(Sheet(book, index, name, options))
-        except _EmptySheet as error:
-            errors.append(error)
-        if sheets and sheets[-1].merit == (True, True, True):
+    sheets, filled = [], len(indices)
+    for index in indices:
+        with _reading(name):
+            cells, corner = _load(book, index)
+        if not any(_value(cell) not in (None, "") for row in cells for cell in row):
+            filled -= 1
+            continue
+        sheet = Sheet(cells, corner, name, options)
+        is_visible = book.sheets_metadata[index].visible == calamine.SheetVisibleEnum.Visible
+        is_table = len(sheet.layout.numeric) > 1 or len(cells) - sheet.layout.start > 10
+        sheets.append(((bool(sheet.layout.numeric), is_visible, is_table), titles[index], sheet))
+        if all(sheets[-1][0]):
             break
     if not sheets:
-        raise ScalebackError(f"{name} is empty.")
-    sheet = max(sheets, key=lambda sheet: sheet.merit)
-    if len(titles) > len(errors) + 1:
-        note = f"Read the sheet {titles[sheet.index]!r} of {len(titles)}; --sheet chooses another."
-        sheet.remarks.insert(0, note)
+        where = "" if options.sheet is None else f"The sheet {titles[indices[0]]!r} of "
+        raise ScalebackError(f"{where}{name} is empty.")
+    _, title, sheet = max(sheets, key=itemgetter(0))
+    if filled > 1:
+        sheet.remarks.insert(
+            0, f"Read the sheet {title!r} of {len(titles)}; --sheet chooses another."
+        )
     return sheet
 
 
-class _EmptySheet(ScalebackError):
-    pass
+def _load(book: calamine.CalamineWorkbook, index: int) -> tuple[list[list[Any]], tuple[int, int]]:
+    """A sheet's rows, with a merged cell's value in each, and where the first cell is."""
+    if book.sheets_metadata[index].typ != calamine.SheetTypeEnum.WorkSheet:
+        return [], (0, 0)
+    sheet = book.get_sheet_by_index(index, load_merged_cells=False)
+    rows, start = sheet.to_python(preserve_errors=True, empty_as_none=True), sheet.start or (0, 0)
+    # Merged cells take a second pass to find, and there are none unless some cell is empty.
+    if None in chain.from_iterable(filterfalse(all, rows)):
+        with suppress(calamine.MergedCellsNotSupported):
+            sheet = book.get_sheet_by_index(index, load_merged_cells=True)
+            for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+                if top >= start[0] and 0 <= (at := left - start[1]) < sheet.width:
+                    for row in (merged := rows[top - start[0] : bottom - start[0] + 1]):
+                        row[at] = merged[0][at]
+    return rows, start
 
 
 @contextmanager
@@ -103,52 +128,29 @@ def _column_number(letters: bytes) -> int:
     return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters)))
 
 
-def _column_letters(index: int) -> str:
-    return (_column_letters(index // 26 - 1) if index >= 26 else "") + chr(65 + index % 26)
-
-
 class Sheet(Part):
     delimiter = SHEET
     can_travel = False
 
     def __init__(
-        self, book: calamine.CalamineWorkbook, index: int, name: str, options: Options
+        self, cells: list[list[Any]], corner: tuple[int, int], name: str, options: Options
     ) -> None:
-        self.index, self.name, about = index, name, book.sheets_metadata[index]
-        with _reading(name):
-            cells = self._load(book) if about.typ == calamine.SheetTypeEnum.WorkSheet else []
+        self.name, (self._top, self._left) = name, corner
         rows = [[as_text(_value(cell)) or "" for cell in row] for row in cells[: HEAD_ROWS + 1]]
-        if not any(map(any, rows)):
-            raise _EmptySheet(f"The sheet {about.name!r} of {name} is empty.")
         place = partial(self.place, position=None)
         self.layout = layout = find_layout(rows, SHEET, options, place)
         self.header, self.width, self.blank = layout.header, layout.width, layout.blank
         self.remarks = notes_on_top(layout, rows, place)
-        self._lines = range(layout.start, len(cells))
-        self._columns = list(zip(*cells[layout.start :], strict=True)) or [()] * len(rows[0])
+        self._lines, body = range(layout.start, len(cells)), cells[layout.start :]
+        self._columns = [list(map(itemgetter(at), body)) for at in range(len(rows[0]))]
         self._typed = [_typed(column) for column in self._columns]
-        is_table = len(layout.numeric) > 1 or len(self._lines) > 10
-        is_visible = about.visible == calamine.SheetVisibleEnum.Visible
-        self.merit = bool(layout.numeric), is_visible, is_table
-
-    def _load(self, book: calamine.CalamineWorkbook) -> list[list[Any]]:
-        sheet = book.get_sheet_by_index(self.index, load_merged_cells=False)
-        rows = sheet.to_python(preserve_errors=True, empty_as_none=True)
-        self._top, self._left = sheet.start or (0, 0)
-        if any(None in row for row in rows):  # else none is merged, which spares a second pass
-            with suppress(calamine.MergedCellsNotSupported):
-                sheet = book.get_sheet_by_index(self.index, load_merged_cells=True)
-                for (top, left), (bottom, _) in sheet.merged_cell_ranges:
-                    if top >= self._top and 0 <= (at := left - self._left) < sheet.width:
-                        for row in (merged := rows[top - self._top : bottom - self._top + 1]):
-                            row[at] = merged[0][at]
-        return rows
 
     def place(self, line: int, position: int | None) -> str:
-        row = self._top + line + 1
         if position is None:
-            return f"sheet row {row}"
-        return f"cell {_column_letters(self._left + position)}{row}"
+            return f"sheet row {self._top + line + 1}"
+        from xlsxwriter.utility import xl_rowcol_to_cell
+
+        return f"cell {xl_rowcol_to_cell(self._top + line, self._left + position)}"
 
     def notes(self) -> list[str]:
         return self.remarks
@@ -159,8 +161,7 @@ class Sheet(Part):
     def read(self, piece: None, as_text: frozenset[int]) -> Chunk:
         frame = pl.DataFrame({str(at): as_strings(own) for at, own in enumerate(self._typed)})
         margins = Margins(frame, self._lines, self.layout, partial(self.place, position=None))
-        chunk = margins.chunk()
-        return chunk._replace(done=1.0)
+        return margins.chunk()._replace(done=1.0)
 
     def _kept(self, chunk: Chunk, position: int) -> list[Any]:
         return [self._columns[position][line - self._lines.start] for line in chunk.lines]

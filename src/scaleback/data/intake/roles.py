@@ -68,10 +68,7 @@ def choose(
         free = [i for i in range(len(names)) if i not in ignore and i != weights]
         if not free:
             raise UsageError("No column is left to be the target.")
-        target = next(
-            (i for i in reversed(free) if i not in unnamed and not names[i].startswith("__index_")),
-            free[-1],
-        )
+        target = next((i for i in reversed(free) if i not in unnamed), free[-1])
     claims = {"--ignore": ignore, "--features": listed or (), "--weights": (weights,)}
     for option, claimed in claims.items():
         if target is not None and target in claimed:

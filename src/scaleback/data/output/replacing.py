@@ -20,13 +20,14 @@ def with_columns(data: Any, applier: Applier, compute: Compute) -> Any:
         return frame if is_paths(data) else frame.lazy()
     results = [applied.computed(compute) for applied in applier.chunks()]
     new = {
-        index: results[0][name] if len(results) == 1 else np.concatenate([r[name] for r in results])
+        index: applier.request.gaps.avoiding(
+            np.concatenate([r[name] for r in results]) if results[1:] else results[0][name]
+        )
         for index, (name, *_) in applier.columns.items()
         if name in results[0]
     }
-    new = {index: applier.request.gaps.avoiding(values) for index, values in new.items()}
     if is_a(data, "pandas", "DataFrame"):
-        return pandas_with(data, new)
+        return _pandas_with(data, new)
     import narwhals as nw
 
     if is_a(data, "pyarrow", "RecordBatch"):
@@ -34,17 +35,13 @@ def with_columns(data: Any, applier: Applier, compute: Compute) -> Any:
 
         data = pa.Table.from_batches([data])
     frame = nw.from_native(data, eager_only=True)
-    names = frame.columns
-    series = [nw.new_series(names[at], new[at], backend=frame.implementation) for at in new]
-    return frame.with_columns(
-        [
-            s.fill_nan(None) if np.isnan(new[at]).any() else s
-            for at, s in zip(new, series, strict=True)
-        ]
-    ).to_native()
+    names, backend = frame.columns, frame.implementation
+    series = [nw.new_series(names[at], new[at], backend=backend) for at in new]
+    with_nulls = [own.fill_nan(None) if own.is_nan().any() else own for own in series]
+    return frame.with_columns(with_nulls).to_native()
 
 
-def pandas_with(frame: Any, new: dict[int, NDArray[Any]]) -> Any:
+def _pandas_with(frame: Any, new: dict[int, NDArray[Any]]) -> Any:
     import pandas as pd
 
     columns = {

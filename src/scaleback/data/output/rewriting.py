@@ -35,15 +35,14 @@ def rewritten(
 ) -> Iterator[Output]:
     table, schema = applier.table, applier.schema
     index_of = {column.name: index for index, column in applier.columns.items()}
-    styles = {column.style for column in schema.columns}
-    has_commas = table.delimiter == ";" or sp.COMMA in {applier.options.decimal, *styles}
+    marks = {applier.options.decimal, *(column.style for column in schema.columns)}
+    has_commas = table.delimiter == ";" or sp.COMMA in marks
     numbers = {index for index, column in applier.columns.items() if column.kind == "number"}
     numbers |= {index for index, name in enumerate(applier.names) if name == schema.target}
     for applied in applier.chunks(progress):
-        number, chunk, _ = applied
-        part = table.parts[number]
-        frame = part.to_polars(chunk)
-        columns = [frame.to_series(position) for position in table.positions[number]]
+        part = table.parts[applied.part]
+        frame = part.to_polars(applied.chunk)
+        columns = [frame.to_series(position) for position in table.positions[applied.part]]
         is_text = part.delimiter not in (None, SHEET)
         untyped = {at for at, own in enumerate(columns) if is_text or own.dtype == pl.Object}
         measured = set() if has_commas else set(numbers)
@@ -60,9 +59,7 @@ def rewritten(
                 columns.append(_series(values))
         unique = distinct_names(tuple(header))
         yield Output(
-            pl.DataFrame(
-                [column.alias(name) for column, name in zip(columns, unique, strict=True)]
-            ),
+            pl.DataFrame(dict(zip(unique, columns, strict=True))),
             tuple(header) if table.named or not replace else None,
             frozenset(unique[index] for index in untyped),
             frozenset(unique[index] for index in measured),

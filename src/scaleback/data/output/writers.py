@@ -70,15 +70,8 @@ def _to_csv(path: Path, outputs: Outputs) -> None:
 
 def _csv(outputs: Outputs) -> Iterator[memoryview]:
     for number, (frame, header, *_) in enumerate(outputs):
-        frames = [frame]
-        if header and not number:
-            frames.insert(
-                0,
-                pl.DataFrame(
-                    [[name or None] for name in header], dict.fromkeys(frame.columns, pl.String)
-                ),
-            )
-        for rows in frames:
+        names = pl.DataFrame([[name or None] for name in header or ()])
+        for rows in (names, frame) if header and not number else (frame,):
             buffer = io.BytesIO()
             rows = pl.DataFrame([guard_column(_flat(column)) for column in rows])
             # In a single column an empty line would be a blank row, and the row would be lost.
@@ -90,8 +83,7 @@ def _flat(column: pl.Series) -> pl.Series:
     """Lists, bytes and durations as text, for the formats that have no such cells."""
     if not (column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration, pl.Object)):
         return column
-    texts = list(map(as_text, column.to_list()))
-    return pl.Series(column.name, texts, dtype=pl.String)
+    return pl.Series(column.name, list(map(as_text, column.to_list())), dtype=pl.String)
 
 
 class Types:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _NO_TRAITS: frozenset[str] = frozenset()
 _DECLARED = frozenset({sv.DECLARED})
+_FLOATS: Any = (float, np.floating)
 
 
 class Trust(NamedTuple):
@@ -70,7 +71,7 @@ def _may_be_rounded(integers: NDArray[Any]) -> bool:
     return integers.dtype.kind == "f" and bool((np.abs(integers) >= 2**53).any())
 
 
-def plain_numbers(texts: "pl.Series", mark: str | None) -> "pl.Series":
+def _plain_numbers(texts: "pl.Series", mark: str | None) -> "pl.Series":
     """The cells that are bare numbers under this decimal mark; null for the others."""
     import polars as pl
 
@@ -86,9 +87,9 @@ def _text_cells(column: "pl.Series", gaps: Gaps, trust: Trust | None) -> Cells:
     if trust is None:
         texts, codes = _coded(column)
         return Cells(size, traits=_NO_TRAITS, texts=texts, codes=codes, gaps=gaps)
-    numbers = plain_numbers(column, trust.mark)
+    numbers = _plain_numbers(column, trust.mark)
     if numbers.null_count() > column.null_count() + size // 16:  # perhaps they are only padded
-        numbers = plain_numbers(column.str.strip_chars(" "), trust.mark)
+        numbers = _plain_numbers(column.str.strip_chars(" "), trust.mark)
     if numbers.null_count() == column.null_count():
         return polars_cells(numbers, gaps, trust)
     left = numbers.is_null()
@@ -126,12 +127,12 @@ def _coded_list(values: list[Any]) -> tuple[list[Any], Codes]:
 
 def as_text(value: Any) -> str | None:
     """A Python value as a cell of text; None for a missing one."""
+    if isinstance(value, _FLOATS):
+        return None if value != value else sp.number_name(value)
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="replace").decode()
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return None
-    if isinstance(value, float | np.floating):
-        return None if value != value else sp.number_name(value)  # type: ignore[arg-type]
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     if isinstance(value, datetime.timedelta):

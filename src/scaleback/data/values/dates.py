@@ -69,20 +69,14 @@ def days(texts: "pl.Series", order: str) -> Floats:
     hour = np.nan_to_num(hour)
     zone = sign * np.nan_to_num(number("zone_hour") * 60 + number("zone_minute"))
     time = ((hour * 60 + minute - zone) * 60 + second) / 86_400
-    valid_time = (hour <= 24) & (minute < 60) & (second < 61)
-    return np.where(valid_time, _calendar_days(year, month, day) + time, np.nan)
+    months = np.nan_to_num((year - 1970) * 12 + month - 1).astype(np.int64)
+    start, end = ((months + n).astype("M8[M]").astype("M8[D]").astype(np.float64) for n in (0, 1))
+    is_day = ~np.isnan(year) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - start)
+    is_time = (hour <= 24) & (minute < 60) & (second < 61)
+    return np.where(is_day & is_time, start + day - 1 + time, np.nan)
 
 
 def clock(duration: datetime.timedelta) -> str:
     """As a spreadsheet shows it: 30:00:00 for a day and a quarter."""
     hours, rest = divmod(abs(duration), datetime.timedelta(hours=1))
     return f"{'-' * (duration.days < 0)}{hours:02}{str(rest)[1:]}"
-
-
-def _calendar_days(year: Floats, month: Floats, day: Floats) -> Floats:
-    months = np.nan_to_num((year - 1970) * 12 + month - 1).astype(np.int64)
-    start, end = (
-        (months + ahead).astype("M8[M]").astype("M8[D]").astype(np.float64) for ahead in (0, 1)
-    )
-    valid = ~np.isnan(year) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - start)
-    return np.where(valid, start + day - 1, np.nan)

@@ -171,7 +171,7 @@ def level_name(cell: str) -> str:
 
 def number_name(number: float) -> str:
     """A number as a level's name: `2`, not `2.0`."""
-    return str(int(number)) if math.isfinite(number) and number == int(number) else str(number)
+    return str(int(number)) if float(number).is_integer() else str(number)
 
 
 def level_key(level: str, mark: str = POINT) -> str:
