@@ -238,7 +238,7 @@ def test_so_may_those_that_come_late_or_carry_a_currency(save, column, small_pie
     assert read(save("a,y\n30.000,1\n2.125,2\n")).values[:, 0].tolist() == [30, 2.125]
 
 
-@pytest.mark.parametrize("gap", [".a", ".Z", "#NULL!", ":", "#DIV/0!"])
+@pytest.mark.parametrize("gap", [".a", ".Z", "#NULL!", ":", ": c", "#DIV/0!"])
 def test_other_programs_gaps_make_no_category(column, gap):
     found = column(["0", "1", gap, "2", gap] * 2)
     np.testing.assert_array_equal(found.values[:, 0], [0, 1, NAN, 2, NAN] * 2)
@@ -282,6 +282,16 @@ def test_published_tables_with_such_levels(rdataset, tmp_path, package, item, ta
     frame.to_csv(path := tmp_path / "table.csv", index=False)
     levels = {column.name: column.levels for column in read(path, target=target).dataset.columns}
     assert levels[name] == tuple(sorted(set(frame[name])))
+
+
+def test_a_few_odd_endings_lose_no_rows(column):
+    found = column(["1", "2", "3"] * 8 + ["1OT"] * 2)
+    assert found.dataset.columns[0].levels == ("1", "1OT", "2", "3")
+
+
+def test_every_columns_error_comes_at_once(save):
+    with pytest.raises(ScalebackError, match=r"(?s)'a' mixes units.*'b' mixes units"):
+        read(save("a,b,y\n5 kg,$1,1\n6 lb,€2,2\n"))
 
 
 def test_one_number_spelt_two_ways_is_two_levels(column):

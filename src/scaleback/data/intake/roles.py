@@ -125,14 +125,14 @@ class Judge:
         verdicts, errors = {}, []
         for index in self.choice.features:
             try:
-                verdicts[index] = self.feature(index, surveys[index], numbers_only)
+                verdicts[index] = self._feature(index, surveys[index], numbers_only)
             except ScalebackError as error:
                 errors.append(str(error))
         if errors:
             raise ScalebackError("\n".join(errors))
         return verdicts
 
-    def feature(self, index: int, survey: Survey, numbers_only: bool) -> Column | str:
+    def _feature(self, index: int, survey: Survey, numbers_only: bool) -> Column | str:
         """The column, or the reason to leave it out."""
         name, listed = self.choice.names[index], self.options.features is not None
         if not survey.filled:

@@ -83,7 +83,8 @@ def _flat(column: pl.Series) -> pl.Series:
     """Lists, bytes and durations as text, for the formats that have no such cells."""
     if not (column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration, pl.Object)):
         return column
-    return pl.Series(column.name, list(map(as_text, column.to_list())), dtype=pl.String)
+    texts = [as_text(str(cell) if isinstance(cell, bytes) else cell) for cell in column.to_list()]
+    return pl.Series(column.name, texts, dtype=pl.String)
 
 
 class Types:
@@ -211,6 +212,10 @@ def _fill(book: Any, outputs: Outputs) -> None:
 
 def _sheet_cells(column: pl.Series, measured: bool) -> list[Any]:
     """The column's own values, but its text if a cell can't hold one of them exactly."""
+    if column.dtype == pl.Float32:  # so that 0.1 shows as 0.1
+        column = column.cast(pl.String).cast(pl.Float64)
+    if column.dtype in (pl.Datetime, pl.Time) and (column.dt.nanosecond() % 1_000_000).sum():
+        return column.dt.to_string().to_list()
     cells = column.to_list()
     if column.dtype == pl.String and measured:  # a bad cell makes no text of the numbers beside it
         is_exact = column.str.contains(_SHORTEST) & ~column.str.contains(_TOO_LONG)
@@ -227,5 +232,6 @@ def _fits_a_cell(value: Any) -> bool:
     if isinstance(value, datetime.timedelta):
         return value.microseconds % 1000 == 0
     is_early = isinstance(value, datetime.date) and (value.year, value.month) < (1900, 3)
-    is_finer = getattr(value, "tzinfo", None) or getattr(value, "microsecond", 0) % 1000
-    return not (is_early or is_finer or isinstance(value, list | dict | bytes))
+    return not (
+        is_early or getattr(value, "tzinfo", None) or isinstance(value, list | dict | bytes)
+    )

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _NO_TRAITS: frozenset[str] = frozenset()
 _DECLARED = frozenset({sv.DECLARED})
 _FLOATS: Any = (float, np.floating)
+_NUMBERS: Any = (Real, Decimal)
 
 
 class Trust(NamedTuple):
@@ -163,7 +164,7 @@ def _factorized(
     codes: Codes, values: Any, gaps: Gaps, traits: frozenset[str] = _NO_TRAITS
 ) -> Cells:
     texts = [as_text(value) or "" for value in values]
-    numbers = [v if isinstance(v, Real | Decimal) and type(v) is not bool else None for v in values]
+    numbers = [v if isinstance(v, _NUMBERS) and not isinstance(v, bool) else None for v in values]
     stored = np.array(numbers, dtype=np.float64)
     return Cells(len(codes), None, sv.PARSED, traits, texts, codes.astype(np.int32), gaps, stored)
 

@@ -27,10 +27,10 @@ def is_numeric(survey: Survey) -> bool:
 
 
 def may_be_labels(survey: Survey) -> bool:
-    """Whether what passes for numbers has bounds (3+), or several endings (1Story, 1.5Fin)."""
-    endings = sorted(_units(survey).values())
-    has_endings = sum(endings[:-1]) > 1 and not nine_in_ten(_bare(survey), survey.numbers)
-    return has_endings or survey.count(sv.BOUND) > 0
+    """Whether what passes for numbers has bounds (3+), or odd endings (1Story, 1.5Fin)."""
+    endings = sorted(count for unit, count in _units(survey).items() if not sp.is_currency(unit))
+    odd = endings if nine_in_ten(_bare(survey), survey.numbers) else endings[:-1]
+    return sum(odd) > 1 or survey.count(sv.BOUND) > 0
 
 
 def _are_codes(units: set[str]) -> bool:
