@@ -28,7 +28,7 @@ def is_table(data: Any) -> bool:
 
 
 def is_lazy(data: Any) -> bool:
-    return hasattr(data, "__dask_graph__")
+    return hasattr(type(data), "__dask_graph__")  # a pandas object would search its labels
 
 
 def unmasked(data: Any) -> Any:
@@ -96,7 +96,7 @@ def _has_float64(data: Array) -> bool:
 def is_on_device(data: Any) -> bool:
     if isinstance(data, np.ndarray):
         return False
-    return hasattr(data, "__dlpack_device__") and hasattr(data, "device")
+    return hasattr(type(data), "__dlpack_device__") and hasattr(data, "device")
 
 
 def _canonical(data: Any, name: str) -> Array:

@@ -27,7 +27,7 @@ def given_beside(x: Any, y: Any, options: Options) -> Given:
     if type(x) is np.ndarray and all(type(values) is np.ndarray for values in given.values()):
         return given
     for field, values in given.items():
-        if not (is_lazy(values) and is_lazy(x)):
+        if is_lazy(values) != is_lazy(x):
             check_in_step(x, values, field)
             given[field] = values.compute() if is_lazy(values) else values
     if is_lazy(x) and hasattr(x, "index") and any(map(_has_labels, given.values())):
@@ -37,7 +37,7 @@ def given_beside(x: Any, y: Any, options: Options) -> Given:
 
 
 def _has_labels(values: Any) -> bool:
-    return hasattr(values, "iloc") and not is_lazy(values)
+    return hasattr(type(values), "iloc") and not is_lazy(values)
 
 
 def check_order(columns: Given) -> None:
@@ -55,7 +55,7 @@ def check_order(columns: Given) -> None:
 
 
 def name_of(field: str, values: Any) -> str:
-    name = None if hasattr(values, "chunks") else getattr(values, "name", None)
+    name = None if is_a(values, "dask.array", "Array") else getattr(values, "name", None)
     return name if isinstance(name, str) and name.strip() else field
 
 
@@ -82,6 +82,8 @@ def _is_text(values: Any) -> bool:
     """Whether it is a Series of text, whose own library finds the distinct values fastest."""
     if not (is_a(values, "pandas", "Series") or is_a(values, "polars", "Series")):
         return False
+    if isinstance(values.dtype, np.dtype):
+        return False
     dtype = getattr(getattr(values.dtype, "categories", values), "dtype", values.dtype)
     return str(dtype).lower().startswith(("str", "categorical"))
 
@@ -92,7 +94,8 @@ def _typed(values: Any, field: str) -> Array:
     if is_sparse(values):
         return to_host(values) if values.shape[1:] in ((), (1,)) else values
     try:
-        array = np.asarray(values := unmasked(values))
+        is_series = is_a(values, "pandas", "Series")  # whose own conversion is far quicker
+        array = np.asarray(values.values if is_series else unmasked(values))
     except (ValueError, TypeError, RuntimeError) as error:
         raise ScalebackError(f"{field} must be one column of values: {error}") from error
     is_list_of_text = array.dtype.kind == "U" and not isinstance(values, np.ndarray)

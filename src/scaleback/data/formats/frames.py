@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from scaleback.data.arrays import is_a as is_a
 from scaleback.data.formats.chunks import Chunk, Part
+from scaleback.data.formats.forks import refuse_after_fork
 from scaleback.data.values.cells import Cells, Gaps
 from scaleback.data.values.columns import pandas_cells, polars_cells
 from scaleback.errors import ScalebackError, UsageError
@@ -26,6 +27,7 @@ def is_dask(value: Any) -> bool:
 def frame_part(frame: Any) -> Part:
     if is_a(frame, "pandas", "DataFrame"):
         return PandasFrame(frame)
+    refuse_after_fork()
     if is_a(frame, "polars", "DataFrame"):
         return PolarsFrame(frame)
     if is_a(frame, "polars", "LazyFrame"):
