@@ -1,6 +1,8 @@
 """From a path to a table: encodings, archives, folders, other formats and other processes."""
 
+import bz2
 import io
+import lzma
 import os
 import re
 import shlex
@@ -86,6 +88,15 @@ def test_zips(tmp_path):
         assert_values(read(zipped(path, members)), HOUSES)
     with pytest.raises(ScalebackError, match=r"zip of 2 files: 'a\.csv'.*python -m zipfile -e"):
         read(zipped(path, {"a.csv": text, "b.csv": text}))
+
+
+@pytest.mark.parametrize("pack", [bz2.compress, lzma.compress])
+def test_other_compression(save, pack):
+    packed = pack((HEADER + rows()).encode())
+    assert_values(read(save(packed)), HOUSES)
+    for damaged in (packed[:-30], packed[:30] + bytes(20) + packed[50:]):
+        with pytest.raises(ScalebackError, match=r"truncated|Cannot read"):
+            read(save(damaged))
 
 
 ARFF = "% Houses\n@RELATION h\n" + "".join(f"@attribute {n} numeric\n" for n in FRAME) + "@data\n"

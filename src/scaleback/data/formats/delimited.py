@@ -176,14 +176,9 @@ class Delimited(Part):
 
     def confirm_blank(self) -> None:
         """Where each line ends in a delimiter, as many programs write, no parsing is needed."""
-        end = self.delimiter.encode()
-        if self.blank - {self.width - 1} or (
-            self.blank
-            and not all(
-                piece.data.count(end + b"\n") + piece.data.count(end + b"\r\n") == piece.lines
-                for piece in self.pieces()
-            )
-        ):
+        ends = (self.delimiter + "\n").encode(), (self.delimiter + "\r\n").encode()
+        others = (piece.lines - sum(map(piece.data.count, ends)) for piece in self.pieces())
+        if self.blank and (self.blank != {self.width - 1} or any(others)):
             super().confirm_blank()
 
     def bookmarks(self) -> list[Piece]:

@@ -70,7 +70,8 @@ class Margins:
             is_record[kinds.get(_COMMENT, [])] = False
             is_record &= ~self.blank | (self.fields > 1)
             is_record |= self.fields == self.layout.width
-        return self._only(self.keep)._replace(skipped=tuple(skipped), records=self._only(is_record))
+        records = self._only(is_record) if (is_record & ~self.keep).any() else None
+        return self._only(self.keep)._replace(skipped=tuple(skipped), records=records)
 
     def _only(self, rows: NDArray[np.bool_]) -> Chunk:
         return Chunk(self.frame.filter(pl.Series(rows)), np.asarray(self.lines)[rows])
@@ -108,14 +109,16 @@ class Margins:
         for row in self._rows_where([first], lambda c: c.str.contains(r"^\s*(#|//|```|---|===)")):
             cells = self._cells(row)
             is_whole_line = len(cells) != self.layout.width or not any(cells[1:])
+            has_numbers = any(re.fullmatch(r"[-+]?[.,]?\d.*", cell) for cell in cells[1:])
+            is_data = len(cells) == self.layout.width and (has_numbers or len(cells) == 1)
             is_remark = cells[0] == "#" or (is_comment(cells) and is_whole_line)
-            is_struck_out = 0 in self.layout.numeric and re.match(r"#\s*-?\d", cells[0])
-            if is_rule(cells) or is_struck_out or (is_remark and len(self.columns) > 1):
+            is_struck_out = 0 in self.layout.numeric and re.match(r"#\s*(-?\d|$)", cells[0])
+            if is_rule(cells) or is_struck_out or (is_remark and not is_data):
                 self._drop(row, _COMMENT)
 
     def _drop_repeats(self) -> None:
         """Rows from above the data, met again where tables were pasted together."""
-        for above in (*self.layout.above[-20:], *self.layout.units):
+        for above in (*self.layout.above[-20:], *dict.fromkeys(self.layout.units)):
             padded = (above + ("",) * self.layout.width)[: self.layout.width]
             names = dict(zip(self.frame.columns, padded, strict=True))
             for row in self._rows_where(self.columns, lambda c: _equals(c, names[c.name])):  # noqa: B023

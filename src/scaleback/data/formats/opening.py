@@ -9,7 +9,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from importlib import import_module
+from typing import IO, Any, NamedTuple
 
 from scaleback.data.formats.chunks import Part, Table
 from scaleback.data.formats.foreign import refuse_foreign
@@ -89,6 +90,10 @@ def _files(path: Any) -> list[Any]:
     return files
 
 
+def _copied(stream: IO[bytes], name: str, stack: ExitStack) -> Spooled:
+    return Spooled(stack.enter_context(spool(stream, name)), name)
+
+
 def _kept(given: Any, stack: ExitStack) -> Spooled:
     if isinstance(given, Spooled):
         return given
@@ -96,13 +101,12 @@ def _kept(given: Any, stack: ExitStack) -> Spooled:
     if path == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise UsageError("Nothing is piped to standard input. Name a file in place of -.")
-        with reading("standard input"):
-            return Spooled(stack.enter_context(spool(sys.stdin.buffer)), "standard input")
+        return _copied(sys.stdin.buffer, "standard input", stack)
     with reading(path):
         if stat.S_ISREG(os.stat(path).st_mode):
             return Spooled(os.path.abspath(path), path)
         with open(path, "rb") as stream:
-            return Spooled(stack.enter_context(spool(stream)), path)
+            return _copied(stream, path, stack)
 
 
 @contextmanager
@@ -141,12 +145,16 @@ def _start(file: Spooled) -> bytes:
 
 
 def _unpacked(file: Spooled, stack: ExitStack) -> Spooled:
-    """The one table in a zip that is not a workbook. Any other file is itself."""
-    if not _start(file).startswith(_ZIP):
+    """The one table in a bzip2, xz or zip file that is not a workbook. Any other is itself."""
+    if not (packed := re.match(rb"PK\x03\x04|(?P<bz2>BZh\d1AY)|(?P<lzma>\xfd7zXZ)", _start(file))):
         return file
+    import lzma
     import zipfile
 
     try:
+        if packed.lastgroup:
+            with reading(file.name), import_module(packed.lastgroup).open(file.path) as stream:
+                return _copied(stream, file.name, stack)
         with reading(file.name), zipfile.ZipFile(file.path) as archive:
             names = [n for n in archive.namelist() if not re.search(r"(^|/)(\.|__MACOSX)|/$", n)]
             if {"[Content_Types].xml", "xl/workbook.xml", "mimetype"} & set(names):
@@ -158,10 +166,10 @@ def _unpacked(file: Spooled, stack: ExitStack) -> Spooled:
                     f"and name the table: python -m zipfile -e {shlex.quote(file.name)} unpacked"
                 )
             with archive.open(tables[0]) as member:
-                return Spooled(stack.enter_context(spool(member)), file.name)
-    except (zipfile.BadZipFile, RuntimeError, ValueError) as error:
+                return _copied(member, file.name, stack)
+    except (zipfile.BadZipFile, lzma.LZMAError, RuntimeError, UnicodeError) as error:
         raise ScalebackError(
-            f"{file.name} is a zip or workbook that is truncated, damaged or locked: {error}."
+            f"{file.name} is an archive or workbook that is truncated, damaged or locked: {error}."
         ) from error
 
 

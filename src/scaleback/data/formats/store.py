@@ -11,7 +11,7 @@ from typing import IO, Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from scaleback.data.formats.streams import MAX_LINE
+from scaleback.data.formats.streams import MAX_LINE, reading
 from scaleback.errors import ScalebackError
 
 MEMORY_BUDGET = 100 << 20
@@ -55,13 +55,14 @@ def _temporary_path() -> Iterator[str]:
 
 
 @contextmanager
-def spool(stream: IO[bytes]) -> Iterator[str]:
+def spool(stream: IO[bytes], name: str) -> Iterator[str]:
     """The path of a copy of `stream`."""
+    read = reading(name)(partial(stream.read, 1 << 20))
     with _temporary_path() as path:
         with temporary_space(), open(path, "wb") as copy:
             unbroken = 0
             # An endless stream with no line ends is cut off here, and refused when it is read.
-            while unbroken <= 2 * MAX_LINE and (data := stream.read(1 << 20)):
+            while unbroken <= 2 * MAX_LINE and (data := read()):
                 copy.write(data)
                 unbroken = 0 if b"\n" in data or b"\r" in data else unbroken + len(data)
         yield path

@@ -1,6 +1,7 @@
 """From a file's bytes to UTF-8 text in blocks of whole lines."""
 
 import codecs
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -76,7 +77,7 @@ class TextFile:
 
     def blocks(self, size: int) -> Iterator[Text]:
         """About `size` bytes at a time, with LF or CRLF line ends. The last line may lack one."""
-        carry = b""
+        carry, first_end = b"", None
         for data, done, offset in self._decoded(size):
             if carry:
                 data, offset = carry + data, None
@@ -84,7 +85,8 @@ class TextFile:
                 data, carry = data[:-1], b"\r"
             else:
                 carry = b""
-            if b"\r" in data and _has_lone_return(data):
+            first_end = first_end or re.search(rb"\r?\n|\r", data[:_LOOK_AHEAD])
+            if b"\r" in data and _has_lone_return(data, not first_end or first_end[0] == b"\r"):
                 data, offset = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"), None
             end = data.rfind(b"\n") + 1
             carry = data[end:] + carry
@@ -160,11 +162,14 @@ def _read_to_line_end(file: BufferedIOBase, offset: int, size: int) -> bytes:
     return file.read(size)
 
 
-def _has_lone_return(data: bytes) -> bool:
+def _has_lone_return(data: bytes, ends_lines: bool) -> bool:
+    """In a file whose lines end otherwise, one between quotes is part of its cell."""
     codes = np.frombuffer(data, dtype=np.uint8)
-    return data.endswith(b"\r") or bool(
-        (codes[np.flatnonzero(codes == RETURN) + 1] != NEWLINE).any()
-    )
+    lone = np.flatnonzero(codes == RETURN)
+    lone = lone[codes.take(lone + 1, mode="clip") != NEWLINE]
+    if len(lone) and not ends_lines:
+        lone = lone[np.searchsorted(np.flatnonzero(codes == ord('"')), lone) % 2 == 0]
+    return len(lone) > 0
 
 
 def _longest_line(data: bytes) -> int:
