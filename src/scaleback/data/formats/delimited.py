@@ -176,9 +176,8 @@ class Delimited(Part):
 
     def confirm_blank(self) -> None:
         """Where each line ends in a delimiter, as many programs write, no parsing is needed."""
-        ends = (self.delimiter + "\n").encode(), (self.delimiter + "\r\n").encode()
-        others = (piece.lines - sum(map(piece.data.count, ends)) for piece in self.pieces())
-        if self.blank and (self.blank != {self.width - 1} or any(others)):
+        ends = (records.lines_end_in(piece.data, self.delimiter) for piece in self.pieces())
+        if self.blank and not (self.blank == {self.width - 1} and all(ends)):
             super().confirm_blank()
 
     def bookmarks(self) -> list[Piece]:

@@ -100,6 +100,8 @@ class _Split(NamedTuple):
 
 def one_line_each(text: str, goes_on: bool) -> str:
     """The text with `_` for line breaks in quotes. If it goes on, without its unfinished cell."""
+    if '"' not in text:
+        return text
     text = _QUOTED_LINES.sub(lambda found: found[0].replace("\n", "_"), text)
     unfinished = goes_on and text.count('"') % 2 and _OPEN_QUOTE.search(text)
     return text[: unfinished.start()] if unfinished else text
@@ -165,6 +167,12 @@ def requote(data: bytes, delimiter: str) -> bytes:
 def outside_quotes(codes: Bytes, byte: int) -> NDArray[np.intp]:
     found, quotes = np.flatnonzero(codes == byte), np.flatnonzero(codes == QUOTE)
     return found[np.searchsorted(quotes, found) % 2 == 0] if len(quotes) else found
+
+
+def lines_end_in(data: bytes, delimiter: str) -> bool:
+    codes = np.frombuffer(data, dtype=np.uint8)
+    last = np.flatnonzero(codes == NEWLINE) - 1
+    return bool((codes[last - (codes[last] == RETURN)] == ord(delimiter)).all())
 
 
 def squeeze(data: bytes) -> bytes:

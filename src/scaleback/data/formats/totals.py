@@ -55,12 +55,12 @@ class Totals:
 
     def add_up_groups(self, rows: Indices) -> bool:
         """Whether these rows add up the rows on one side of each, or the whole table."""
-        edges, whole = [-1, *rows, len(self.keep)], np.nansum(self._apart_from(rows), axis=0)
+        edges, whole = [-1, *rows, len(self.keep)], _true_sums(self._apart_from(rows))
 
         def adds_up(at: int) -> bool:
             before, row, after = edges[at : at + 3]
             sides = self._kept(before + 1, row), self._kept(row + 1, after)
-            sums = [whole, *(np.nansum(side, axis=0) for side in sides if len(side) > 1)]
+            sums = [whole, *map(_true_sums, sides)]
             return any(_mostly_match(self.numbers[row], total) for total in sums)
 
         # Not quite all need do so, since a group may have begun in the chunk before.
@@ -118,6 +118,11 @@ def _numbers_of(frame: pl.DataFrame, layout: Layout) -> Floats:
 def _sums(rows: Floats) -> Floats:
     """Each column's sum, over its count."""
     return np.array([np.nansum(rows, axis=0), (~np.isnan(rows)).sum(axis=0)])
+
+
+def _true_sums(rows: Floats) -> Floats:
+    """A row that equals one other adds nothing up."""
+    return np.where((np.abs(rows) > 0).sum(axis=0) > 1, np.nansum(rows, axis=0), np.nan)
 
 
 def _is_median(row: Floats, rows: Floats) -> bool:
