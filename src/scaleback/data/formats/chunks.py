@@ -56,10 +56,6 @@ def is_blank(column: "pl.Series") -> "pl.Series":
     return (column.cast(str).str.strip_chars(PADDING) == "").fill_null(True)
 
 
-class LateColumn(Exception):
-    """A column that was blank in the first rows has a value after all: (part name, position)."""
-
-
 class Part(ABC):
     name = ""
     header: tuple[str, ...] | None

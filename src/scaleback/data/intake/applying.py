@@ -1,6 +1,6 @@
 """Read a table as a saved model or scaling needs it, and compute on it chunk by chunk."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
@@ -25,7 +25,7 @@ _MARKED = (sp.POINT, sp.COMMA, sp.EITHER_POINT, sp.EITHER_COMMA, sp.DATE)
 
 
 class Applied(NamedTuple):
-    """Every record of a chunk. Those that are not data are gaps in the block."""
+    """Every record of a chunk, whether or not it is data."""
 
     part: int
     chunk: Chunk
@@ -33,17 +33,19 @@ class Applied(NamedTuple):
 
     def computed(self, compute: Callable[[Block], Any]) -> Any:
         """What `compute` makes of the data rows, with NaN or None for the other records."""
-        is_data = self.chunk.is_data
-        if is_data is None:
-            return computed(compute, self.block)
-        rows = np.flatnonzero(is_data)
-        result = computed(compute, Block(tuple(x[rows] for x in self.block.x), range(len(rows))))
+        block, is_data = self.block, self.chunk.is_data
+        if is_data is None and block.size:
+            return compute(block)
+        rows = np.flatnonzero(() if is_data is None else is_data)
+        # For no rows it is tried on one, to learn the names and types that it gives.
+        x = tuple(values[rows] if len(rows) else np.zeros(1) for values in block.x)
+        result = compute(Block(x, range(len(rows) or 1)))
 
         def spaced(values: Any) -> Any:
-            gaps = np.full((len(is_data), *values.shape[1:]), np.nan, np.result_type(values, "f4"))
-            gaps = np.full_like(gaps, None) if values.dtype == object else gaps
-            gaps[rows] = values
-            return gaps
+            gap = None if values.dtype == object else np.nan
+            found = np.full((block.size, *values.shape[1:]), gap, np.result_type(values, "f4"))
+            found[rows] = values[: len(rows)]
+            return found
 
         is_named = isinstance(result, dict)
         return {name: spaced(result[name]) for name in result} if is_named else spaced(result)
@@ -172,9 +174,11 @@ class Applier:
                 cells = table.cells(number, chunk, request)
             rows = range(start, start := start + len(chunk.lines))
             large = table.in_memory and len(rows) * len(columns) >= LARGE_CELLS
-            applied = Applied(number, chunk, block_of(cells, columns, rows, large))
+            block = block_of(cells, columns, rows, large)
             if chunk.is_data is not None:
-                applied = _with_gaps(applied, chunk.is_data, list(columns.values()))
+                is_data = chunk.is_data | _has_fitted_levels(block, columns.values())
+                chunk = chunk._replace(is_data=is_data)
+            applied = Applied(number, chunk, block)
             if not table.in_memory:
                 self._refuse_infinity(applied)
             if rows or table.in_memory:
@@ -186,8 +190,9 @@ class Applier:
 
     def _refuse_infinity(self, applied: Applied) -> None:
         """Only here is it known on which line of a file the cell stands."""
+        is_data = True if applied.chunk.is_data is None else applied.chunk.is_data
         for (index, column), values in zip(self.columns.items(), applied.block.x, strict=True):
-            if len(found := np.flatnonzero(np.isinf(values))):
+            if len(found := np.flatnonzero(np.isinf(values) & is_data)):
                 place = self.table.place(applied.part, int(applied.chunk.lines[found[0]]), index)
                 raise ScalebackError(
                     f"Column {column.name!r} is infinite (inf) in row "
@@ -206,21 +211,10 @@ class Applier:
                 )
 
 
-def _with_gaps(applied: Applied, is_data: Mask, columns: list[Column]) -> Applied:
+def _has_fitted_levels(block: Block, columns: Iterable[Column]) -> Mask | bool:
     """A row whose categories are all fitted levels is data, however much it looks like a total."""
-    block = applied.block
-    levels = [~np.isnan(x) for x, own in zip(block.x, columns, strict=True) if own.levels]
-    is_data = is_data | np.all(levels, axis=0) if levels else is_data
-    x = tuple(np.where(is_data, values, np.nan) for values in block.x)
-    return Applied(applied.part, applied.chunk._replace(is_data=is_data), block._replace(x=x))
-
-
-def computed(compute: Callable[[Block], Any], block: Block) -> Any:
-    """`compute(block)`. For no rows, it is tried on one, to learn the names and types it gives."""
-    if block.size:
-        return compute(block)
-    result = compute(Block(tuple(np.zeros(1) for _ in block.x), range(1)))
-    return {name: result[name][:0] for name in result} if isinstance(result, dict) else result[:0]
+    known = [~np.isnan(x) for x, column in zip(block.x, columns, strict=True) if column.levels]
+    return bool(known) and np.logical_and.reduce(known)
 
 
 def block_of(
