@@ -73,5 +73,3 @@ function update() {
 form.addEventListener("input", update);
 form.addEventListener("submit", (event) => event.preventDefault());
 window.addEventListener("pageshow", update);
-// Some browsers step a focused date field under the wheel.
-form.addEventListener("wheel", ({ target }) => target.type?.startsWith("date") && target.blur(), { passive: true });
