@@ -217,6 +217,7 @@ SMALL = [
     named_like_cells,
     clock_times,
     versions,
+    untidy_headings,
 ]
 ALL = [*SMALL, deeply_nested, wide]
 

@@ -1,5 +1,6 @@
 """The Python and LaTeX exports, and what all exports share."""
 
+import csv
 import math
 import re
 
@@ -110,6 +111,23 @@ def test_the_command_exports_a_saved_model(cli, tmp_path, to):
     model = case_of(cases.filled).model
     model.save(tmp_path / "model.json")
     assert cli("export", tmp_path / "model.json", "--to", to) == (0, model.export(to) + "\n", "")
+
+
+def test_the_command_takes_a_dialect(cli, tmp_path):
+    case_of(cases.descended).model.save(tmp_path / "model.json")
+    assert (
+        "CAST(`x` AS DOUBLE)"
+        in cli("export", tmp_path / "model.json", "--to", "sql", "--dialect", "mysql").out
+    )
+
+
+def test_a_saved_model_exports_the_headings_of_its_file(tmp_path):
+    path = tmp_path / "flats.csv"
+    path.write_text('size ,"bed\nrooms",y\n1,2,5\n2,1,4\n3,5,13\n4,4,12\n', encoding="utf-8-sig")
+    scaleback.fit(path).save(tmp_path / "model.json")
+    predict = function_of(scaleback.load(tmp_path / "model.json"))
+    with path.open(encoding="utf-8-sig") as file:
+        assert list(map(predict, csv.DictReader(file))) == pytest.approx([5, 4, 13, 12])
 
 
 def test_an_unknown_language_is_a_wrong_call():

@@ -42,7 +42,7 @@ class MariaDB:
         (*setup, query), self.script = self.script, []
         table = ";".join(setup).replace(" TIMESTAMP", " DATETIME").replace(" INTERVAL", " TIME")
         mode = "SET sql_mode = 'ANSI_QUOTES,NO_BACKSLASH_ESCAPES', default_storage_engine = MyISAM"
-        table = table.replace("'nan'", "NULL")
+        table = table.replace("'nan'", "NULL").replace('"size "', '"size"')  # it allows neither
         lines = self.run(f"{mode}; {table}; SET sql_mode = DEFAULT; {query}")
         return [tuple(None if c == "NULL" else float(c) for c in ln.split("\t")) for ln in lines]
 
@@ -190,7 +190,8 @@ def test_each_dialect_parses_with_its_names_and_levels_whole(dialect):
     for maker in cases.SMALL:
         model, rows = case_of(maker)
         tree = sqlglot.parse_one(f"SELECT {model.export('sql', dialect)}", PARSERS[dialect])
-        assert {node.name for node in tree.find_all(exp.Column)} == set(rows.columns)
+        names = map(str.rstrip, rows.columns) if dialect == "mysql" else rows.columns
+        assert {node.name for node in tree.find_all(exp.Column)} == set(names)
         if maker is cases.awkward_text:
             texts = {node.name for node in tree.find_all(exp.Literal, exp.National)}
             texts |= {bytes.fromhex(node.name).decode() for node in tree.find_all(exp.HexString)}

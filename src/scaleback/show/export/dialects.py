@@ -83,7 +83,7 @@ DIALECTS = {
     "duckdb": Dialect(),
     "postgres": Dialect(names_have_case=True),
     "mysql": Dialect(
-        name=_doubled("`"),
+        name=lambda name: _doubled("`")(name.rstrip()),  # MySQL allows no space at a name's end
         string=_mysql_string,
         double="DOUBLE",
         text="(CAST({0} AS CHAR CHARACTER SET utf8mb4) COLLATE utf8mb4_bin)",
