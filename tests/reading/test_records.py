@@ -208,3 +208,27 @@ def test_any_quoted_cell_is_read(tmp_path, cell, at):
 def test_headings_stay_as_they_were_written(cli, save, tmp_path, line):
     cli("predict", line, save('x ,"bed\nrooms"\n1,2\n'), "-o", out := tmp_path / "out.csv")
     assert load_table(out)[0] == ["x ", "bed\nrooms", "prediction"]
+
+
+PERCENT = "rate,y\n1%,3\n2%,5\n4%,9\n"
+
+
+@pytest.mark.parametrize("cells", [[0.05, 0.07], ["5%", 0.07], [*["5%"] * 20, 0.07], [1, "tbd"]])
+def test_stored_numbers_are_not_taken_for_percentages(save, tmp_path, cells):
+    book = openpyxl.Workbook()
+    for cell in ("rate", *cells):
+        book.active.append([cell])
+        book.active.cell(book.active.max_row, 1).number_format = "0%"
+    book.save(path := tmp_path / "new.xlsx")
+    with pytest.raises(ScalebackError, match=r"'rate'.*stored as 0\.05.*CSV"):
+        scaleback.fit(save(PERCENT)).predict(path)
+
+
+def test_percentages_as_text_in_a_sheet_and_scaled_into_one(cli, save, tmp_path):
+    path = save_table(tmp_path / "new.xlsx", [["rate"], ["5%"], ["0"]])
+    np.testing.assert_allclose(scaleback.fit(save(PERCENT)).predict(path), [11, 1])
+    saved, out = tmp_path / "scaling.json", tmp_path / "out.csv"
+    cli("scale", save(PERCENT), "--save", saved, "-o", path)
+    result = cli("scale", path, "--using", saved, "--inverse", "-o", out)
+    assert result.status == 0, result
+    assert [float(row[0]) for row in load_table(out)[1:]] == pytest.approx([1, 2, 4])

@@ -197,7 +197,9 @@ class Head:
             return top, self._names(top, group), top + 1
         # Whatever has numbers below the header is data, to be read or refused but never skipped.
         between = (i for i in self.filled if best < i < top and not is_comment(self.rows[i]))
-        top = next(filter(self._has_bare_number, between), top)
+        top = next(
+            (i for i in between if self._has_bare_number(i) or (known and self._numbers_in(i))), top
+        )
         return best, self._names(best, group), top
 
     def _holds(self, index: int, wanted: Sequence[object]) -> bool:

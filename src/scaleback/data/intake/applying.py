@@ -17,7 +17,7 @@ from scaleback.data.intake.scanning import Asked, Scan, scan_table, scan_until_s
 from scaleback.data.values import spelling as sp
 from scaleback.data.values import survey as sv
 from scaleback.data.values.cells import TRUE_OR_FALSE, Cells, Gaps, Mask, Questions
-from scaleback.data.values.notation import OTHER_MARK, Notation, is_numeric, marks_shown
+from scaleback.data.values.notation import OTHER_MARK, SHEET, Notation, is_numeric, marks_shown
 from scaleback.errors import ScalebackError
 from scaleback.options import Options
 
@@ -172,6 +172,8 @@ class Applier:
                     self._check_earlier_chunks(number, columns)
             if asked.examine != request.examine:
                 cells = table.cells(number, chunk, request)
+            if table.parts[number].delimiter == SHEET and self.schema.target is not None:
+                self._refuse_stored_percent(number, chunk)
             rows = range(start, start := start + len(chunk.lines))
             large = table.in_memory and len(rows) * len(columns) >= LARGE_CELLS
             block = block_of(cells, columns, rows, large)
@@ -187,6 +189,20 @@ class Applier:
                 progress(table.share_done(number, chunk))
         if not (start or table.in_memory):
             raise table.no_rows()
+
+    def _refuse_stored_percent(self, number: int, chunk: Chunk) -> None:
+        """A sheet stores a cell shown as 5% as 0.05, and its reader can't see how it is shown."""
+        for index, column in self.columns.items():
+            if sp.unit_key(column.unit or "") != "%":
+                continue
+            frame = self.table.parts[number].to_polars(chunk)
+            cells = frame.to_series(self.table.positions[number][index]).to_list()
+            if any(type(cell) in (int, float) and cell for cell in cells):
+                raise ScalebackError(
+                    f"Column {column.name!r} was fitted on text such as 5%, read as 5. The "
+                    "workbook holds numbers there, which is ambiguous: a cell shown as 5% is "
+                    "stored as 0.05. Save the sheet as CSV, which writes cells as they are shown."
+                )
 
     def _refuse_infinity(self, applied: Applied) -> None:
         """Only here is it known on which line of a file the cell stands."""
