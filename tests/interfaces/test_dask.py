@@ -13,6 +13,8 @@ from interfaces.cases import CASES, ROWS, assert_same_model, case_data
 from support import SCALES, assert_same, make_classes, make_line
 
 from scaleback import ScalebackError, fit, fit_scaling
+from scaleback.data.inputs import open_dataset
+from scaleback.options import Options
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::scaleback.ScalebackWarning"),
@@ -190,3 +192,12 @@ def test_predictions_stay_with_the_rows_of_a_shuffled_frame(scheduler):
     np.testing.assert_allclose(found["value"], linear.predict(found))
     np.testing.assert_allclose(found["upper"], linear.interval(found)[:, 1])
     assert found["label"].tolist() == logistic.predict(found).tolist()
+
+
+def test_kept_rows_that_are_made_again_in_another_order_are_refused(client):
+    lazy = never_in_one_order(keyed_table()[["a", "y"]])
+    with open_dataset(lazy, None, Options(outliers="drop")) as dataset:
+        assert dataset.source.sample(600).size == 600
+        client.restart_workers(list(client.scheduler_info()["workers"]))
+        with pytest.raises(ScalebackError, match="another order"):
+            dataset.source.sample(600)

@@ -154,6 +154,7 @@ def test_labels_come_back_as_they_were_given(frame, labels, make, wrap):
 def test_a_target_of_numbers_as_objects_or_text(frame, wrap):
     x = wrap(frame[["a", "b"]])
     assert_true_line(fit(x, [None, *frame.y[1:]]))
+    assert fit(x, [None, *frame.w[1:] % 2]).classes == (0, 1)
     assert_true_line(fit(x, frame.y.astype(str)))
 
 

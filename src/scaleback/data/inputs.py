@@ -25,13 +25,10 @@ def open_dataset(
     """The rows to fit, or with `target` off, the numeric columns to scale."""
     if isinstance(data, Mapping):
         data = _mapped(data, given_beside(None, y, options))
-    if hasattr(type(data), "to_frame"):  # a frame keeps a Series' levels, and Dask's in step with y
+    if y is not None and hasattr(type(data), "to_frame"):
         if is_lazy(data) and is_lazy(y):
-            data = data.to_frame(0)
-        elif (
-            str(getattr(data, "dtype", "")).lower().startswith(("categor", "enum"))
-            and y is not None
-        ):
+            data = data.to_frame(0)  # which stays in step with y
+        elif str(getattr(data, "dtype", "")).lower().startswith(("categor", "enum")):
             data = data.to_frame()
     picks_columns = options.target is not None or options.features is not None
     if picks_columns or options.ignore or options.categorical or options.missing_value:

@@ -109,6 +109,7 @@ def _parsed(field: str, name: str, values: Any, options: Options) -> Vector:
     from scaleback.data.values.cells import NO_GAPS, Gaps
     from scaleback.data.values.columns import numpy_cells, pandas_cells, polars_cells
     from scaleback.data.values.notation import Notation, marks_shown
+    from scaleback.data.values.survey import TYPED
 
     gaps = Gaps.of(options.missing_value) if field == "y" else NO_GAPS
 
@@ -130,13 +131,13 @@ def _parsed(field: str, name: str, values: Any, options: Options) -> Vector:
     judge = Judge(choose((), frozenset(), Options(), False), options, notation)
     column = judge.target(None, name, survey) if field == "y" else judge.weights(name, survey)
     labels = labels_of(column, survey)
-    if is_lazy(values):
-        return column, labels, values.map_blocks(lambda c: cells_of(c).read(column)[0], dtype=float)
-    if field == "y" and len(survey.levels or ()) == 2:  # they come back as given, True or "1"
-        first = next((cell for cell in values if isinstance(cell, str | bool | np.bool_)), None)
-        if not isinstance(first, str):
+    if field == "y" and len(survey.levels or ()) == 2 and TYPED not in survey.traits:
+        # Two labels come back as they were given, be they True or "1".
+        if not (is_lazy(values) or any(isinstance(cell, str | bytes) for cell in values)):
             labels = (False, True) if labels == ("False", "True") else labels
         elif not labels and options.model != "linear":
             labels = tuple(sorted(survey.levels))
             column = Column(name, "category", labels)
+    if is_lazy(values):
+        return column, labels, values.map_blocks(lambda c: cells_of(c).read(column)[0], dtype=float)
     return column, labels, cells.read(column)[0]
