@@ -9,7 +9,7 @@ import pytest
 from support import assert_same, exact_least_squares, make_classes, make_line, theta
 from threadpoolctl import threadpool_limits
 
-from scaleback import ScalebackError, fit, fit_scaling
+from scaleback import ScalebackError, ScalebackWarning, fit, fit_scaling
 from scaleback.cli.main import main
 
 pytestmark = [
@@ -88,6 +88,16 @@ def test_options_that_would_do_nothing_are_refused():
             fit_scaling(x, **idle)
         with pytest.raises(ScalebackError, match="has no effect here"):
             fit(x, y).predict(x, **idle)
+
+
+@pytest.mark.parametrize("call", [fit, fit_scaling])
+def test_a_skipped_total_is_warned_of(call, tmp_path):
+    rows = np.random.default_rng(0).integers(1, 99, (12, 3))
+    path = tmp_path / "sums.csv"
+    np.savetxt(path, np.r_[rows, [rows.sum(axis=0)]], "%d", ",", header="a,b,y", comments="")
+    with pytest.warns(ScalebackWarning, match="Skipped 1 row of totals") as caught:
+        call(path)
+    assert caught[0].filename == __file__
 
 
 def newton_step(x, y, coefficients, ridge=0):
