@@ -78,7 +78,7 @@ class Printer(ABC):
             case Quotient(Number(1), Sum(terms)):
                 total = Sum(tuple(map(_capped, terms)))
                 return self.apply("quotient", Number(1.0), total), ATOM
-            case _CappedExp(argument):
+            case CappedExp(argument):
                 return self.apply("capped_exp", argument), ATOM
             case Quotient(numerator, denominator):
                 return self.apply("quotient", numerator, denominator), ATOM
@@ -110,12 +110,12 @@ class Printer(ABC):
 
 
 @dataclass(frozen=True)
-class _CappedExp(Expression):
+class CappedExp(Expression):
     argument: Expression
 
 
 def _capped(node: Expression) -> Expression:
-    return _CappedExp(node.argument) if isinstance(node, Call) and node.function == "exp" else node
+    return CappedExp(node.argument) if isinstance(node, Call) and node.function == "exp" else node
 
 
 def _magnitude(node: Expression) -> Expression:

@@ -2,10 +2,10 @@
 
 import re
 
-from scaleback.core.expression import Expression
+from scaleback.core.expression import Expression, Number, Sum
 from scaleback.errors import ScalebackError
 from scaleback.show.export.dialects import DIALECTS, PORTABLE, Dialect
-from scaleback.show.export.printer import Printer
+from scaleback.show.export.printer import ATOM, CappedExp, Printer
 from scaleback.show.export.recipe import PLAIN_NUMBER, Category, Quantity, Recipe
 from scaleback.show.formula import exact
 
@@ -51,6 +51,15 @@ class Sql(Printer):
             return result
         condition = _chain([guards[0], *(f"AND {guard}" for guard in guards[1:])], "AND")
         return f"CASE WHEN {condition}\n  THEN {result}\nEND"
+
+    def apply(self, operation: str, *operands: Expression) -> str:
+        match operation, operands:
+            # A sum that cannot be 0 is spared NULLIF, for which DuckDB plans it twice.
+            case "quotient", (top, Sum((Number(1), *rest)) as bottom) if all(
+                isinstance(term, CappedExp) for term in rest
+            ):
+                return f"({self.text(top, ATOM)} / {self.text(bottom, ATOM)})"
+        return super().apply(operation, *operands)
 
     def input(self, column: int) -> str:
         return self.reads[column][1]
@@ -118,15 +127,16 @@ class Sql(Printer):
             readable, value = dialect.is_number.format(name, text=text), self._double(name)
             if quantity.decimal_comma:  # the text '2.104' meant 2104
                 readable += f" AND {dialect.is_not_text.format(name)}"
-        sentinels = ", ".join(map(self.offset, quantity.sentinels))
-        usable = f"{readable} AND {value} NOT IN ({sentinels})" if sentinels else readable
+        sentinels = list(map(self.offset, quantity.sentinels))
         if quantity.fill is None:
-            return f"({usable})" if " AND " in usable else usable, value
+            readable += f" AND {value} NOT IN ({', '.join(sentinels)})" if sentinels else ""
+            return f"({readable})" if " AND " in readable else readable, value
+        fill = self.offset(quantity.fill)
+        if sentinels:
+            value = f"CASE WHEN {value} IN ({', '.join(sentinels)}) THEN {fill} ELSE {value} END"
         gaps = ", ".join(map(dialect.string, self.recipe.gap_texts))
         gap = f"COALESCE(LOWER({text}), '') IN ({gaps})"
-        gap += f" OR {readable} AND {value} IN ({sentinels})" if sentinels else ""
-        fill = self.offset(quantity.fill)
-        return None, f"CASE WHEN {usable} THEN {value} WHEN {gap} THEN {fill} END"
+        return None, f"CASE WHEN {readable} THEN {value} WHEN {gap} THEN {fill} END"
 
     def _passes_for_a_cell(self, column: Quantity | Category) -> bool:
         """Whether the column's own name is one of its levels, a number, a date or a gap."""
