@@ -73,7 +73,7 @@ def _traffic(seed):
     import dask
     import dask.array as da
 
-    from scaleback.core.cluster import DaskSource
+    from scaleback.rows.dask_source import DaskSource
 
     sizes, fold = [], DaskSource.try_fold
 

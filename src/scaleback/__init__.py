@@ -4,15 +4,15 @@ from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from scaleback.data.formats import forks  # noqa: F401 (it must be watching before any fork)
+from scaleback.tables.formats import forks  # noqa: F401 (it must be watching before any fork
 
 if TYPE_CHECKING:
     from scaleback.errors import ScalebackError, ScalebackWarning
     from scaleback.fitting.fit import fit
     from scaleback.fitting.scale import fit_scaling
-    from scaleback.model import Model
-    from scaleback.scaling import Scaling
-    from scaleback.storage import load
+    from scaleback.model.model import Model
+    from scaleback.model.scaling import Scaling
+    from scaleback.model.storage import load
 
 # polars needs this module, which cannot load once the main thread has ended.
 with suppress(RuntimeError):
@@ -32,13 +32,13 @@ __all__ = [
 
 # Each name is imported on first use, so that the command can start before NumPy does.
 _HOMES = {
-    "Model": "model",
+    "Model": "model.model",
     "ScalebackError": "errors",
     "ScalebackWarning": "errors",
-    "Scaling": "scaling",
+    "Scaling": "model.scaling",
     "fit": "fitting.fit",
     "fit_scaling": "fitting.scale",
-    "load": "storage",
+    "load": "model.storage",
 }
 
 

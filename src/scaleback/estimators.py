@@ -24,21 +24,21 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(NEEDS_SKLEARN, name="sklearn") from error
 
-from scaleback.core.affine import CENTRING
-from scaleback.core.block import Array, Floats, is_sparse
-from scaleback.core.features import Column
-from scaleback.core.prediction import sigmoid
-from scaleback.core.transform import WOULD_FILL_IN
-from scaleback.data.arrays import as_matrix, unmasked
-from scaleback.data.dataset import Dataset, Schema
-from scaleback.data.inputs import array_dataset, map_rows
 from scaleback.fitting.batches import Seen, add_batch
 from scaleback.fitting.design import prepare
 from scaleback.fitting.fit import screen_and_fit, warn_about
 from scaleback.fitting.messages import naming_cells
 from scaleback.fitting.scale import moments_of, scaling_from
-from scaleback.model import Model
+from scaleback.model.model import Model
+from scaleback.model.predictor import sigmoid
+from scaleback.model.transform import WOULD_FILL_IN
 from scaleback.options import Options
+from scaleback.rows.devices import Array, Floats, is_sparse
+from scaleback.solvers.affine import CENTRING
+from scaleback.tables.arrays import as_matrix, unmasked
+from scaleback.tables.dataset import Dataset, Schema
+from scaleback.tables.inputs import array_dataset, map_rows
+from scaleback.terms.column import Column
 
 __all__ = ["Classifier", "Regressor", "Scaler"]
 

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any, Literal
 
 from scaleback.errors import UsageError
+from scaleback.phrases import suggestion
 
 ColumnRef = str | int
 """A column's name (case and outer spaces don't matter) or its position from 1."""
@@ -104,15 +105,6 @@ class Options:
     @property
     def _tunes_descent(self) -> bool:
         return not (self.rate is None and self.steps is None and self.start is None)
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known name closest to a misspelt one, or nothing."""
-    from difflib import get_close_matches
-
-    by_folded = {name.casefold(): name for name in known}
-    close = get_close_matches(word.strip().casefold(), by_folded, n=1)
-    return f" Did you mean {by_folded[close[0]]!r}?" if close else ""
 
 
 def _checked(name: str, value: Any) -> Any:

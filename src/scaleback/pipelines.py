@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaleback.errors import NEEDS_SKLEARN, ScalebackError, listed
+from scaleback.errors import NEEDS_SKLEARN, ScalebackError
+from scaleback.phrases import listed
 
 try:
     from sklearn import preprocessing
@@ -18,15 +19,16 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(NEEDS_SKLEARN, name="sklearn") from error
 
-from scaleback.core.affine import Affine
-from scaleback.core.block import Floats, to_host
-from scaleback.core.equation import Equation
-from scaleback.core.features import Column, Term
-from scaleback.core.prediction import sigmoid
-from scaleback.data.dataset import Schema
-from scaleback.data.formats.names import distinct_names
 from scaleback.estimators import Scaler
-from scaleback.model import Model
+from scaleback.model.model import Model
+from scaleback.model.predictor import sigmoid
+from scaleback.rows.devices import Floats, to_host
+from scaleback.solvers.affine import Affine
+from scaleback.solvers.equation import Equation
+from scaleback.tables.dataset import Schema
+from scaleback.tables.formats.names import distinct_names
+from scaleback.terms.column import Column
+from scaleback.terms.features import Term
 
 
 class _Wire(NamedTuple):
@@ -161,8 +163,8 @@ class _Tracer:
 
 def _level_names(name: str, encoder: Any, levels: Any) -> tuple[str, ...]:
     """What `predict` will call each level, found by reading the levels as it reads a column."""
-    from scaleback.data.values.cells import NO_GAPS, Questions
-    from scaleback.data.values.columns import numpy_cells
+    from scaleback.tables.values.cells import NO_GAPS, Questions
+    from scaleback.tables.values.columns import numpy_cells
 
     cells = numpy_cells(levels, NO_GAPS)
     names = tuple(cells.survey(Questions(len(levels), numbers_as_levels=True)).levels or ())

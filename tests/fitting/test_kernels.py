@@ -11,10 +11,10 @@ from support import make_line, theta
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from scaleback import ScalebackError, fit
-from scaleback.core.block import Block
-from scaleback.core.kernels import compiled, compiled_scale, compiled_sparse, portable
-from scaleback.core.kernels.tiles import Shift
-from scaleback.core.summary import Summary, summarize
+from scaleback.rows.backends import compiled, compiled_scale, compiled_sparse, portable
+from scaleback.rows.backends.tiles import Shift
+from scaleback.rows.block import Block
+from scaleback.rows.summary import Summary, summarize
 
 
 @pytest.mark.parametrize("seed", range(20))

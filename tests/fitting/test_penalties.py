@@ -6,7 +6,7 @@ from sklearn.pipeline import make_pipeline
 from support import assert_same, make_classes, make_line
 
 from scaleback import ScalebackError, fit
-from scaleback.core.folds import fold_of
+from scaleback.rows.folds import fold_of
 
 
 def assert_optimal(model, x, y, ridge, lasso, per, tolerance=1e-9):

@@ -4,7 +4,7 @@ from scipy import sparse
 from support import SCALES, exact_least_squares, make_line
 
 from scaleback import ScalebackError, fit_scaling
-from scaleback.core import quantiles
+from scaleback.rows import quantiles
 
 
 def by_the_book(column, method):

@@ -8,8 +8,8 @@ from scipy import sparse
 from support import SCALES, assert_same, make_classes, make_line
 
 from scaleback import fit, fit_scaling
-from scaleback.core import block
-from scaleback.data import arrays
+from scaleback.rows import block
+from scaleback.tables import arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore::scaleback.ScalebackWarning")
 

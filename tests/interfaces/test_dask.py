@@ -13,8 +13,8 @@ from interfaces.cases import CASES, ROWS, assert_same_model, case_data
 from support import SCALES, assert_same, make_classes, make_line
 
 from scaleback import ScalebackError, fit, fit_scaling
-from scaleback.data.inputs import open_dataset
 from scaleback.options import Options
+from scaleback.tables.inputs import open_dataset
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::scaleback.ScalebackWarning"),

@@ -15,8 +15,8 @@ needs_a_full_disk = pytest.mark.skipif(not os.path.exists("/dev/full"), reason="
 
 MARGINS = """
 import numpy as np
-from scaleback.core.block import Block
-from scaleback.core.equation import Equation
+from scaleback.rows.block import Block
+from scaleback.solvers.equation import Equation
 x, slopes = np.arange(900.0).reshape(300, 3), np.array([1.0, -2.0, 4.0])
 found = Equation(5.0, slopes, np.zeros(3), 5.0).evaluate(Block((x,), range(300), large=True))
 print(np.array_equal(found, 5 + x @ slopes))
@@ -45,8 +45,8 @@ features = binding.get_host_cpu_features()
 features["avx512f"] = {}
 binding.get_host_cpu_features = lambda: features
 import numpy as np
-from scaleback.core.block import Block
-from scaleback.core.kernels import compiled, tiles
+from scaleback.rows.block import Block
+from scaleback.rows.backends import compiled, tiles
 block = Block((np.ones((300, 3)),), range(300))
 print(compiled.LANES, *compiled.products(block, tiles.Shift(np.zeros(3)), True).sums)
 """

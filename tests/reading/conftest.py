@@ -1,6 +1,6 @@
 import pytest
 
-from scaleback.data.formats import delimited, frames, store
+from scaleback.tables.formats import delimited, frames, store
 
 
 @pytest.fixture

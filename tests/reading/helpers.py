@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaleback.data.dataset import Dataset
-from scaleback.data.tables import read_dataset
 from scaleback.options import Options
+from scaleback.tables.dataset import Dataset
+from scaleback.tables.tabular import read_dataset
 
 HOUSES = [
     (2104, 3, 399900),

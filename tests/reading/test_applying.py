@@ -13,13 +13,13 @@ import pytest
 from reading.helpers import read
 
 from scaleback import ScalebackError
-from scaleback.core.block import gather
-from scaleback.core.features import Column
-from scaleback.data.dataset import Schema
-from scaleback.data.output import writers
-from scaleback.data.tables import apply_blocks, replace_columns, rereadable, rewrite
 from scaleback.errors import UsageError
 from scaleback.options import Options
+from scaleback.rows.block import gather
+from scaleback.tables.dataset import Schema
+from scaleback.tables.output import writers
+from scaleback.tables.tabular import apply_blocks, replace_columns, rereadable, rewrite
+from scaleback.terms.column import Column
 
 NAN = np.nan
 HOUSE = Schema(

@@ -10,8 +10,8 @@ from reading.helpers import read
 
 import scaleback
 from scaleback import ScalebackError
-from scaleback.data.values import texts
 from scaleback.errors import UsageError
+from scaleback.tables.values import texts
 
 NAN = np.nan
 

@@ -15,9 +15,9 @@ import pytest
 from reading.helpers import assert_values, read
 
 import scaleback
-from scaleback.data.cluster import clients, remote
-from scaleback.data.tables import read_dataset
 from scaleback.options import Options
+from scaleback.tables.cluster import clients, remote
+from scaleback.tables.tabular import read_dataset
 
 COUNT = 3000
 

@@ -11,8 +11,8 @@ import pytest
 from reading.helpers import assert_values, read
 
 from scaleback import ScalebackError
-from scaleback.data.tables import read_dataset, read_numeric
 from scaleback.options import Options
+from scaleback.tables.tabular import read_dataset, read_numeric
 
 NAN = np.nan
 LIBRARIES = {

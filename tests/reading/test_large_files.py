@@ -9,9 +9,9 @@ import pytest
 from reading.helpers import assert_values, read
 
 from scaleback import ScalebackError
-from scaleback.data.formats import delimited
-from scaleback.data.tables import read_dataset
 from scaleback.options import Options
+from scaleback.tables.formats import delimited
+from scaleback.tables.tabular import read_dataset
 
 pytestmark = pytest.mark.usefixtures("small_pieces")
 

@@ -21,7 +21,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import scaleback
 from scaleback import ScalebackError
-from scaleback.data.tables import rereadable
+from scaleback.tables.tabular import rereadable
 
 FRAME = pd.DataFrame(HOUSES, columns=["Size", "Rooms", "Price"])
 

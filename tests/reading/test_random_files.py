@@ -13,10 +13,10 @@ import pytest
 from reading.helpers import HEADER, HOUSES, read, rows
 
 import scaleback
-from scaleback.core.features import Column
-from scaleback.data.dataset import Schema
-from scaleback.data.tables import rewrite
 from scaleback.options import Options
+from scaleback.tables.dataset import Schema
+from scaleback.tables.tabular import rewrite
+from scaleback.terms.column import Column
 
 ROUNDS = int(os.environ.get("SCALEBACK_FUZZ_ROUNDS", 1))
 """Multiplies the number of files tried."""

@@ -14,8 +14,8 @@ from reading.helpers import HEADER, HOUSES, assert_values, read, rows
 
 import scaleback
 from scaleback import ScalebackError, ScalebackWarning
-from scaleback.data.tables import read_dataset
 from scaleback.options import Options
+from scaleback.tables.tabular import read_dataset
 
 NAN = np.nan
 LINE = {"x": [1.0, 2.0, 4.0, 7.0], "y": [3.0, 5.0, 9.0, 15.0]}

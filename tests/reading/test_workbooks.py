@@ -7,8 +7,8 @@ import xlwt
 from reading.helpers import HOUSES, assert_values, read
 
 from scaleback import ScalebackError
-from scaleback.data.formats import workbook
 from scaleback.errors import UsageError
+from scaleback.tables.formats import workbook
 
 NAMES = ("Size", "Rooms", "Price")
 

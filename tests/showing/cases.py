@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 import scaleback
-from scaleback.core.expression import Call, Indicator, Input, Lookup, Sum
+from scaleback.expression import Call, Indicator, Input, Lookup, Sum
 from scaleback.show.export.recipe import Recipe
 
 N = 80

@@ -11,16 +11,17 @@ import numpy as np
 
 from scaleback.cli.progress import progress_bar
 from scaleback.cli.streams import tell
-from scaleback.core.block import Array, Block
-from scaleback.core.descent import DivergedError
-from scaleback.core.prediction import sigmoid
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.files import replacing
 from scaleback.fitting.fit import fit_with
-from scaleback.fitting.messages import counted
-from scaleback.model import Model
+from scaleback.model.model import Model
+from scaleback.model.predictor import sigmoid
+from scaleback.model.scaling import Scaling
 from scaleback.options import Options
-from scaleback.scaling import Scaling
+from scaleback.phrases import counted
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Array
+from scaleback.solvers.gradient_descent import DivergedError
 
 Saved = TypeVar("Saved", Model, Scaling)
 
@@ -68,7 +69,7 @@ def export(given: Namespace) -> None:
 
 
 def predict(given: Namespace) -> None:
-    from scaleback.data.tables import rewrite
+    from scaleback.tables.tabular import rewrite
 
     model = _load(given.saved, Model)
     bounds = model.interval_function(0.95) if given.interval else None
@@ -108,9 +109,9 @@ def predict(given: Namespace) -> None:
 
 
 def scale(given: Namespace) -> None:
-    from scaleback.data.tables import read_numeric, rereadable, rewrite
     from scaleback.fitting.scale import scale_dataset
     from scaleback.show.facts import suspect_line
+    from scaleback.tables.tabular import read_numeric, rereadable, rewrite
 
     if given.inverse and not given.using:
         raise UsageError("--inverse undoes a saved scaling: name it with --using.")
@@ -156,7 +157,7 @@ def _options(given: Namespace, **defaults: Any) -> Options:
 
 
 def _load(path: str, kind: type[Saved]) -> Saved:
-    from scaleback.storage import load
+    from scaleback.model.storage import load
 
     saved = load(path)
     if not isinstance(saved, kind):

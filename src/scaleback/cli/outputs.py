@@ -37,7 +37,7 @@ def check_outputs(given: Namespace) -> None:
 
 def _tables(given: Namespace) -> Iterator[tuple[Hashable, str]]:
     for pattern in getattr(given, "files", ()):
-        from scaleback.data.formats.opening import expand
+        from scaleback.tables.formats.opening import expand
 
         for name in expand(pattern):
             shown, place = ("standard input", _STDIN) if name == "-" else (name, name)
@@ -61,7 +61,7 @@ def _outputs(given: Namespace) -> Iterator[tuple[str, str | int]]:
         return
     check_writable(output)
     if given.command != "export":
-        from scaleback.data.output.writers import writer_for
+        from scaleback.tables.output.writers import writer_for
 
         writer_for(output)  # refuses a suffix that names no format
     yield f"-o {output}", output

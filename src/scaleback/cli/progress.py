@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from scaleback.data.dataset import Progress
+from scaleback.tables.dataset import Progress
 
 _DELAY = 0.4
 

@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaleback.core.block import Block, Floats
-from scaleback.core.condensed import Condensed
-from scaleback.core.source import LocalSource
-from scaleback.core.standard import Standard
-from scaleback.core.summary import Summary
-from scaleback.data.dataset import Dataset
 from scaleback.fitting.design import Design, merge_summaries, prepare
 from scaleback.fitting.fit import fit_design
-from scaleback.model import Model
+from scaleback.model.model import Model
 from scaleback.options import Options
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Floats
+from scaleback.rows.source import LocalSource
+from scaleback.rows.summary import Summary
+from scaleback.solvers.condensed import Condensed
+from scaleback.solvers.standardized import Standardized
+from scaleback.tables.dataset import Dataset
 
 
 class Seen(NamedTuple):
@@ -46,8 +47,8 @@ class Seen(NamedTuple):
     def rows(self) -> int:
         return self.summary.rows + self.weightless
 
-    def standard(self, intercept: bool) -> Standard:
-        return Standard.of(LocalSource([], self.rows), self.summary, self.precision, intercept)
+    def standard(self, intercept: bool) -> Standardized:
+        return Standardized.of(LocalSource([], self.rows), self.summary, self.precision, intercept)
 
 
 def add_batch(before: Seen | None, batch: Dataset, options: Options) -> tuple[Seen, Model]:

@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaleback.core.block import Floats
-from scaleback.core.descent import Landscape
-from scaleback.data.dataset import Progress
-from scaleback.data.inputs import open_dataset
 from scaleback.errors import ScalebackError
 from scaleback.fitting.contours import Contours, contours_of, pair_to_show
 from scaleback.fitting.design import Design, prepare
-from scaleback.fitting.messages import counted, naming_cells
+from scaleback.fitting.gradient_descent import exact_or_none, start_of
+from scaleback.fitting.messages import naming_cells
 from scaleback.fitting.problem import Problem
-from scaleback.fitting.stepwise import exact_or_none, start_of
-from scaleback.fitting.suspects import find_suspects, prepare_without
+from scaleback.fitting.screening.suspects import find_suspects, prepare_without
 from scaleback.options import SCALES, Options
+from scaleback.phrases import counted
+from scaleback.rows.devices import Floats
+from scaleback.solvers.gradient_descent import Landscape
+from scaleback.tables.dataset import Progress
+from scaleback.tables.inputs import open_dataset
 
 RATES = (0.001, 0.01, 0.1, 1.0)
 """Tried under every method."""

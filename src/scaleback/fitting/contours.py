@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaleback.core.block import Floats
-from scaleback.core.descent import Landscape
-from scaleback.core.solution import Solution
 from scaleback.fitting.problem import Problem
+from scaleback.rows.devices import Floats
+from scaleback.solvers.gradient_descent import Landscape
+from scaleback.solvers.solution import Solution
 
 _PATH_STEPS = 60
 

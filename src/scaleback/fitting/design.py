@@ -7,26 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaleback.core.block import (
-    Block,
-    Floats,
-    Indices,
-    column_of,
-    gather,
-    namespace,
-    select_columns,
-)
-from scaleback.core.features import Column, Features, Term
-from scaleback.core.folds import fold_of
-from scaleback.core.gaps import check_weights, filled, fills_of, find_gaps, without
-from scaleback.core.source import LocalSource, Source, pick
-from scaleback.core.standard import Standard
-from scaleback.core.summary import Summary, precision_of, summarize, summarize_around_gaps
-from scaleback.data.dataset import Dataset
-from scaleback.errors import ScalebackError, listed
+from scaleback.errors import ScalebackError
 from scaleback.fitting.messages import column_names, out_of_range, too_many_gaps
 from scaleback.fitting.target import Classes, Lost, classes_of, only_value
 from scaleback.options import Options
+from scaleback.phrases import listed
+from scaleback.rows.block import Block, column_of, gather, select_columns
+from scaleback.rows.devices import Floats, Indices, namespace
+from scaleback.rows.folds import fold_of
+from scaleback.rows.gaps import check_weights, filled, fills_of, find_gaps, without
+from scaleback.rows.source import LocalSource, Source, pick
+from scaleback.rows.summary import Summary, precision_of, summarize, summarize_around_gaps
+from scaleback.solvers.standardized import Standardized
+from scaleback.tables.dataset import Dataset
+from scaleback.terms.column import Column
+from scaleback.terms.features import Features, Term
 
 SAMPLE_ROWS = 2000
 """Kept with a model, for its plots."""
@@ -41,7 +36,7 @@ class Design:
     """Every row of the table, coded like `rows`, with its gaps."""
     rows: Source
     """The complete rows, as columns. A logistic target is 0 or 1."""
-    standard: Standard
+    standard: Standardized
     """The same rows as features, with their summary."""
     by_fold: list[Summary | None]
     counts: bool
@@ -136,7 +131,7 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
         whole = source.sample(raw.count)  # made once, rather than on each pass
         assert whole is not None
         source = LocalSource([whole], raw.count)
-    standard = Standard.of(source, summary, precision, options.intercept)
+    standard = Standardized.of(source, summary, precision, options.intercept)
     if options.degree > 1:
         standard.products = features.products
     tally = look.counts, look.missing, look.weightless, look.filled

@@ -7,20 +7,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from scaleback.core.block import indices_of
-from scaleback.core.inference import Inference, reliable_digits
-from scaleback.core.solution import Solution
-from scaleback.core.summary import all_finite
-from scaleback.data.dataset import Dataset, Progress, Schema
-from scaleback.data.inputs import open_dataset
 from scaleback.errors import ScalebackError, ScalebackWarning
 from scaleback.fitting.design import Design, prepare
-from scaleback.fitting.messages import counted, naming_cells, out_of_range, warn_of_totals
+from scaleback.fitting.gradient_descent import run_descent
+from scaleback.fitting.messages import naming_cells, out_of_range, warn_of_totals
 from scaleback.fitting.problem import Problem
-from scaleback.fitting.stepwise import run_descent
-from scaleback.fitting.suspects import find_suspects, prepare_without, sample_with
-from scaleback.model import Model, Rows, Screening
+from scaleback.fitting.screening.suspects import find_suspects, prepare_without, sample_with
+from scaleback.inference.covariance import Inference, reliable_digits
+from scaleback.model.model import Model, Rows, Screening
 from scaleback.options import Options
+from scaleback.phrases import counted
+from scaleback.rows.devices import indices_of
+from scaleback.rows.summary import all_finite
+from scaleback.solvers.solution import Solution
+from scaleback.tables.dataset import Dataset, Progress, Schema
+from scaleback.tables.inputs import open_dataset
 
 _COLLINEAR = 100.0
 """A variance inflation that makes a slope's standard error ten times what it would be."""

@@ -6,19 +6,16 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from scaleback.core.gaps import WEIGHTS, CellError
-from scaleback.data.dataset import Dataset
-from scaleback.errors import ScalebackError, ScalebackWarning, listed
+from scaleback.errors import ScalebackError, ScalebackWarning
+from scaleback.phrases import counted, listed
+from scaleback.rows.gaps import WEIGHTS, CellError
+from scaleback.tables.dataset import Dataset
 
 
 def column_names(dataset: Dataset) -> list[str]:
     """In the order of a block's columns, `y` last."""
     target = () if dataset.target is None else (dataset.target,)
     return [column.name for column in (*dataset.columns, *target)]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def warn_of_totals(count: int, stacklevel: int) -> None:

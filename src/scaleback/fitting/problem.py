@@ -4,23 +4,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
-from scaleback.core.affine import Affine, center_and_spread
-from scaleback.core.block import Floats
-from scaleback.core.descent import Landscape
-from scaleback.core.folds import rows_in, rows_outside, weightless_in
-from scaleback.core.linear import solve_linear
-from scaleback.core.logistic import solve_logistic
-from scaleback.core.separation import SeparationError
-from scaleback.core.solution import Solution
-from scaleback.core.source import Source
-from scaleback.core.standard import Penalty, Standard
-from scaleback.core.summary import Summary, all_finite, summarize
-from scaleback.core.validation import Fold, Path, cross_validate
-from scaleback.errors import ScalebackError, listed
+from scaleback.errors import ScalebackError
 from scaleback.fitting.design import Design, complete_rows, expanded, merge_summaries, with_fills
 from scaleback.fitting.messages import out_of_range
-from scaleback.model import Regularization
+from scaleback.model.model import Regularization
 from scaleback.options import Options
+from scaleback.phrases import listed
+from scaleback.rows.devices import Floats
+from scaleback.rows.folds import rows_in, rows_outside, weightless_in
+from scaleback.rows.source import Source
+from scaleback.rows.summary import Summary, all_finite, summarize
+from scaleback.solvers.affine import Affine, center_and_spread
+from scaleback.solvers.gradient_descent import Landscape
+from scaleback.solvers.least_squares import solve_linear
+from scaleback.solvers.maximum_likelihood import solve_logistic
+from scaleback.solvers.path import Fold, Path, cross_validate
+from scaleback.solvers.separation import SeparationError
+from scaleback.solvers.solution import Solution
+from scaleback.solvers.standardized import Penalty, Standardized
 
 
 class SeparableError(ScalebackError):
@@ -40,7 +41,7 @@ class SeparableError(ScalebackError):
 class Problem:
     design: Design
     options: Options
-    standard: Standard
+    standard: Standardized
     affine: Affine
     regularization: Regularization | None = None
 
@@ -145,7 +146,7 @@ class Problem:
                     "the penalty as a number."
                 )
             rows = source.map(partial(weightless_in, fold, count))
-            standard = Standard.of(rows, train, self.standard.precision, options.intercept)
+            standard = Standardized.of(rows, train, self.standard.precision, options.intercept)
             affine = _scaling(design, options, standard, source.map(outside))
             yield Fold(
                 standard, _per(options, affine, standard.size[:-1]), held, source.map(inside)
@@ -157,7 +158,7 @@ def _per(options: Options, affine: Affine, units: Floats) -> Floats:
     return (affine.spread if options.penalize == "scaled" else 1.0) / units
 
 
-def _scaling(design: Design, options: Options, standard: Standard, rows: Source) -> Affine:
+def _scaling(design: Design, options: Options, standard: Standardized, rows: Source) -> Affine:
     center, spread = center_and_spread(
         options, standard.summary, standard.constant, design.counts, rows
     )

@@ -6,21 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaleback.core.affine import CENTRING, center_and_spread, is_constant
-from scaleback.core.block import Block, Floats, as_float64, column_of, namespace
-from scaleback.core.features import Features
-from scaleback.core.gaps import check_weights, find_gaps, without, without_numbered
-from scaleback.core.screening.rows import screen
-from scaleback.core.source import Source
-from scaleback.core.summary import Summary, precision_of, summarize_around_gaps
-from scaleback.data.dataset import Dataset, Schema
-from scaleback.data.inputs import open_dataset
 from scaleback.errors import ScalebackError
 from scaleback.fitting.messages import column_names, naming_cells, warn_of_totals
-from scaleback.fitting.suspects import name_findings
-from scaleback.model import Suspect
+from scaleback.fitting.screening.rows import screen
+from scaleback.fitting.screening.suspects import name_findings
+from scaleback.model.model import Suspect
+from scaleback.model.scaling import Scaling
 from scaleback.options import READING, Options
-from scaleback.scaling import Scaling
+from scaleback.rows.block import Block, column_of
+from scaleback.rows.devices import Floats, as_float64, namespace
+from scaleback.rows.gaps import check_weights, find_gaps, without, without_numbered
+from scaleback.rows.source import Source
+from scaleback.rows.summary import Summary, precision_of, summarize_around_gaps
+from scaleback.solvers.affine import CENTRING, center_and_spread, is_constant
+from scaleback.tables.dataset import Dataset, Schema
+from scaleback.tables.inputs import open_dataset
+from scaleback.terms.features import Features
 
 _COLUMNS = ("target", "features", "ignore", "categorical", "weights")
 _KEYWORDS = (*_COLUMNS, *READING, "scale", "ddof", "intercept", "outliers", "cluster")

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaleback.core.block import Block, Indices, as_float64, namespace, to_host
-from scaleback.core.source import Source
-from scaleback.core.summary import Summary
-from scaleback.data.dataset import Dataset
-from scaleback.errors import ScalebackError, UsageError, listed
+from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
+from scaleback.phrases import listed
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Indices, as_float64, namespace, to_host
+from scaleback.rows.source import Source
+from scaleback.rows.summary import Summary
+from scaleback.tables.dataset import Dataset
 
 _FEWEST_ROWS = 10
 """In fewer, two whole values other than 0 and 1 may be amounts that happen to repeat."""

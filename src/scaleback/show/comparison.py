@@ -3,9 +3,8 @@
 import textwrap
 from typing import Any
 
-from scaleback.core.descent import short_number
 from scaleback.fitting.compare import RATES, Comparison, Run, Trial
-from scaleback.fitting.messages import counted
+from scaleback.phrases import counted, short_number
 from scaleback.show.facts import Table, number
 from scaleback.show.text import WIDTH, aligned, printable
 

@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaleback.core.descent import short_number
-from scaleback.errors import listed
-from scaleback.fitting.messages import counted
-from scaleback.model import Model, Suspect
+from scaleback.model.model import Model, Suspect
+from scaleback.phrases import counted, listed, short_number
 from scaleback.show.formula import equation_words
 from scaleback.show.penalty import spellings
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from scaleback.model import Model
+from scaleback.model.model import Model
 from scaleback.show.export.recipe import Category, Quantity, Recipe
 from scaleback.show.facts import number
 from scaleback.show.formula import exact

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from scaleback.core.equation import Equation
-from scaleback.model import Model
+from scaleback.model.model import Model
+from scaleback.solvers.equation import Equation
 
 _SHARE = 1e-7
 """Of the target's spread: how far the printed equation may stray over the fitted range."""

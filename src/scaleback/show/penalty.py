@@ -2,7 +2,7 @@
 
 import math
 
-from scaleback.model import Model
+from scaleback.model.model import Model
 
 _LEAST = math.ulp(0.0)
 """Stands in for a penalty that underflows in another library's terms."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from scaleback.core.block import Floats
-from scaleback.core.equation import Equation
-from scaleback.model import Model, Screening
+from scaleback.model.model import Model, Screening
+from scaleback.rows.devices import Floats
 from scaleback.show.penalty import spellings
+from scaleback.solvers.equation import Equation
 
 
 def to_record(model: Model) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from scaleback import __version__
 from scaleback.files import PathLike, replacing
-from scaleback.model import Model
+from scaleback.model.model import Model
 from scaleback.show.facts import (
     Table,
     coefficient_table,

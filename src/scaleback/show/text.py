@@ -5,7 +5,7 @@ import sys
 import unicodedata
 from collections.abc import Iterable
 
-from scaleback.model import Model
+from scaleback.model.model import Model
 from scaleback.show.facts import (
     Table,
     coefficient_table,

@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from scaleback.errors import UsageError
-from scaleback.options import suggestion
+from scaleback.phrases import suggestion
 from scaleback.show.export.dialects import DIALECTS
 
 if TYPE_CHECKING:
-    from scaleback.model import Model
+    from scaleback.model.model import Model
 
 __all__ = ["DIALECTS", "LANGUAGES", "export"]
 

@@ -2,8 +2,8 @@
 
 import re
 
-from scaleback.core.expression import Expression
 from scaleback.errors import ScalebackError
+from scaleback.expression import Expression
 from scaleback.show.export.printer import Printer
 from scaleback.show.export.recipe import Category, Quantity, Recipe
 from scaleback.show.formula import exact

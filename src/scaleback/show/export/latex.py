@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from scaleback.core import expression as ex
-from scaleback.core.expression import Call, Expression, Lookup, Number, Product, Sum
+from scaleback import expression as ex
+from scaleback.expression import Call, Expression, Lookup, Number, Product, Sum
 from scaleback.show.export.printer import ATOM, Printer
 from scaleback.show.export.recipe import Recipe
 from scaleback.show.formula import exact

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from scaleback.core import expression as ex
-from scaleback.core.expression import Call, Expression, Negative, Number, Product, Quotient, Sum
+from scaleback import expression as ex
+from scaleback.expression import Call, Expression, Negative, Number, Product, Quotient, Sum
 from scaleback.show.export.recipe import Category, Quantity, Recipe
 from scaleback.show.formula import exact
 

@@ -7,14 +7,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from scaleback.core.expression import Call, Expression, Input, Lookup, Number, Product, Sum
-from scaleback.core.features import Column
-from scaleback.data.values import dates
-from scaleback.data.values import spelling as sp
-from scaleback.data.values.cells import TRUE_OR_FALSE, Gaps
-from scaleback.data.values.texts import series
 from scaleback.errors import ScalebackError
-from scaleback.model import Model
+from scaleback.expression import Call, Expression, Input, Lookup, Number, Product, Sum
+from scaleback.model.model import Model
+from scaleback.tables.values import dates
+from scaleback.tables.values import spelling as sp
+from scaleback.tables.values.cells import TRUE_OR_FALSE, Gaps
+from scaleback.tables.values.texts import series
+from scaleback.terms.column import Column
 
 PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE | re.ASCII)
 _COMMON_GAPS = ("", "na", "n/a", "nan", "nat", "null", "none", "<na>")

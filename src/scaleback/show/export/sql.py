@@ -2,8 +2,8 @@
 
 import re
 
-from scaleback.core.expression import Expression, Number, Sum
 from scaleback.errors import ScalebackError
+from scaleback.expression import Expression, Number, Sum
 from scaleback.show.export.dialects import DIALECTS, PORTABLE, Dialect
 from scaleback.show.export.printer import ATOM, CappedExp, Printer
 from scaleback.show.export.recipe import PLAIN_NUMBER, Category, Quantity, Recipe

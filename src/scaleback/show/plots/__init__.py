@@ -4,10 +4,10 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
-from scaleback.core.block import Floats
 from scaleback.files import PathLike
 from scaleback.fitting.compare import Comparison
-from scaleback.model import Model
+from scaleback.model.model import Model
+from scaleback.rows.devices import Floats
 from scaleback.show.plots.canvas import compose, save
 from scaleback.show.plots.choice import panels_for
 from scaleback.show.plots.methods import comparison_panels

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from scaleback.model import Model
+from scaleback.model.model import Model
 from scaleback.show.plots.canvas import COLOURS, Panel
 from scaleback.show.plots.diagnostics import (
     draw_agreement,

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import FigureBase
 
-from scaleback.model import Model
+from scaleback.model.model import Model
 from scaleback.show.facts import number
 from scaleback.show.plots.canvas import BLUE, GREY, ORANGE, add_legend, entry, new_axes
 from scaleback.show.plots.lettering import shorten

@@ -6,10 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
-from scaleback.core.descent import short_number
 from scaleback.fitting.compare import Comparison, Run, Trial
 from scaleback.fitting.contours import Contours
-from scaleback.fitting.messages import counted
+from scaleback.phrases import counted, short_number
 from scaleback.show.comparison import steps_text
 from scaleback.show.plots.canvas import (
     BLUE,

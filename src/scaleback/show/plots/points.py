@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scaleback.core.block import Block, Floats
-from scaleback.core.prediction import sigmoid
-from scaleback.fitting.messages import counted
-from scaleback.model import Model
+from scaleback.model.model import Model
+from scaleback.model.predictor import sigmoid
+from scaleback.phrases import counted
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Floats
 from scaleback.show.plots.canvas import BLUE, RED, entry
 from scaleback.show.plots.lettering import shorten
 

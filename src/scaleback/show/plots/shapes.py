@@ -6,15 +6,16 @@ import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import FigureBase
 
-from scaleback.core.block import Floats
-from scaleback.core.features import Column, Term
-from scaleback.core.prediction import sigmoid
-from scaleback.data.values.dates import DURATION
-from scaleback.model import Model
+from scaleback.model.model import Model
+from scaleback.model.predictor import sigmoid
+from scaleback.rows.devices import Floats
 from scaleback.show.plots.canvas import BLUE, COLOURS, INK, ORANGE, add_legend, entry, new_axes
 from scaleback.show.plots.lettering import shorten
 from scaleback.show.plots.points import Points, class_label, margins, response
 from scaleback.show.plots.ticks import longest_label, mark_numbers
+from scaleback.tables.values.dates import DURATION
+from scaleback.terms.column import Column
+from scaleback.terms.features import Term
 
 
 def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:

@@ -4,12 +4,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
-from scaleback.core.block import Floats
-from scaleback.core.descent import Descent
-from scaleback.model import Regularization
+from scaleback.model.model import Regularization
+from scaleback.rows.devices import Floats
 from scaleback.show.facts import number
 from scaleback.show.plots.canvas import BLUE, ORANGE, RED, add_legend, entry, new_axes
 from scaleback.show.plots.ticks import mark_logarithms, mark_numbers
+from scaleback.solvers.gradient_descent import Descent
 
 _MOST_POINTS = 4000
 _HIGHEST = 1e100

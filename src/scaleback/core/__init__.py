@@ -1,1 +1,0 @@
-"""Numbers only: nothing in this package reads a file or prints."""

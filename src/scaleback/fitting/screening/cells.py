@@ -1,0 +1,104 @@
+"""Screen each numeric column on its own, for placeholders and for cells far from the rest."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleback.fitting.screening.tails import Rule, detached_from, histogram, middle_and_scale
+from scaleback.rows.block import Block, column_of
+from scaleback.rows.devices import Array, Floats, as_float64, namespace
+from scaleback.rows.source import Source
+
+FAR = Rule(beyond=8.0, gap=2.5, surprise=3.0)
+"""For cells that must also throw their row off the line."""
+FAR_ALONE = Rule(beyond=8.0, gap=2.5, surprise=8.0)
+ABSURD = Rule(beyond=40.0, gap=8.0, surprise=10.0)
+FEWEST_ROWS = 15
+
+
+class Cells(NamedTuple):
+    """What is usual, and what is not, in each screened column."""
+
+    columns: list[int]
+    """Indices among the block's columns, `y` last."""
+    middle: Floats
+    scale: Floats
+    far: Floats
+    """Past this many σ a cell is detached from its column; inf where none is."""
+    absurd: Floats
+    """Past this many it is wrong even if it lies on the line."""
+    placeholders: Floats
+    """Two rows, for a low and a high one; NaN where there is none."""
+
+    def values_of(self, block: Block) -> Floats:
+        """The screened columns of a block on the host."""
+        return np.column_stack(block.with_target())[:, self.columns]
+
+    def column(self, block: Block, j: int) -> Array:
+        return as_float64(column_of(block.with_target(), self.columns[j]))
+
+    def distances(self, values: Floats) -> Floats:
+        return np.abs(values - self.middle) / self.scale
+
+    def is_placeholder(self, values: Floats) -> np.ndarray:
+        found: np.ndarray = (values == self.placeholders[0]) | (values == self.placeholders[1])
+        return found
+
+
+def screen_cells(
+    source: Source,
+    rows: int,
+    sampled: Block,
+    columns: list[int],
+    low: Floats,
+    high: Floats,
+    far: Rule,
+) -> Cells:
+    """`low` and `high` are of `columns`. Only columns with odd extremes are read."""
+    sample = np.column_stack(sampled.with_target())[:, columns]
+    placeholders = np.full((2, len(columns)), np.nan)
+    middle, scale = middle_and_scale(sample)
+    for j, extremes in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
+        for side, extreme in enumerate(extremes):
+            if _is_placeholder(extreme, sample[:, j]):
+                placeholders[side, j] = extreme
+        if not np.isnan(placeholders[:, j]).all():
+            real = sample[~np.isin(sample[:, j], placeholders[:, j]), j : j + 1]
+            (middle[j],), (scale[j],) = middle_and_scale(real) if len(real) else ([0], [np.inf])
+
+    never = np.full(len(columns), np.inf)
+    cells = Cells(columns, middle, scale, never, never.copy(), placeholders)
+    reach = np.maximum(cells.distances(low), cells.distances(high))
+    odd = np.flatnonzero(reach > far.beyond).tolist()
+    if odd and rows >= FEWEST_ROWS:
+        for j, counts in zip(odd, source.total(partial(_tails, cells, odd)), strict=True):
+            cells.far[j] = detached_from(counts, rows, far) or np.inf
+            cells.absurd[j] = detached_from(counts, rows, ABSURD) or np.inf
+    return cells
+
+
+def _is_placeholder(extreme: float, values: Floats) -> bool:
+    """A code for "no reading": all nines or a repeated negative number, well clear of the rest."""
+    whole = extreme % 1 == 0
+    digits = f"{abs(extreme):.0f}" if whole else f"{abs(extreme):.7g}"
+    nines = abs(extreme) >= 99 and set(digits) <= set("9.")
+    if not (nines or (whole and extreme <= -9)):
+        return False
+    rest = values[(values < extreme) | (values > extreme)]
+    if len(rest) < 8 or not (nines or np.count_nonzero(values == extreme) >= 3):
+        return False
+    least, most = float(rest.min()), float(rest.max())
+    clear = max(least - extreme, extreme - most) > 2 * (most - least)
+    return most > least and (clear or extreme < 0 <= least)
+
+
+def _tails(cells: Cells, odd: list[int], block: Block) -> Floats:
+    xp, counts = namespace(block.example), []
+    for j in odd:
+        values = cells.column(block, j)
+        for placeholder in cells.placeholders[:, j]:
+            if not np.isnan(placeholder):
+                values = values[values != float(placeholder)]
+        counts.append(histogram(xp.abs(values - float(cells.middle[j])) / float(cells.scale[j])))
+    return np.stack(counts)

@@ -1,0 +1,1 @@
+"""Fitted models and scalings, and their saved form."""

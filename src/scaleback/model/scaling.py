@@ -1,0 +1,134 @@
+"""A fitted scaling: apply it, undo it, save it, and scale your own coefficients back."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from scaleback.errors import ScalebackError
+from scaleback.files import PathLike
+from scaleback.model.transform import Transform
+from scaleback.options import READING, Options
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Array, Floats
+from scaleback.rows.gaps import CellError
+from scaleback.rows.source import LARGE_CELLS
+from scaleback.rows.threads import in_order
+from scaleback.solvers.affine import Affine
+from scaleback.tables.arrays import as_array, as_matrix, is_a, is_lazy, is_table, of_the_kind
+from scaleback.tables.dataset import Schema
+from scaleback.tables.inputs import labelled
+
+_NO_OPTIONS = Options()
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """`(x − center) / spread` for each of some columns."""
+
+    method: str
+    schema: Schema
+    center: Floats
+    spread: Floats
+    jitter: Floats | None = None
+    """For constant columns, how far rounding moved their cells from the centre."""
+
+    @property
+    def features(self) -> list[str]:
+        return [column.name for column in self.schema.columns]
+
+    def transform(self, data: Any, **reading: Any) -> Any:
+        """A scaled copy, of the same kind as `data`. Gaps and other columns pass through."""
+        return self._apply(data, False, reading)
+
+    def inverse_transform(self, data: Any, **reading: Any) -> Any:
+        return self._apply(data, True, reading)
+
+    def _apply(self, data: Any, inverse: bool, reading: dict[str, Any]) -> Any:
+        options = Options.among((*READING, "cluster"), reading) if reading else _NO_OPTIONS
+        if is_table(table := labelled(data, self.schema)):
+            from scaleback.tables.tabular import replace_columns
+
+            compute = partial(self.scale_block, inverse)
+            scaled = replace_columns(table, self.schema, options, compute)
+            is_row = table is not data and is_a(data, "pandas", "Series")
+            return scaled.iloc[0].rename(data.name) if is_row else scaled
+        transform = Transform(self.center, self.spread, self.jitter, inverse)
+        given = as_array(data, "X")
+        x = as_matrix(given, len(self.center))
+        apply = transform.apply
+        if missing := (*self.schema.missing_value, *options.missing_value):
+            apply = partial(_around_gaps, transform, missing)
+        if is_lazy(x):
+            from scaleback.tables.cluster.lazy import lazy_transform
+
+            result = lazy_transform(x, apply)
+        else:
+            result = apply(x, large=math.prod(x.shape) >= LARGE_CELLS)
+        if given.ndim < 2:
+            result = result[:, 0] if len(self.center) == 1 else result[0, :]
+        return of_the_kind(data, result)
+
+    def scale_block(self, inverse: bool, block: Block) -> dict[str, Array]:
+        """A block with one part per column, scaled or unscaled, by name."""
+        transform = Transform(self.center, self.spread, self.jitter, inverse)
+        room = np.empty((len(self.center), block.size, 1))  # one large allocation faults in faster
+
+        def scale(j: int) -> Array:
+            try:
+                return transform.select([j]).apply(block.x[j][:, None], block.large, room[j])[:, 0]
+            except CellError as error:
+                raise error.named(self.features[j], int(block.rows[error.row])) from None
+
+        run = in_order if block.large else map
+        return dict(zip(self.features, run(scale, range(len(self.center))), strict=True))
+
+    def unscale(
+        self, intercept: float, coefficients: ArrayLike, target: "Scaling | None" = None
+    ) -> tuple[float, Floats]:
+        """Turn θ′, fitted on the scaled features, into (θ₀, θ) in original units.
+
+        Give `target` if the target was scaled too.
+        """
+        if is_a(given := cast(Any, coefficients), "pandas", "Series"):
+            by_name = set(given.index) == set(self.features)
+            coefficients = given[self.features] if by_name else given
+        slopes = np.asarray(coefficients, dtype=np.float64).ravel()
+        if len(slopes) != len(self.center):
+            raise ScalebackError(
+                f"There are {len(self.center)} scaled features but {len(slopes)} coefficients. "
+                "Give the intercept separately."
+            )
+        if target is not None and len(target.center) != 1:
+            raise ScalebackError("target must be the scaling of one column: fit_scaling(y).")
+        of_target = () if target is None else (float(target.center[0]), float(target.spread[0]))
+        level = float(np.asarray(intercept).item())
+        line = Affine(self.center, self.spread, *of_target).unscale(level, slopes)
+        return line.intercept, line.coefficients
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "method": self.method,
+            "features": self.features,
+            "center": self.center.tolist(),
+            "spread": self.spread.tolist(),
+        }
+
+    def save(self, path: PathLike) -> None:
+        from scaleback.model.storage import save
+
+        save(self, path)
+
+
+def _around_gaps(
+    transform: Transform, missing: tuple[str | float, ...], x: Array, large: bool = False
+) -> Array:
+    from scaleback.tables.values.cells import Gaps
+
+    if not isinstance(x, np.ndarray):
+        raise ScalebackError("missing_value needs a NumPy or Dask array, or a table.")
+    gaps = Gaps.of(missing)
+    return gaps.avoiding(transform.apply(gaps.without(x), large))

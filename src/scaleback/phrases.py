@@ -1,0 +1,30 @@
+"""Pieces of sentences that messages share."""
+
+from collections.abc import Iterable, Sequence
+
+
+def listed(names: Sequence[str], most: int = 6) -> str:
+    """The first few names, for a message, and how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def short_number(value: float) -> str:
+    """`1.31`, `4.3e-7`."""
+    if 1e-3 <= value < 1e3:
+        return f"{value:.3g}"
+    digits, _, exponent = f"{value:.1e}".partition("e")
+    return f"{digits}e{int(exponent)}"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known name closest to a misspelt one, or nothing."""
+    from difflib import get_close_matches
+
+    by_folded = {name.casefold(): name for name in known}
+    close = get_close_matches(word.strip().casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[close[0]]!r}?" if close else ""

@@ -1,0 +1,33 @@
+"""The arithmetic done per row. `portable` defines each kernel; the others are faster twins."""
+
+from functools import cache
+from types import ModuleType
+
+import numpy as np
+
+from scaleback.rows.backends import portable
+from scaleback.rows.block import Block
+from scaleback.rows.devices import is_sparse, namespace
+
+
+@cache
+def can_compile() -> bool:
+    """Not if numba is switched off, or refuses to load beside a NumPy newer than it knows."""
+    try:
+        from numba import config
+    except ImportError:
+        return False
+    return not config.DISABLE_JIT
+
+
+def backend_for(block: Block) -> ModuleType:
+    """Chosen from the table's kind and shape alone, so that digits repeat from run to run."""
+    if not block.large or namespace(block.example) is not np or not can_compile():
+        return portable
+    if any(map(is_sparse, block.x)):
+        from scaleback.rows.backends import compiled_sparse
+
+        return compiled_sparse
+    from scaleback.rows.backends import compiled
+
+    return compiled

@@ -1,0 +1,81 @@
+"""A faster `products` for large sparse blocks. The other kernels are already SciPy's own loops."""
+
+import numpy as np
+
+from scaleback.rows.backends.machine import check_lengths, kernel, read_only
+from scaleback.rows.backends.portable import Products, log_loss, margins, residuals
+from scaleback.rows.backends.tiles import Shift, matrix
+from scaleback.rows.block import Block, width_of
+from scaleback.rows.devices import Array, Floats
+
+__all__ = ["log_loss", "margins", "products", "residuals"]
+
+
+def products(block: Block, shift: Shift, diagonal: bool) -> Products:
+    check_lengths(width_of(block.with_target()), shift.origin)
+    width = block.width
+    origin = np.append(shift.origin, 0.0)[: width + 1]  # a target of zeros where there is none
+    factor = np.ones(width + 1)
+    if shift.factor is not None:
+        factor[: len(shift.factor)] = shift.factor
+    raw = matrix(block.x, block.size)
+    rows = matrix(
+        [raw], block.size, Shift(origin[:-1], shift.factor if shift.factor is None else factor[:-1])
+    )
+    y = np.zeros(block.size) if block.y is None else block.y.astype(np.float64)
+    weights = np.ones(block.size) if block.weights is None else block.weights.astype(np.float64)
+    check_lengths(block.size, raw, y, weights)
+    shifted = (y - origin[-1]) * factor[-1]
+
+    bounds = np.tile([np.inf, -np.inf, 0.0], (width + 1, 1))
+    _extremes(*read_only(raw.indices, raw.data), bounds)
+    has_zero = bounds[:, 2] < block.size
+    low = np.where(has_zero, np.minimum(bounds[:, 0], 0), bounds[:, 0])
+    high = np.where(has_zero, np.maximum(bounds[:, 1], 0), bounds[:, 1])
+    low[-1], high[-1] = y.min(), y.max()
+
+    totals = np.zeros((width + 1, 3))
+    cross = np.zeros((0, 0) if diagonal else (width + 1, width + 1))
+    _products(*read_only(rows.indptr, rows.indices, rows.data), shifted, weights, totals, cross)
+    kept = len(shift.origin)
+    cross = totals[:kept, 1] if diagonal else cross[:kept, :kept]
+    return Products(float(weights.sum()), totals[:kept, 0], cross, low[:kept], high[:kept])
+
+
+@kernel
+def _extremes(indices: Array, values: Floats, bounds: Floats) -> None:
+    for at in range(len(indices)):
+        j, value = np.uint32(indices[at]), values[at]
+        bounds[j, 0], bounds[j, 1] = min(bounds[j, 0], value), max(bounds[j, 1], value)
+        bounds[j, 2] += 1.0
+
+
+@kernel
+def _products(
+    starts: Array,
+    indices: Array,
+    values: Floats,
+    y: Floats,
+    weights: Floats,
+    totals: Floats,
+    cross: Floats,
+) -> None:
+    """Unsigned indices spare numba its check for negative ones."""
+    last = len(totals) - 1
+    for row in range(len(y)):
+        start, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
+        totals[last, 0] += weights[row] * y[row]
+        totals[last, 1] += weights[row] * y[row] * y[row]
+        for a in range(start, stop):
+            j, heavy = np.uint32(indices[a]), weights[row] * values[a]
+            totals[j, 0] += heavy
+            totals[j, 1] += heavy * values[a]
+            totals[j, 2] += heavy * y[row]
+            if len(cross):
+                for b in range(start, a):
+                    cross[j, np.uint32(indices[b])] += heavy * values[b]
+    for i in range(len(cross)):
+        cross[i, i] = totals[i, 1]
+        for k in range(i):
+            entry = totals[k, 2] if i == last else cross[i, k] + cross[k, i]
+            cross[i, k] = cross[k, i] = entry

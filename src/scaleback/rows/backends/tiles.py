@@ -1,0 +1,101 @@
+"""Turn a block's parts into float64 matrices small enough to stay in cache."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleback.rows.block import Block, width_of
+from scaleback.rows.devices import Array, Floats, as_float64, is_sparse, namespace, to_device_of
+
+TILE_CELLS = 1 << 18
+"""Fewer would fit a faster cache, but threads would queue for the GIL between calls."""
+
+
+class Shift(NamedTuple):
+    """Kernels see `(x − origin) · factor`. Factors are powers of two, so they round nothing."""
+
+    origin: Floats
+    factor: Floats | None = None
+
+
+def tiles(block: Block, least: int = 64, most: int = 1 << 62) -> Iterator[Block]:
+    """Row ranges of the block. A device and a sparse matrix gain nothing from small ones."""
+    whole = namespace(block.example) is not np or any(map(is_sparse, block.x))
+    rows = block.size if whole else max(least, TILE_CELLS // (block.width + 1))
+    return block.split(min(rows, most))
+
+
+def matrix(parts: Sequence[Array], size: int, shift: Shift | None = None) -> Array:
+    """The parts side by side, shifted. It may be the caller's own array: never write to it."""
+    moves = shift is not None and bool(shift.origin.any())
+    factor = None if shift is None else shift.factor
+    if len(parts) == 1 and parts[0].ndim == 2 and not moves and factor is None:
+        only = parts[0]
+        return only.astype(np.float64, copy=False) if is_sparse(only) else as_float64(only)
+    if any(map(is_sparse, parts)):
+        return _sparse_matrix(parts, shift)
+    return shifted_copy(parts, size, shift if moves or factor is not None else None)
+
+
+def shifted_copy(parts: Sequence[Array], size: int, shift: Shift | None = None) -> Array:
+    """A new dense float64 matrix. Narrow ones are column-major, for long inner loops."""
+    xp = namespace(parts[0]) if parts else np
+    if xp is not np:
+        columns = [as_float64(part[:, None] if part.ndim == 1 else part) for part in parts]
+        joined = xp.concat(columns, axis=1)
+        if shift is not None:
+            joined -= to_device_of(joined, shift.origin)
+    else:
+        width, at = width_of(parts), 0
+        by_rows = width > 64 and parts[0].ndim == 2 and parts[0].strides[1] < parts[0].strides[0]
+        joined = np.empty((size, width), order="C" if by_rows else "F")
+        for part in parts:
+            own = at if part.ndim == 1 else slice(at, at + part.shape[1])
+            at += 1 if part.ndim == 1 else part.shape[1]
+            if shift is None:
+                joined[:, own] = part
+            elif by_rows or part.ndim == 1 or part.strides[0] < part.strides[1]:
+                np.subtract(part, shift.origin[own], out=joined[:, own], dtype=np.float64)
+            else:  # only a plain copy transposes quickly
+                joined[:, own] = part
+                joined[:, own] -= shift.origin[own]
+    if shift is not None and shift.factor is not None:
+        joined *= to_device_of(joined, shift.factor)
+    return joined
+
+
+def _sparse_matrix(parts: Sequence[Array], shift: Shift | None) -> Array:
+    """Only columns with an origin fill in, and those are the ones that are mostly full."""
+    from scipy.sparse import csr_array, hstack
+
+    pieces = [csr_array(part if is_sparse(part) else np.c_[part], dtype=float) for part in parts]
+    joined = hstack(pieces, format="csr") if len(pieces) > 1 else pieces[0]
+    if shift is None:
+        return joined
+    if shift.origin.any():
+        ones = csr_array(np.ones((joined.shape[0], 1)))
+        joined = joined - ones @ csr_array(shift.origin[None, :])
+    if shift.factor is not None:
+        joined = with_values(joined, joined.data * shift.factor[joined.indices])
+    return joined
+
+
+def dot(a: Array, b: Array) -> Array:
+    """`a @ b`. With a small result NumPy's operator holds the GIL, and its `dot` does not."""
+    return np.dot(a, b) if type(a) is type(b) is np.ndarray else a @ b
+
+
+def with_values(sparse: Array, values: Array) -> Array:
+    """A sparse matrix with the same pattern and other values."""
+    return type(sparse)((values, sparse.indices, sparse.indptr), shape=sparse.shape)
+
+
+def weighted(rows: Array, weights: Array | None) -> Array:
+    """A matrix or vector with each row times its weight."""
+    if weights is None:
+        return rows
+    weights = as_float64(weights)
+    if is_sparse(rows):
+        return with_values(rows, rows.data * np.repeat(weights, np.diff(rows.indptr)))
+    return rows * (weights if rows.ndim == 1 else weights[:, None])

@@ -1,0 +1,181 @@
+"""A block of rows: the unit in which numbers move through scaleback."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scaleback.rows.devices import (
+    Array,
+    Floats,
+    Indices,
+    is_sparse,
+    namespace,
+    to_device_of,
+    to_host,
+)
+
+
+class Block(NamedTuple):
+    """Some rows of a table, held without copying.
+
+    `x` is a tuple of parts that stand side by side: a 1-D part is one column, a 2-D part is
+    several. Parts keep their own dtype and memory order. NaN is a missing cell.
+    """
+
+    x: tuple[Array, ...]
+    rows: range | NDArray[np.int64]
+    """Each row's index among the table's data rows, from 0, ascending."""
+    y: Array | None = None
+    weights: Array | None = None
+    large: bool = False
+    """Whether the whole table is large enough to repay loading the compiled kernels."""
+
+    @property
+    def size(self) -> int:
+        return len(self.rows)
+
+    @property
+    def width(self) -> int:
+        return width_of(self.x)
+
+    @property
+    def row_numbers(self) -> NDArray[np.int64]:
+        rows = self.rows
+        return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+    @property
+    def example(self) -> Array:
+        """One of the block's arrays, to learn its library and device from."""
+        return self.x[0]
+
+    def with_target(self) -> tuple[Array, ...]:
+        """The parts of `x`, then `y` if there is one."""
+        return self.x if self.y is None else (*self.x, self.y)
+
+    def split(self, size: int) -> Iterator["Block"]:
+        """Views of at most `size` rows each; none if the block is empty."""
+        if 0 < self.size <= size:
+            yield self
+            return
+        for start in range(0, self.size, size):
+            where = slice(start, min(start + size, self.size))
+            yield self._select(where, self.rows[where])
+
+    def positions_of(self, wanted: Indices) -> Indices:
+        """Where in the block those of these ascending table rows lie that it holds."""
+        rows = self.rows
+        first, last = np.searchsorted(wanted, [rows[0], rows[-1] + 1])
+        wanted = wanted[first:last]
+        if isinstance(rows, range):
+            return wanted - rows.start
+        positions = np.searchsorted(rows, wanted)
+        held: Indices = positions[rows[positions] == wanted]
+        return held
+
+    def take(self, positions: Indices) -> "Block":
+        """A copy of the rows at these positions within the block."""
+        rows = self.rows
+        return self._select(
+            positions, positions + rows.start if isinstance(rows, range) else rows[positions]
+        )
+
+    def _select(self, where: slice | Indices, rows: range | NDArray[np.int64]) -> "Block":
+        return Block(
+            tuple(_rows_of(part, where) for part in self.x),
+            rows,
+            None if self.y is None else _rows_of(self.y, where),
+            None if self.weights is None else _rows_of(self.weights, where),
+            self.large,
+        )
+
+
+def _rows_of(part: Array, where: slice | Indices) -> Array:
+    if isinstance(where, slice):
+        if part.ndim == 1:
+            return part[where]
+        return _sparse_rows(part, where) if is_sparse(part) else part[where, :]
+    if isinstance(part, np.ndarray) and part.flags.c_contiguous:
+        return part.take(where, axis=0)
+    if isinstance(part, np.ndarray) or is_sparse(part):
+        return part[where]
+    return namespace(part).take(part, to_device_of(part, where), axis=0)
+
+
+def _sparse_rows(part: Array, where: slice) -> Array:
+    """A view of some rows of a CSR matrix. SciPy's own slicing and constructor would copy."""
+    starts = part.indptr[where.start : where.stop + 1]
+    view = type(part)((len(starts) - 1, part.shape[1]), dtype=part.dtype)
+    stored = slice(starts[0], starts[-1])
+    view.data, view.indices, view.indptr = (
+        part.data[stored],
+        part.indices[stored],
+        starts - starts[0],
+    )
+    return view
+
+
+def width_of(parts: Sequence[Array]) -> int:
+    width = 0
+    for part in parts:
+        width += 1 if part.ndim == 1 else part.shape[1]
+    return width
+
+
+def select_columns(parts: Sequence[Array], wanted: Sequence[int]) -> tuple[Array, ...]:
+    """The parts that hold these columns, in this order, as views wherever that is possible."""
+    if len(wanted) == width_of(parts) and list(wanted) == list(range(len(wanted))):
+        return tuple(parts)
+    places = [(index, j) for index, part in enumerate(parts) for j in range(width_of([part]))]
+    runs: list[tuple[int, list[int]]] = []
+    for index, j in (places[column] for column in wanted):
+        part = parts[index]
+        joins = runs and runs[-1][0] == index and part.ndim == 2
+        if joins and (is_sparse(part) or runs[-1][1][-1] == j - 1):
+            runs[-1][1].append(j)
+        else:
+            runs.append((index, [j]))
+    return tuple(_columns_of(parts[index], run) for index, run in runs)
+
+
+def _columns_of(part: Array, run: list[int]) -> Array:
+    if part.ndim == 1:
+        return part
+    return part[:, run] if is_sparse(part) else part[:, run[0] : run[-1] + 1]
+
+
+def column_of(parts: Sequence[Array], index: int) -> Array:
+    """One column as a dense 1-D array."""
+    for part in parts:
+        width = width_of([part])
+        if index < width:
+            if is_sparse(part):
+                return part[:, [index]].toarray()[:, 0]
+            return part if part.ndim == 1 else part[:, index]
+        index -= width
+    raise IndexError(index)
+
+
+def gather(blocks: Sequence[Block]) -> Block:
+    """A few small blocks as one on the host, its `x` a single float64 matrix."""
+
+    matrices = [
+        b.x[0] if len(b.x) == 1 and b.x[0].ndim == 2 else _side_by_side(b.x) for b in blocks
+    ]
+    return Block(
+        (_stacked(matrices),),
+        np.concatenate([block.row_numbers for block in blocks]),
+        _stacked([block.y for block in blocks]),
+        _stacked([block.weights for block in blocks]),
+    )
+
+
+def _side_by_side(parts: Sequence[Array]) -> NDArray[Any]:
+    return np.column_stack([to_host(part) for part in parts])
+
+
+def _stacked(arrays: list[Array]) -> Floats | None:
+    if arrays[0] is None:
+        return None
+    return np.concatenate([to_host(array) for array in arrays], dtype=np.float64)

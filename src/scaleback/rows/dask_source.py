@@ -1,0 +1,104 @@
+"""A source whose blocks live on Dask workers."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from threading import Lock
+from typing import Any
+
+from scaleback.errors import ScalebackError
+from scaleback.rows.block import Block, column_of
+from scaleback.rows.devices import to_host
+from scaleback.rows.source import LocalSource, Merge, Source, T, Visit, merge_all
+from scaleback.rows.threads import one_blas_thread
+
+_FAN_IN = 8
+_SHUFFLES = ("diskshuffle-", "p2pshuffle-", "hashjoinp2p-")
+"""Dask's tasks that leave rows in the order in which they happened to arrive."""
+
+
+@dataclass(frozen=True)
+class DaskSource(Source):
+    """Each pass is one graph on the caller's scheduler, whose results merge in a fixed tree.
+
+    Tasks are pure, so Dask can run a lost one again and every row still counts once.
+    """
+
+    blocks: Sequence[Any]
+    """`dask.delayed` objects that each give one `Block`."""
+    count: int
+
+    def try_fold(self, visit: Visit[T], merge: Merge[T]) -> T | None:
+        import dask
+
+        level = [dask.delayed(partial(_visit, visit))(block) for block in self.blocks]
+        result: T | None = merged_in_tree(partial(merge_all, merge), level) if level else None
+        return result
+
+    def held(self, put: Callable[[Block], Callable[[], Block]]) -> Source:
+        """The rows of one computation, which another might give in another order.
+
+        Workers keep them, on disk past their memory. With no cluster, `put` does.
+        """
+        import dask
+
+        if hasattr(getattr(dask.base.get_scheduler(), "__self__", None), "cluster"):
+            blocks = dask.persist(*self.blocks)
+            marks = dask.compute(*map(dask.delayed(_checksum), blocks))
+            return DaskSource(list(map(dask.delayed(_unchanged), blocks, marks)), self.count)
+        lock = Lock()
+
+        def keep(block: Block) -> Callable[[], Block]:
+            with lock:
+                return put(block)
+
+        loaders = dask.compute(*map(dask.delayed(keep), self.blocks), scheduler="threads")
+        return LocalSource(loaders, self.count)
+
+
+def _checksum(block: Block) -> int:
+    column = column_of(block.x, 0) if block.y is None else block.y
+    return zlib.crc32(to_host(column).tobytes())
+
+
+def _unchanged(block: Block, checksum: int) -> Block:
+    if _checksum(block) != checksum:
+        raise ScalebackError(
+            "A worker was lost, and Dask made its rows again in another order. Fit again, or save "
+            "the table as Parquet first."
+        )
+    return block
+
+
+def check_in_step(x: Any, values: Any, name: str) -> None:
+    """Position pairs the rows of two collections only if they come out of the same shuffles."""
+    if _shuffles(x) != _shuffles(values):
+        raise ScalebackError(
+            f"The rows of X and {name} can't be paired: a Dask merge, groupby or sort orders rows "
+            "differently each time it is computed. Take both as columns of one Dask frame, or "
+            "persist() that frame before you take them from it."
+        )
+
+
+def _shuffles(collection: Any) -> set[str]:
+    graph: Any = getattr(collection, "__dask_graph__", dict)()
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in graph}
+    if not any(name.startswith(("barrier-", "shuffle-barrier-")) for name in names):
+        return set()  # persisted rows keep their task's name, but not the tasks that led to it
+    return {name for name in names if name.startswith(_SHUFFLES)}
+
+
+def merged_in_tree(merge: Callable[[list[Any]], Any], level: list[Any]) -> Any:
+    """Compute delayed results, merging them on the workers a few at a time and in order."""
+    import dask
+
+    join = dask.delayed(merge)
+    while len(level) > 1:
+        level = [join(level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
+    return level[0].compute()
+
+
+def _visit(visit: Visit[T], block: Block) -> T | None:
+    with one_blas_thread():
+        return visit(block) if block.size else None

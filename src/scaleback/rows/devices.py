@@ -1,0 +1,62 @@
+"""Arrays in any library and on any device, and moving small ones between them."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = Any
+"""A NumPy array, a SciPy CSR matrix, or an array on a device that follows the array API."""
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+_NUMPY = (np.ndarray, np.generic)
+
+
+def indices_of(mask: NDArray[Any]) -> Indices:
+    """`np.flatnonzero` of a vector, without the overhead that would show in a fit of 50 rows."""
+    indices: Indices = mask.nonzero()[0]
+    return indices
+
+
+def is_sparse(array: Array) -> bool:
+    if type(array) is np.ndarray:
+        return False
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(array))
+
+
+def namespace(array: Array) -> Any:
+    """The array API namespace that computes where `array` lives."""
+    if isinstance(array, _NUMPY) or is_sparse(array):
+        return np
+    from array_api_compat import array_namespace
+
+    return array_namespace(array)
+
+
+def to_device_of(array: Array, values: NDArray[Any]) -> Array:
+    """Host `values`, moved to the device that holds `array`."""
+    if type(array) is np.ndarray or (xp := namespace(array)) is np:
+        return values
+    return xp.asarray(np.array(values), device=array.device)
+
+
+def to_host(array: Array) -> NDArray[Any]:
+    """A dense NumPy version of a small array."""
+    if isinstance(array, _NUMPY):
+        return np.asarray(array)
+    if is_sparse(array):
+        return np.asarray(array.toarray())
+    from array_api_compat import is_cupy_array, is_torch_array, to_device
+
+    if is_torch_array(array) or is_cupy_array(array):  # older ones can't export to another device
+        return np.asarray(to_device(array, "cpu"))
+    return np.array(np.from_dlpack(array, device="cpu"))  # an export may be read-only
+
+
+def as_float64(array: Array) -> Array:
+    if type(array) is np.ndarray:
+        return array.astype(np.float64, copy=False)
+    xp = namespace(array)
+    return xp.astype(array, xp.float64, copy=False)

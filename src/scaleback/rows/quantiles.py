@@ -1,0 +1,198 @@
+"""Exact quartiles from any source, in bounded memory.
+
+One pass counts the rows below some probe values, which traps each wanted rank between two of
+them. The next collects what lies between, or if that is too much, new probes.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleback.rows.block import Block
+from scaleback.rows.devices import (
+    Array,
+    Floats,
+    as_float64,
+    is_sparse,
+    namespace,
+    to_device_of,
+    to_host,
+)
+from scaleback.rows.source import Source
+
+_SHARES = np.array([0.25, 0.5, 0.75])
+_PROBES = 1024
+_COLLECTED = 1 << 23
+"""The most values that one pass brings together, over all columns."""
+
+
+class _Column(NamedTuple):
+    """Ascending values, and the weight up to and including each."""
+
+    values: Array
+    cumulative: Array | None
+
+    def weight_before(self, positions: Array) -> Floats:
+        counts = to_host(positions)
+        if self.cumulative is None:
+            return counts.astype(np.float64)
+        xp = namespace(self.values)
+        last = to_device_of(self.values, np.maximum(counts - 1, 0))
+        return np.where(counts > 0, to_host(xp.take(self.cumulative, last)), 0.0)
+
+    def weight_at(self, probes: Floats) -> Floats:
+        """The weight below each probe, then up to and including it, interleaved."""
+        xp, moved = namespace(self.values), to_device_of(self.values, probes)
+        sides = [xp.searchsorted(self.values, moved, side=side) for side in ("left", "right")]
+        return np.stack([self.weight_before(side) for side in sides], axis=1).ravel()
+
+
+def quartiles(source: Source, width: int, counts: bool = True) -> Floats:
+    """The three quartiles, as rows, of each column (`y` last), leaving out NaN.
+
+    Weights that are `counts` give NumPy's default quantiles of the repeated rows. Others give
+    the midpoint of the values at which the cumulative weight reaches the share.
+    """
+    if source.count * width <= 1 << 16:
+        whole = source.sample(source.count)
+        assert whole is not None
+        return np.stack([_directly(column, counts) for column in _sorted(whole)], axis=1)
+    sample = source.sample(min(_PROBES, max(16, _COLLECTED // 8 // width)))
+    found = [np.empty(0)] * width if sample is None else [c.values for c in _sorted(sample)]
+    probes = [np.unique(np.r_[-np.inf, values, np.inf]) for values in found]
+    while True:
+        weights = source.fold(partial(_count, probes), _add_each)
+        searches = [_Search(*pair, counts) for pair in zip(probes, weights, strict=True)]
+        gaps = [search.gaps() for search in searches]
+        expected = source.count * sum(search.share_in_gaps() for search in searches)
+        thinning = 1 + int(expected // _COLLECTED)
+        inside = source.fold(partial(_collect, gaps, thinning), _join_each) if expected else None
+        if inside is None or thinning == 1:
+            inside = inside or [[]] * width
+            return np.stack(list(map(_Search.finish, searches, inside)), axis=1)
+        probes = [
+            np.unique(np.concatenate([old, *(values[::64] for values, _ in new)]))
+            for old, new in zip(probes, inside, strict=True)
+        ]
+
+
+def _ranks(total: float, counts: bool) -> tuple[Floats, Floats]:
+    """The cumulative weights to exceed (three lower, three upper), and the upper ones' shares."""
+    if not counts:
+        return np.r_[_SHARES * (1 - 1e-12), _SHARES * (1 + 1e-12)] * total, np.full(3, 0.5)
+    position = _SHARES * max(total - 1, 0)
+    return np.r_[np.floor(position), np.ceil(position)], position % 1
+
+
+def _blend(values: Floats, shares: Floats) -> Floats:
+    return values[:3] + (values[3:] - values[:3]) * shares
+
+
+def _directly(column: _Column, counts: bool) -> Floats:
+    if not len(column.values):
+        return np.zeros(3)
+    cumulative = column.weight_before(np.arange(1, len(column.values) + 1))
+    ranks, shares = _ranks(cumulative[-1], counts)
+    return _blend(column.values[np.searchsorted(cumulative, ranks, side="right")], shares)
+
+
+class _Search:
+    """Where one column's wanted ranks lie: on a probe, or in the gap before one."""
+
+    def __init__(self, probes: Floats, weights: Floats, counts: bool) -> None:
+        self.probes, self.weights = probes, weights
+        self.ranks, self.shares = _ranks(weights[-1], counts)
+        self.steps = np.searchsorted(weights, self.ranks, side="right")
+        self.open = (
+            np.unique(self.steps[self.steps % 2 == 0] // 2) if weights[-1] else self.steps[:0]
+        )
+
+    def gaps(self) -> list[tuple[float, float]]:
+        return [(float(self.probes[at - 1]), float(self.probes[at])) for at in self.open]
+
+    def share_in_gaps(self) -> float:
+        inside = self.weights[2 * self.open] - self.weights[2 * self.open - 1]
+        return float(inside.sum() / (self.weights[-1] or 1))
+
+    def finish(self, inside: list[tuple[Floats, Floats]]) -> Floats:
+        if not self.weights[-1]:
+            return np.zeros(3)
+        answers = self.probes[self.steps // 2]
+        if inside:
+            values, weights = map(np.concatenate, zip(*inside, strict=True))
+            order = np.argsort(values)
+            values, weights = values[order], weights[order]
+        for index in np.flatnonzero(self.steps % 2 == 0):
+            step = self.steps[index]
+            first, last = np.searchsorted(values, self.probes[step // 2 - 1 : step // 2 + 1])
+            cumulative = self.weights[step - 1] + np.cumsum(weights[first:last])
+            passed = np.searchsorted(cumulative, self.ranks[index], side="right")
+            answers[index] = values[min(first + passed, last - 1)]
+        return _blend(answers, self.shares)
+
+
+def _columns(block: Block) -> Iterator[tuple[Array, Array | None]]:
+    """Each column with its weights. A sparse one is its stored values, and one heavy zero."""
+    weights = None if block.weights is None else as_float64(block.weights)
+    for part in block.with_target():
+        if is_sparse(part):
+            stored = part.tocsc()
+            each = np.ones(block.size) if weights is None else weights
+            total = each.sum()
+            for start, stop in zip(stored.indptr, stored.indptr[1:], strict=False):
+                heavy = each[stored.indices[start:stop]]
+                zeros = total - heavy.sum() if stop - start < block.size else 0.0
+                yield np.append(stored.data[start:stop], np.zeros(1)), np.append(heavy, zeros)
+        elif part.ndim == 1:
+            yield as_float64(part), weights
+        else:
+            for j in range(part.shape[1]):
+                yield as_float64(part[:, j]), weights
+
+
+def _sorted(block: Block) -> Iterator[_Column]:
+    for values, weights in _columns(block):
+        xp = namespace(values)
+        if weights is None:
+            values, cumulative = xp.sort(values, stable=False), None
+        else:
+            order = xp.argsort(values, stable=False)
+            values, cumulative = xp.take(values, order), xp.cumulative_sum(xp.take(weights, order))
+        if bool(xp.isnan(values[-1])):  # NaN sorts last
+            values = values[: int(xp.count_nonzero(~xp.isnan(values)))]
+        yield _Column(values, cumulative)
+
+
+def _count(probes: list[Floats], block: Block) -> list[Floats]:
+    return list(map(_Column.weight_at, _sorted(block), probes))
+
+
+def _collect(
+    gaps: list[list[tuple[float, float]]], thinning: int, block: Block
+) -> list[list[tuple[Floats, Floats]]]:
+    found: list[list[tuple[Floats, Floats]]] = []
+    for (values, weights), wanted in zip(_columns(block), gaps, strict=True):
+        found.append([])
+        if not wanted:
+            continue
+        xp = namespace(values)
+        values = np.ascontiguousarray(values) if xp is np else values
+        inside = xp.zeros_like(values, dtype=xp.bool)
+        for low, high in wanted:
+            inside |= (values > low) & (values < high)
+        at = xp.nonzero(inside)[0][::thinning]
+        heavy = np.ones(at.shape[0]) if weights is None else to_host(xp.take(weights, at))
+        found[-1].append((to_host(xp.take(values, at)), heavy))
+    return found
+
+
+def _add_each(a: list[Floats], b: list[Floats]) -> list[Floats]:
+    return list(map(np.add, a, b))
+
+
+def _join_each(
+    a: list[list[tuple[Floats, Floats]]], b: list[list[tuple[Floats, Floats]]]
+) -> list[list[tuple[Floats, Floats]]]:
+    return [first + second for first, second in zip(a, b, strict=True)]

@@ -1,0 +1,143 @@
+"""Sources of rows. Everything above them folds a function over blocks and merges the results."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from operator import add
+from typing import TypeVar
+
+import numpy as np
+
+from scaleback.rows.block import Block, gather
+from scaleback.rows.devices import Floats, Indices, is_sparse, namespace
+from scaleback.rows.threads import cores, in_order, one_blas_thread
+
+T = TypeVar("T")
+Visit = Callable[[Block], T | None]
+Merge = Callable[[T, T], T]
+
+LARGE_CELLS = 400_000
+"""An in-memory table of this many cells uses the compiled kernels."""
+BLOCK_CELLS = 1 << 22
+
+
+class Source(ABC):
+    """Rows that can be passed over any number of times, always in the same blocks and order."""
+
+    count: int
+    """The number of data rows in the table, including any that a `map` drops."""
+
+    @abstractmethod
+    def try_fold(self, visit: Visit[T], merge: Merge[T]) -> T | None:
+        """Merge what `visit` makes of each block that has rows, skipping None.
+
+        Both functions may run in other threads or processes, and must not change their inputs.
+        """
+
+    def fold(self, visit: Visit[T], merge: Merge[T]) -> T:
+        """`try_fold`, for a source known to hold rows."""
+        result = self.try_fold(visit, merge)
+        assert result is not None
+        return result
+
+    def quiet_blas(self) -> AbstractContextManager[None]:
+        """For work between passes: BLAS threads, once woken, spin and slow the next pass down."""
+        return nullcontext()
+
+    def total(self, visit: Callable[[Block], Floats]) -> Floats:
+        """The sum of an array over all blocks."""
+        return self.fold(visit, add)
+
+    def map(self, change: Callable[[Block], Block], rows: int = 1 << 62) -> "Source":
+        """The same source with `change` applied, on each pass, to at most `rows` rows at a time."""
+        return _Mapped(self, change, rows)
+
+    def sample(self, size: int) -> Block | None:
+        """At most `size` rows, on the host; None if a `map` dropped all that were chosen."""
+        blocks = self.try_fold(partial(pick, size, self.count), add)
+        return gather(blocks) if blocks else None
+
+
+@dataclass(frozen=True)
+class LocalSource(Source):
+    """Blocks in memory, or functions that load them, visited on all cores."""
+
+    blocks: Sequence[Block | Callable[[], Block]]
+    count: int
+    threaded: bool = True
+
+    @classmethod
+    def of(cls, table: Block) -> "LocalSource":
+        """A table held in memory, cut into views by its shape alone."""
+        size, width = table.size, table.width + 1
+        if namespace(table.example) is not np:  # a device runs its own threads
+            return cls(list(table.split(max(1, 16 * BLOCK_CELLS // width))), size, threaded=False)
+        stored = sum(part.nnz for part in table.x if is_sparse(part))
+        cells = stored + size if stored else size * width
+        if cells < LARGE_CELLS:
+            return cls([table], size)
+        # A block's summary has width² numbers, so a wide block needs many rows to be worth one.
+        pieces = max(min(cells // BLOCK_CELLS, size // (12 * width)), 2 if size > 2 * width else 1)
+        pieces += pieces % 2 if pieces > 1 else 0
+        blocks = list(table._replace(large=True).split(-(-size // pieces)))
+        # With too few wide blocks to go round, BLAS can share each one out instead.
+        return cls(blocks, size, threaded=width <= 500 or (width <= 2500 and pieces >= cores()))
+
+    def quiet_blas(self) -> AbstractContextManager[None]:
+        return one_blas_thread() if self.threaded and len(self.blocks) > 1 else nullcontext()
+
+    def try_fold(self, visit: Visit[T], merge: Merge[T]) -> T | None:
+        def load_and_visit(block: Block | Callable[[], Block]) -> T | None:
+            loaded = block if isinstance(block, Block) else block()
+            return visit(loaded) if loaded.size else None
+
+        if len(self.blocks) == 1:
+            return load_and_visit(self.blocks[0])
+        run = in_order if self.threaded else map
+        return merge_all(merge, run(load_and_visit, self.blocks))
+
+
+class _Mapped(Source):
+    def __init__(self, parent: Source, change: Callable[[Block], Block], rows: int) -> None:
+        self.parent, self.change, self.rows, self.count = parent, change, rows, parent.count
+
+    def try_fold(self, visit: Visit[T], merge: Merge[T]) -> T | None:
+        return self.parent.try_fold(
+            partial(_visit_changed, self.change, self.rows, visit, merge), merge
+        )
+
+
+def _visit_changed(
+    change: Callable[[Block], Block], rows: int, visit: Visit[T], merge: Merge[T], block: Block
+) -> T | None:
+    changed = map(change, block.split(rows))
+    return merge_all(merge, (visit(piece) for piece in changed if piece.size))
+
+
+def merge_all(merge: Merge[T], results: Iterable[T | None]) -> T | None:
+    """Merge from left to right, skipping None."""
+    total = None
+    for result in results:
+        if result is not None:
+            total = result if total is None else merge(total, result)
+    return total
+
+
+def pick(size: int, count: int, block: Block) -> list[Block]:
+    """The block's share of a sample of `size` rows out of `count`.
+
+    Rows are chosen by number, so not by how they are split into blocks.
+    """
+    if size >= count:
+        return [gather([block])]
+    positions = block.positions_of(_chosen_rows(size, count))
+    return [gather([block.take(positions)])] if len(positions) else []
+
+
+@lru_cache(maxsize=8)
+def _chosen_rows(size: int, count: int) -> Indices:
+    """One row, at random, from each of `size` equal stretches of the table."""
+    edges = np.arange(size + 1) * count // size
+    return edges[:-1] + (np.random.default_rng(0).random(size) * np.diff(edges)).astype(np.intp)

@@ -1,0 +1,88 @@
+"""A few weighted rows that stand in for many, in every sum that least squares takes.
+
+A summary alone can't be refined or checked for redundant features, since that needs rows. These
+rows come from a QR factorisation, which keeps the digits that cross-products lose.
+"""
+
+from dataclasses import fields
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scaleback.rows.backends.tiles import Shift, matrix, tiles, weighted
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Floats, to_host
+from scaleback.rows.double_double import EPSILON
+from scaleback.rows.source import LocalSource, Source
+from scaleback.solvers.standardized import Standardized
+
+
+class Condensed(NamedTuple):
+    origin: Floats
+    triangle: Floats
+    """R of the weighted rows [1, x − origin, y − origin]."""
+
+    @classmethod
+    def of(cls, source: Source, origin: Floats) -> "Condensed":
+        return cls(origin, source.fold(partial(_triangle, origin), _stacked))
+
+    @classmethod
+    def from_summary(cls, standard: Standardized) -> "Condensed":
+        """Where the rows are gone. This holds only the digits that the summary does."""
+        shares, axes = np.linalg.eigh(standard.gram)
+        shares[shares < 1e-14 * len(shares)] = 0.0
+        summary, rest = standard.summary, np.sqrt(shares)[:, None] * axes.T * standard.size
+        mean = (summary.origin - standard.anchor) + summary.offset
+        rows = np.column_stack([np.zeros(len(rest)), rest])
+        if not standard.intercept:  # these rows already hold the mean's part
+            mean = 0 * mean
+        return cls(
+            standard.anchor, _stacked(np.append(1.0, mean)[None], rows) * summary.weight**0.5
+        )
+
+    def standing_in(self, standard: Standardized) -> Standardized:
+        """`standard` with these rows as its source, and allowance made for their rounding."""
+        reach = np.hypot((standard.anchor + standard.offset) / standard.size, 1.0)
+        changes: dict[str, Any] = {
+            "source": LocalSource.of(self._rows(standard.anchor)),
+            "precision": standard.precision + 256 * EPSILON / reach,
+        }
+        return _Rebased(**{f.name: getattr(standard, f.name) for f in fields(standard)} | changes)
+
+    def merge(self, other: "Condensed") -> "Condensed":
+        """Both must have the same origin."""
+        return Condensed(self.origin, _stacked(self.triangle, other.triangle))
+
+    def _rows(self, anchor: Floats) -> Block:
+        """Pairs of rows on either side of the mean, measured from `anchor`."""
+        first, rest = self.triangle[0], self.triangle[1:, 1:]
+        weight, mean = first[0] ** 2, (self.origin - anchor) + first[1:] / first[0]
+        if not len(rest):
+            rest = np.zeros((1, len(mean)))
+        reach = rest * np.sqrt(len(rest) / weight)
+        table = np.concatenate([mean + reach, mean - reach])
+        weights = np.full(len(table), weight / len(table))
+        return Block((table[:, :-1],), range(len(table)), table[:, -1], weights)
+
+
+class _Rebased(Standardized):
+    """Its rows have had the anchor taken off already: adding it back would round them."""
+
+    @property
+    def shift(self) -> Shift:
+        return Shift(0 * self.anchor, super().shift.factor)
+
+
+def _triangle(origin: Floats, block: Block) -> Floats:
+    triangle = np.empty((0, len(origin) + 1))
+    rows = max(2048, 8 * len(origin))
+    for tile in tiles(block, least=rows, most=rows):
+        cells = to_host(matrix(tile.with_target(), tile.size, Shift(0 * origin))) - origin
+        roots = None if tile.weights is None else np.sqrt(to_host(tile.weights), dtype=float)
+        triangle = _stacked(triangle, weighted(np.column_stack([np.ones(tile.size), cells]), roots))
+    return triangle
+
+
+def _stacked(upper: Floats, lower: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(np.concatenate([upper, lower]), mode="r"))

@@ -1,0 +1,230 @@
+"""Find the features that carry information of their own, and invert their cross-products.
+
+Features are made orthogonal to the earlier ones, in order. Cross-products hold only half the
+digits of a small remainder, so a doubtful remainder is computed again from the rows.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleback.rows.backends.tiles import Shift, matrix, tiles, weighted
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Floats, Indices, indices_of, namespace, to_device_of, to_host
+from scaleback.rows.double_double import EPSILON
+from scaleback.solvers.standardized import Standardized
+
+_PANEL = 96
+_TRUSTED = 1e-8
+"""A remainder this large, relative to what cancelled to leave it, keeps about seven digits."""
+_ROUNDS = 6
+
+
+class Factor(NamedTuple):
+    kept: Indices
+    root: Floats
+    """Features × kept: `root.T @ gram @ root` is the identity, and other features' rows are 0."""
+    inflation: Floats
+    """How many times collinearity multiplies the variance of each slope."""
+
+    @property
+    def aliased(self) -> list[int]:
+        return sorted(set(range(len(self.root))).difference(self.kept.tolist()))
+
+    def solve(self, gradient: Floats) -> Floats:
+        return self.root @ (gradient @ self.root)
+
+
+def factorize(standard: Standardized, candidates: Indices, ridge: Floats | None = None) -> Factor:
+    """Factor `gram + diag(ridge)` over those candidates that are no combination of earlier ones."""
+    if standard.products and ridge is None and standard.precision[:-1].max() > 1e-10:
+        standard, candidates = _settle_coarse_columns(standard, candidates)
+    width = standard.width
+    gram = standard.gram[:width, :width]
+    most = standard.summary.rows - standard.intercept
+    if ridge is not None:
+        gram, most = gram + np.diag(ridge), width
+    judge = _Judge(standard, ridge is not None)
+    original, replaced = gram, np.empty(0, dtype=np.intp)
+    for attempt in range(_ROUNDS):
+        kept, root, doubtful = _orthogonalize(gram, candidates, most, judge)
+        if not doubtful or attempt == _ROUNDS - 1:
+            break
+        remainders = judge.in_features(np.stack(list(doubtful.values()), axis=1))
+        basis = np.eye(width) if judge.basis is None else judge.basis
+        basis[:, list(doubtful)] = remainders
+        judge.basis, replaced = basis, np.union1d(replaced, list(doubtful))
+        gram = _gram_from_rows(standard, original, basis[:, replaced], replaced, ridge)
+    root = judge.in_features(root)
+    return Factor(kept, root, (root * root).sum(axis=1))
+
+
+def _settle_coarse_columns(
+    standard: Standardized, candidates: Indices
+) -> tuple[Standardized, Indices]:
+    """float32 rounding can make a column redundant, and its products with it, but no other product.
+
+    Products are made in float64 from the very cells that the plain features hold.
+    """
+    products, standard = standard.products, replace(standard, products={})
+    plain = np.array([j for j in candidates.tolist() if j not in products], dtype=np.intp)
+    kept = set(factorize(standard, plain).kept.tolist())
+    gone = set(plain.tolist()) - kept | set(indices_of(standard.idle).tolist())
+    left = [j for j in candidates.tolist() if not gone.intersection(products.get(j, (j,)))]
+    exact = EPSILON * np.array([len(products.get(j, (j,))) for j in range(len(standard.size))])
+    return replace(standard, precision=exact), np.array(left, dtype=np.intp)
+
+
+class _Judge:
+    """Knows how much of a remainder could be mere rounding of the cells that made it."""
+
+    def __init__(self, standard: Standardized, ridged: bool) -> None:
+        """A ridge has one optimum however the cells were rounded, so only arithmetic counts."""
+        self.basis: Floats | None = None
+        center = standard.offset if ridged else standard.anchor + standard.offset
+        self.reach = np.hypot(center / standard.size, 1.0)[:-1]
+        self.precision = np.full(standard.width, EPSILON) if ridged else standard.precision[:-1]
+
+    def in_features(self, combinations: Floats) -> Floats:
+        if self.basis is None:
+            return combinations
+        return self.basis[:, : len(combinations)] @ combinations
+
+    def accepts(self, root: Floats, squares: Floats) -> bool:
+        """Whether every one of these remainders, scaled to length 1, is beyond doubt."""
+        cancelled = (squares[: len(root)] @ (root * root)).max()
+        if not cancelled < 1 / _TRUSTED:
+            return False
+        coarsest = float(self.reach @ self.precision)  # a quick bound that settles most
+        if self.basis is None and 2 * cancelled * coarsest * coarsest < 1:
+            return True
+        return bool(self.rounding(root).max() < 1)
+
+    def rounding(self, combinations: Floats) -> Floats:
+        """The mean square of that rounding, for each column of `combinations`."""
+        terms = self.in_features(combinations).T
+        terms = np.abs(terms) * self.reach[: terms.shape[1]]
+        stored = (terms * self.precision[: terms.shape[1]]) ** 2
+        computed = EPSILON * terms.sum(axis=1)
+        rounding: Floats = stored.sum(axis=1) + computed * computed
+        return rounding
+
+
+def _orthogonalize(
+    gram: Floats, candidates: Indices, most: int, judge: _Judge
+) -> tuple[Indices, Floats, dict[int, Floats]]:
+    """The kept columns, their root, and each doubtful column's remainder as a combination."""
+    width = len(gram)
+    root = np.zeros((width, min(len(candidates), most)))
+    squares = gram.diagonal()
+    if 0 < len(candidates) <= most:  # usually nothing is redundant, and one factorisation shows it
+        among = gram if len(candidates) == width else gram.take(candidates, 0).take(candidates, 1)
+        if (inverse := _inverse_root_or_none(among)) is not None:
+            root[candidates] = inverse
+            if judge.accepts(root, squares):
+                return candidates, root, {}
+            root[:] = 0.0
+    kept: list[int] = []
+    doubtful: dict[int, Floats] = {}
+    for start in range(0, len(candidates), _PANEL):
+        panel = candidates[start : start + _PANEL]
+        end, count = panel[-1] + 1, len(panel)
+        rest = gram[panel[:, None], panel]
+        if kept:
+            along = root[:end, : len(kept)].T @ gram[:end, panel]
+            remainders, rest = -root[:end, : len(kept)] @ along, rest - along.T @ along
+        else:
+            remainders = np.zeros((end, count))
+        remainders[panel, np.arange(count)] = 1.0
+
+        inverse = _inverse_root_or_none(rest) if len(kept) + count <= most else None
+        if inverse is not None and judge.accepts(together := remainders @ inverse, squares):
+            root[:end, len(kept) : len(kept) + count] = together
+            kept += panel.tolist()
+            continue
+
+        for i, column in enumerate(panel.tolist()):
+            if len(kept) == most:  # as many slopes as rows: the later ones are redundant
+                return np.array(kept, dtype=np.intp), root, doubtful
+            remainder, left = remainders[:, i], rest[i, i]
+            cancelled = squares[:end] @ (remainder * remainder)
+            rounding = judge.rounding(remainder[:, None])[0]
+            if left + 64 * EPSILON * cancelled <= rounding:
+                continue
+            if left <= _TRUSTED * cancelled:
+                doubtful[column] = np.pad(remainder, (0, width - end))
+                continue
+            root[:end, len(kept)] = remainder / np.sqrt(left)
+            kept.append(column)
+            along = rest[i, i + 1 :] / left
+            remainders[:, i + 1 :] -= remainder[:, None] * along
+            rest[i + 1 :, i + 1 :] -= rest[i + 1 :, i, None] * along
+    return np.array(kept, dtype=np.intp), root[:, : len(kept)], doubtful
+
+
+def inverse_root(matrix: Floats) -> Floats:
+    """The upper triangle W for which `W.T @ matrix @ W` is the identity."""
+    return _inverse_triangle(np.asarray(np.linalg.cholesky(matrix).T, dtype=np.float64))
+
+
+def _inverse_triangle(upper: Floats) -> Floats:
+    """By halves: NumPy's general inverse would do eight times the work."""
+    half = len(upper) // 2
+    if len(upper) <= _PANEL:
+        return np.asarray(np.linalg.inv(upper), dtype=np.float64)
+    inverse = np.zeros(upper.shape)
+    first = inverse[:half, :half] = _inverse_triangle(upper[:half, :half])
+    second = inverse[half:, half:] = _inverse_triangle(upper[half:, half:])
+    inverse[:half, half:] = -(first @ upper[:half, half:]) @ second
+    return inverse
+
+
+def _inverse_root_or_none(matrix: Floats) -> Floats | None:
+    try:
+        return inverse_root(matrix)
+    except np.linalg.LinAlgError:
+        return None
+
+
+def _gram_from_rows(
+    standard: Standardized,
+    gram: Floats,
+    combinations: Floats,
+    replaced: Indices,
+    ridge: Floats | None,
+) -> Floats:
+    """The gram matrix with the `replaced` columns swapped for these combinations of features."""
+    whole = standard.shift
+    assert whole.factor is not None
+    shift = Shift(whole.origin[:-1], whole.factor[:-1])
+    per = 1 / (standard.size * whole.factor)[:-1]
+    slopes, center = combinations * per[:, None], (standard.offset * whole.factor)[:-1]
+    visit = partial(_project, shift, slopes, center @ slopes)
+    sums = standard.source.total(visit) / standard.weight
+    width = len(gram)
+    means = sums[-1] * standard.intercept
+    with_features = (sums[:width] - center[:, None] * means) * per[:, None]
+    with_features[standard.idle[:-1]] = 0.0
+    together = sums[width:-1] - means[:, None] * means
+    if ridge is not None:
+        with_features += ridge[:, None] * combinations
+        together += combinations.T @ (ridge[:, None] * combinations)
+    gram = gram.copy()
+    gram[:, replaced], gram[replaced, :] = with_features, with_features.T
+    gram[replaced[:, None], replaced] = together
+    return gram
+
+
+def _project(shift: Shift, slopes: Floats, levels: Floats, block: Block) -> Floats:
+    """With z = shifted x · slopes − levels: the weighted sums xᵀz, zᵀz and Σz, stacked."""
+    xp = namespace(block.example)
+    moved, lowered = to_device_of(block.example, slopes), to_device_of(block.example, levels)
+    total = np.zeros((len(slopes) + len(levels) + 1, len(levels)))
+    for tile in tiles(block, least=256, most=max(256, (1 << 22) // len(levels))):
+        rows = matrix(tile.x, tile.size, shift)
+        z = rows @ moved - lowered
+        heavy = weighted(z, tile.weights)
+        total += to_host(xp.concat([rows.T @ heavy, z.T @ heavy, xp.sum(heavy, axis=0)[None, :]]))
+    return total

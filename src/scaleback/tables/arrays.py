@@ -1,0 +1,139 @@
+"""Arrays as input: NumPy, SciPy sparse, Dask, and anything on a device that has the array API."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from scaleback.errors import ScalebackError
+from scaleback.rows.devices import Array, is_sparse, namespace, to_host
+
+_HOST = "cpu"
+
+
+def is_a(value: Any, module: str, name: str) -> bool:
+    """`isinstance`, without importing a library that the caller has not."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))
+
+
+def is_table(data: Any) -> bool:
+    """Whether `data` is a path, some paths or a data frame, rather than an array."""
+    if isinstance(data, np.ndarray):
+        return False
+    if isinstance(data, list | tuple):
+        return bool(data) and isinstance(data[0], str | os.PathLike)
+    return isinstance(data, str | os.PathLike) or hasattr(type(data), "columns")
+
+
+def is_lazy(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__")  # a pandas object would search its labels
+
+
+def unmasked(data: Any) -> Any:
+    """A masked array, or a list of masked rows, with gaps in place of the mask."""
+    if isinstance(data, list | tuple) and data and is_a(data[0], "numpy.ma", "MaskedArray"):
+        data = np.ma.stack(data)
+    if not is_a(data, "numpy.ma", "MaskedArray"):
+        return data
+    if data.dtype.kind == "V" or not np.ma.is_masked(data):
+        return data.data
+    kind = data.dtype.kind
+    gap: Any = np.array("NaT", data.dtype) if kind in "Mm" else np.nan if kind in "fiu" else None
+    return np.where(data.mask, gap, data.data)
+
+
+def as_array(data: Any, name: str) -> Array:
+    """Real numbers, without a copy where they are that already."""
+    if type(data) is np.ndarray and data.dtype.kind in "fiub":
+        return data
+    if is_sparse(data):
+        return _canonical(data, name)
+    if is_lazy(data):
+        lazy = data if hasattr(data, "chunks") else data.to_dask_array(lengths=True)
+        return lazy.copy().compute_chunk_sizes() if np.isnan(lazy.shape).any() else lazy
+    if is_a(data, "torch", "Tensor"):
+        data = data.detach()
+        if data.device.type in (_HOST, "mps"):  # NumPy has no bfloat16, and MPS no float64
+            data = (data.float() if str(data.dtype) == "torch.bfloat16" else data).cpu().numpy()
+    if is_on_device(data):
+        from array_api_compat import is_writeable_array
+
+        if not namespace(data).isdtype(data.dtype, ("bool", "integral", "real floating")):
+            raise ScalebackError(f"{name} must hold real numbers, not {data.dtype}.")
+        if is_writeable_array(data):  # the kernels write to their tiles, and sum in float64
+            return data if _has_float64(data) else to_host(data)
+    try:
+        array = np.asarray(unmasked(data))
+        if array.dtype.kind in "cmM" or array.dtype.names:
+            raise TypeError(f"its dtype is {array.dtype}")
+        return array if array.dtype.kind in "fiub" else array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ScalebackError(
+            f"{name} must be a rectangle of real numbers ({error}). For text columns or dates, "
+            "pass a data frame."
+        ) from None
+
+
+def of_the_kind(given: Any, result: Array) -> Array:
+    """Hand a result back in the form that `as_array` took its input out of."""
+    if is_sparse(result):
+        return type(given)(result)
+    if not (isinstance(result, np.ndarray) and is_on_device(given)):
+        return result
+    if is_a(given, "torch", "Tensor"):
+        tensor = sys.modules["torch"].from_numpy(result)
+        return tensor.to(given.device) if result.dtype == np.float32 else tensor
+    fits = result.dtype == np.float32 or (result.dtype == float and _has_float64(given))
+    return namespace(given).asarray(result, device=given.device) if fits else result
+
+
+def _has_float64(data: Array) -> bool:
+    return "float64" in namespace(data).__array_namespace_info__().dtypes(device=data.device)
+
+
+def is_on_device(data: Any) -> bool:
+    if isinstance(data, np.ndarray):
+        return False
+    return hasattr(type(data), "__dlpack_device__") and hasattr(data, "device")
+
+
+def _canonical(data: Any, name: str) -> Array:
+    """CSR with no cell stored twice."""
+    from scipy.sparse import csr_array
+
+    if data.dtype.kind not in "fiub":
+        raise ScalebackError(f"{name} must hold real numbers, not {data.dtype}.")
+    rows = csr_array(data if data.ndim == 2 else data.reshape(-1, 1))
+    if not (data if data.format == "csr" and data.ndim == 2 else rows).has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows
+
+
+def as_matrix(data: Any, width: int | None = None) -> Array:
+    """Rows by columns. A vector is one column, or one row where `width` says so."""
+    x = as_array(data, "X")
+    if x.ndim == 0 and width == 1:
+        x = x.reshape(1)
+    if x.ndim == 1:
+        x = x[:, None] if width in (None, 1) else x[None, :]
+    if x.ndim != 2:
+        raise ScalebackError(f"X must have rows and columns, but its shape is {tuple(x.shape)}.")
+    if width is not None and x.shape[1] != width:
+        raise ScalebackError(f"X has {x.shape[1]} columns, but {width} were fitted.")
+    return x
+
+
+def map_values(change: Callable[[Array], Array], values: Array) -> Array:
+    """`change` of one value per row, which stays lazy if `values` is."""
+    if not is_lazy(values):
+        return change(values)
+    meta = change(np.empty(0))
+    if hasattr(values, "chunks"):
+        return values.map_blocks(change, meta=meta)
+    return values.map_partitions(
+        lambda part: type(part)(change(part.to_numpy()), part.index, meta.dtype),
+        meta=(None, meta.dtype),
+    )

@@ -1,0 +1,79 @@
+"""Dask arrays as sources of blocks, and lazy results from them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from scaleback.options import Options
+from scaleback.rows.block import Block
+from scaleback.rows.dask_source import DaskSource, check_in_step
+from scaleback.rows.devices import Array
+from scaleback.rows.source import LARGE_CELLS
+from scaleback.tables.arrays import as_array
+from scaleback.tables.dataset import Dataset
+from scaleback.tables.formats.store import Store
+
+
+def lazy_source(x: Array, vectors: dict[str, Array]) -> DaskSource:
+    x = _without_empty_chunks(_whole_rows(x))
+    sizes = x.chunks[0]
+    inputs = [da.from_array(np.cumsum((0, *sizes[:-1])), chunks=1), "i", x, "ij"]
+    for field, values in vectors.items():
+        check_in_step(x, values, field)
+        inputs += [_without_empty_chunks(da.asarray(values)).rechunk((sizes,)), "i"]
+    # As one array: optimised apart, each input would get its own copy of the tasks they share.
+    make = partial(_block, x.size >= 64 * LARGE_CELLS, tuple(vectors))
+    blocks = da.blockwise(make, "ij", *inputs, align_arrays=False, meta=np.empty((0, 0)))
+    return DaskSource(list(blocks.to_delayed().ravel()), x.shape[0])
+
+
+@contextmanager
+def held_for(options: Options, dataset: Dataset) -> Iterator[Dataset]:
+    """Folds and suspects go by row number, so their fits compute a collection only once."""
+    with closing(Store()) as store:
+        if options.outliers != "off" or "auto" in (options.ridge, options.lasso):
+            assert isinstance(dataset.source, DaskSource)
+            dataset = replace(dataset, source=dataset.source.held(store.put))
+        yield dataset
+
+
+def _whole_rows(x: Array) -> Array:
+    return x if len(x.chunks[1]) == 1 else x.rechunk({1: -1})
+
+
+def _without_empty_chunks(array: Array) -> Array:
+    return array if all(array.chunks[0]) else array.blocks[np.flatnonzero(array.chunks[0])]
+
+
+def _block(large: bool, fields: tuple[str, ...], start: Any, x: Array, *vectors: Array) -> Block:
+    beside = {field: as_array(own, field) for field, own in zip(fields, vectors, strict=True)}
+    return Block((as_array(x, "X"),), range(start[0], start[0] + x.shape[0]), large=large, **beside)
+
+
+def lazy_map(x: Array, compute: Callable[[Block], Array], meta: Array) -> Array:
+    x = _whole_rows(x)
+    chunks = (x.chunks[0], *((size,) for size in meta.shape[1:]))
+    dropped = [1] if meta.ndim == 1 else []
+    return x.map_blocks(
+        partial(_compute, compute, meta), chunks=chunks, drop_axis=dropped, meta=meta
+    )
+
+
+def _compute(
+    compute: Callable[[Block], Array], meta: Array, x: Array, block_info: Any = None
+) -> Array:
+    if not x.shape[0]:
+        return meta
+    start = block_info[0]["array-location"][0] if block_info else [0]
+    return compute(_block(False, (), start, x))
+
+
+def lazy_transform(x: Array, transform: Callable[[Array], Array]) -> Array:
+    x = _whole_rows(x)
+    meta = transform(np.empty((0, x.shape[1]), x.dtype))
+    return x.map_blocks(lambda chunk: transform(as_array(chunk, "X")), meta=meta)

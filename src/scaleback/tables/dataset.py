@@ -1,0 +1,53 @@
+"""What reading hands to fitting: numbers in blocks, and the words to talk about them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from scaleback.rows.source import Source
+from scaleback.terms.column import Column
+
+Progress = Callable[[float | None], None]
+"""Told the share of the input read so far, from 0 to 1, or None where its size is unknown."""
+
+
+def array_index(row: int, column: str | None) -> str:
+    return f"index {row}"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    source: Source
+    """Every data row, gaps as NaN. `x` holds `columns`; `y` is coded as any other column."""
+    columns: tuple[Column, ...]
+    target: Column | None = None
+    labels: tuple[Any, ...] = ()
+    """For a category target, its levels as the user's own values (True, "yes"), in order."""
+    weights: str | None = None
+    """The name of the weights column."""
+    named: bool = True
+    """False where the names were made up (`x1`, `x2`, `y`), so columns go by position."""
+    layout: tuple[str, ...] = ()
+    """The names of all the table's columns in its own order, to match a file by position."""
+    ignored: dict[str, str] = field(default_factory=dict)
+    """Each column that was left out, with its reason."""
+    bad_rows: int = 0
+    """Rows in which a used column has a bad cell, which reads as missing."""
+    skipped_rows: int = 0
+    """Rows that were left out as totals."""
+    notes: tuple[str, ...] = ()
+    """Whole sentences on what reading decided: lines skipped, bad cells and where, units."""
+    locate: Callable[[int, str | None], str] = array_index
+    """Where the user finds a row (from 0), or a cell in it: `line 12`, `cell B11`, `index 9`."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a model or scaling needs from a table that it is applied to."""
+
+    columns: tuple[Column, ...]
+    named: bool = True
+    layout: tuple[str, ...] = ()
+    target: str | None = None
+    missing_value: tuple[str | float, ...] = ()
+    """The extra spellings of "missing" that were given at the fit."""

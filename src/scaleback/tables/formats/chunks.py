@@ -1,0 +1,238 @@
+"""A table as parts (files or frames), each read in chunks that can be handled in any order."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scaleback.errors import ScalebackError, UsageError
+from scaleback.options import Options
+from scaleback.rows.threads import in_order
+from scaleback.tables.formats.forks import refuse_after_fork
+from scaleback.tables.formats.names import Finder, distinct_names, listing, made_up_names, plain
+from scaleback.tables.values.cells import Cells, Gaps
+from scaleback.tables.values.spelling import PADDING
+from scaleback.tables.values.texts import FEW_TEXTS
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Result = TypeVar("Result")
+Lines = range | NDArray[np.int64]
+TOTALS = "a totals row"
+
+
+class Skipped(NamedTuple):
+    """Lines of one kind that are not data."""
+
+    what: str
+    line: int
+    lines: int = 1
+
+
+def skip_note(what: str, place: str, lines: int) -> str:
+    return f"Skipped {what} at {place}" + (f", and {lines - 1:,} more." if lines > 1 else ".")
+
+
+class Chunk(NamedTuple):
+    frame: Any
+    lines: Lines
+    """Where each row is, as `Part.place` counts."""
+    skipped: tuple[Skipped, ...] = ()
+    done: float | None = None
+    """The share of the part that has been read, with this chunk."""
+    records: "Chunk | None" = None
+    """Every record, where some are not data: totals, footnotes, units, rows of empty cells."""
+    is_data: NDArray[np.bool_] | None = None
+    """In a chunk of every record, the ones that are data."""
+
+
+def is_blank(column: "pl.Series") -> "pl.Series":
+    if column.dtype.to_python() is not str:
+        return column.is_null()
+    return (column.cast(str).str.strip_chars(PADDING) == "").fill_null(True)
+
+
+class Part(ABC):
+    name = ""
+    header: tuple[str, ...] | None
+    width: int
+    blank: frozenset[int] = frozenset()
+    """Columns with neither a name nor a value."""
+    index_columns: frozenset[int] = frozenset()
+    """Columns where pandas stored its index, which count as having no name."""
+    delimiter: str | None = None
+    in_memory = False
+    """Whether chunks are views of the user's own frame, which need not be kept."""
+    can_travel = True
+    """Whether another process can read it."""
+
+    @abstractmethod
+    def pieces(self) -> Iterator[Any]:
+        """What `read` needs for each chunk, in order. There is always at least one."""
+
+    @abstractmethod
+    def read(self, piece: Any, as_text: frozenset[int]) -> Chunk:
+        """`as_text` are the columns that must stay as they were written."""
+
+    @abstractmethod
+    def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
+        """One column of a chunk. To `examine` it is to take no cell for a number unseen."""
+
+    @abstractmethod
+    def place(self, line: int, position: int | None) -> str: ...
+
+    def confirm_blank(self) -> None:
+        """The first rows tell which columns are blank, but only the whole part can confirm it."""
+        for piece in self.pieces() if self.blank else ():
+            chunk = self.read(piece, frozenset())
+            frame = (chunk.records or chunk).frame
+            self.blank = frozenset(at for at in self.blank if is_blank(frame.to_series(at)).all())
+
+    def notes(self) -> list[str]:
+        """Sentences on how the part as a whole was read."""
+        return []
+
+    def assumed_mark(self, position: int) -> str | None:
+        """The decimal mark with which the column is parsed, unless it is examined."""
+        return None
+
+    def to_polars(self, chunk: Chunk) -> "pl.DataFrame":
+        frame: pl.DataFrame = chunk.frame
+        return frame
+
+    def bookmarks(self) -> list[Any]:
+        """Small stand-ins for the pieces, from which another process can fetch each."""
+        return list(self.pieces())
+
+    def fetch(self, bookmark: Any) -> Any:
+        return bookmark
+
+
+class Request(NamedTuple):
+    """Which of the table's columns to read, and how."""
+
+    columns: Sequence[int]
+    examine: frozenset[int]
+    gaps: Gaps
+
+
+class Table:
+    """Parts side by side with one set of names. Blank columns are not among its columns."""
+
+    def __init__(
+        self, parts: Sequence[Part], options: Options, check: Callable[[], object] = tuple
+    ) -> None:
+        """`check` raises if the files are not what they were when they were opened."""
+        self.parts, self._given_names, self._check = parts, options.names, check
+        self.positions = [[at for at in range(p.width) if at not in p.blank] for p in parts]
+        first, given = parts[0], options.names
+        self.width = len(self.positions[0])
+        if not self.width:
+            raise ScalebackError("The table has no columns.")
+        header = first.header and tuple(first.header[at] for at in self.positions[0])
+        for number, part in enumerate(self.parts[1:], 1):
+            self.positions[number] = self._in_order_of(header, part, self.positions[number])
+        if len(self.parts) > 1:
+            self._check_marks()
+        if given is not None:
+            if len(given) != self.width:
+                raise UsageError(f"--names gives {len(given)} names for {self.width} columns.")
+            header = tuple(map(str, given))
+        self.named = header is not None
+        self.header = header
+        """The names as the table spells them, with their padding and line breaks."""
+        self.names = distinct_names(header) if header else made_up_names(self.width, None)
+        self.unnamed = frozenset(
+            at
+            for at, name in enumerate(header or ())
+            if not name.strip()
+            or name.startswith("Unnamed: ")
+            or self.positions[0][at] in first.index_columns
+        )
+
+    def _in_order_of(self, header: tuple[str, ...] | None, part: Part, own: list[int]) -> list[int]:
+        first = self.parts[0].name
+        if header is None and part.header is not None and self._given_names is None:
+            raise ScalebackError(f"{part.name} has a header, but {first} has none. Put it first.")
+        if header is not None and part.header is not None:
+            names = distinct_names(header)
+            theirs = distinct_names(tuple(part.header[at] for at in own))
+            finder = Finder(theirs)
+            found = [finder.named(name) for name in names]
+            odd = [name for name, at in zip(names, found, strict=True) if at is None]
+            odd += [theirs[at] for at in sorted(set(range(len(own))).difference(found))]
+            if odd:
+                raise ScalebackError(
+                    f"{first} and {part.name} are not one table: only one has {listing(odd)}."
+                )
+            return [own[at] for at in found if at is not None]
+        if len(own) != self.width:
+            raise ScalebackError(
+                f"{first} has {self.width} columns, but {part.name} has {len(own)}, so they are "
+                "not one table."
+            )
+        return own
+
+    def _check_marks(self) -> None:
+        """A column has one decimal mark, so 1.234 in one file would be read by another's rule."""
+        for positions in zip(*self.positions, strict=True):
+            pairs = zip(self.parts, positions, strict=True)
+            names = {part.assumed_mark(position): part.name for part, position in pairs}
+            if "." in names and "," in names:
+                raise ScalebackError(
+                    f"{names[',']} has decimal commas, but {names['.']} seems to have decimal "
+                    "points. Save them the same way, or name the mark with --decimal."
+                )
+
+    @property
+    def delimiter(self) -> str | None:
+        """The parts' delimiter. Where they differ, the one that presumes least about numbers."""
+        delimiters = {part.delimiter for part in self.parts}
+        return delimiters.pop() if len(delimiters) == 1 else ";" if ";" in delimiters else None
+
+    @property
+    def in_memory(self) -> bool:
+        return self.parts[0].in_memory
+
+    def map(self, work: Callable[[int, Any], Result]) -> Iterator[Result]:
+        """`work(part number, piece)` for every piece, in order; on all cores if that pays."""
+        tasks: Iterable[tuple[int, Any]] = (
+            (number, piece) for number, part in enumerate(self.parts) for piece in part.pieces()
+        )
+        try:
+            start = list(islice(tasks, 2))
+            run = map if len(start) < 2 or self.in_memory else in_order
+            yield from run(lambda task: work(*task), chain(start, tasks))
+        finally:  # also after an error, of which a change would be the true cause
+            self._check()
+
+    def read(self, number: int, piece: Any, request: Request) -> tuple[Chunk, dict[int, Cells]]:
+        as_text = frozenset(self.positions[number][index] for index in request.examine)
+        chunk = self.parts[number].read(piece, as_text)
+        return chunk, self.cells(number, chunk, request)
+
+    def cells(self, number: int, chunk: Chunk, request: Request) -> dict[int, Cells]:
+        part, positions = self.parts[number], self.positions[number]
+        cells = {
+            index: part.cells(chunk, positions[index], request.gaps, index in request.examine)
+            for index in request.columns
+        }
+        if any(len(own.texts) > FEW_TEXTS for own in cells.values()):  # polars parses those
+            refuse_after_fork()
+        return cells
+
+    def place(self, number: int, line: int, index: int | None) -> str:
+        part = self.parts[number]
+        where = part.place(line, None if index is None else self.positions[number][index])
+        return where if len(self.parts) == 1 else f"{where} of {plain(part.name)}"
+
+    def no_rows(self) -> ScalebackError:
+        name = self.parts[0].name if len(self.parts) == 1 else ""
+        return ScalebackError(f"{name or 'The table'} has no data rows.")
+
+    def share_done(self, number: int, chunk: Chunk) -> float | None:
+        return None if chunk.done is None else (number + min(chunk.done, 1)) / len(self.parts)

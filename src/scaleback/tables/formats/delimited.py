@@ -1,0 +1,348 @@
+"""Delimited text, cut into pieces that polars parses at full speed wherever they are clean."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from scaleback.errors import ScalebackError, UsageError
+from scaleback.options import MAX_FEATURES, Options
+from scaleback.rows.devices import Indices
+from scaleback.tables.formats import records
+from scaleback.tables.formats.chunks import Chunk, Lines, Part
+from scaleback.tables.formats.formulas import unguard, unguard_column
+from scaleback.tables.formats.headers import ALIGNED
+from scaleback.tables.formats.layout import HEAD_ROWS, find_layout
+from scaleback.tables.formats.margins import Margins, notes_on_top
+from scaleback.tables.formats.streams import MAX_LINE, NEWLINE, TextFile, count_byte, not_text
+from scaleback.tables.values import spelling as sp
+from scaleback.tables.values.cells import Cells, Gaps, Mask
+from scaleback.tables.values.columns import polars_cells
+
+PIECE_BYTES = 10 << 20
+HEAD_BYTES = 1 << 17
+_FEWEST_HEAD_LINES = 12
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": ALIGNED, "whitespace": ALIGNED}
+_DELIMITER_NAMES |= {"\\s+": ALIGNED, "comma": ",", "semicolon": ";", "pipe": "|"}
+_CONTENT_LINE = re.compile(r"(?m)^(?!#\D)[^\w\n]*+\w.*")
+_USUAL_GAPS = ("NA", "NaN", "nan", "N/A", "#N/A", "null", "NULL", "None", "\\N", "?", ".", "-")
+_LOOKS_COMPRESSED = (b"x", b"(", b"\x1f", b"\xef")
+
+
+class Piece(NamedTuple):
+    data: bytes
+    line: int
+    """The number of its first line, from 1."""
+    lines: int
+    done: float
+    offset: int | None
+    number: int = 0
+    is_last: bool = False
+
+
+class Delimited(Part):
+    def __init__(self, file: TextFile, options: Options) -> None:
+        self.file, self.name = file, file.name
+        text = self._head()
+        hint = re.match(r'"?sep=(.)"?[,;\t]*\n', text)
+        text = "\n" + text[hint.end() :] if hint else text
+        self.delimiter: str = _delimiter(options.delimiter or (hint[1] if hint else None), text)
+        self._has_wide_gaps = self.delimiter == records.WIDE_GAPS
+        if self._has_wide_gaps:
+            self.delimiter, text = "\t", records.gaps_to_tabs(text.encode()).decode()
+        starts, rows = self._rows(text)
+        if max(map(len, rows)) > 10 * MAX_FEATURES:
+            raise ScalebackError(
+                f"{self.name} has over {10 * MAX_FEATURES:,} columns, far past the limit of "
+                f"{MAX_FEATURES:,} features."
+            )
+
+        def place(index: int) -> str:
+            return self.place(starts[index] + 1, None)
+
+        quoted = text.rstrip("\n").rpartition("\n")[2].startswith('"')
+        self.layout = layout = find_layout(rows, self.delimiter, options, place, quoted)
+        self.header = layout.header and tuple(map(unguard, layout.header))
+        self.width, self.blank = layout.width, layout.blank
+        self._notes = notes_on_top(layout, rows, place)
+        self._encoding_was_given = options.encoding is not None
+        self._skip = starts[layout.start] if layout.start < len(rows) else text.count("\n")
+        self._gap = self._gap_in(text.encode())
+        self._piece_bytes = min(PIECE_BYTES * max(1, self.width // 400), 4 * PIECE_BYTES)
+
+    def _head(self) -> str:
+        """The first records, whole however many lines their cells take."""
+        head, masked, enough = b"", "", 0
+        for block in self.file.blocks(HEAD_BYTES):
+            head += block.data
+            if len(re.findall(rb"[\x00-\x08\x0e-\x1a]", head[:4096])) > 2 + len(head[:4096]) // 20:
+                raise not_text(self.name)
+            if len(head) >= enough:  # looking only as it doubles keeps this linear
+                masked, enough = records.one_line_each(head.decode(), True), 2 * len(head)
+                if len(_content_lines(masked)) >= _FEWEST_HEAD_LINES or len(head) > MAX_LINE:
+                    break
+        else:
+            masked = records.one_line_each(head.decode(), False)
+        first = masked.count("\n", 0, min(_content_lines(masked), default=0))
+        end = len("\n".join(masked.split("\n", first + HEAD_ROWS)[:-1])) + 1
+        text = (head.decode()[: end - 1] + "\n").replace("\r\n", "\n")
+        if not text.strip(sp.PADDING + ",;|"):
+            raise ScalebackError(f"{self.name} is empty.")
+        if re.match(r'\s*(\{\s*"|\[\s*[\[{]|<[?!a-zA-Z][^>]*>\s*<|%PDF)', text):
+            raise ScalebackError(
+                f"{self.name} holds JSON, HTML, XML or PDF, not a delimited table. Save it as CSV."
+            )
+        return text
+
+    def _rows(self, text: str) -> tuple[list[int], list[list[str]]]:
+        found = list(records.split_records(text, self.delimiter))
+        starts, rows = [line for line, _ in found], [cells for _, cells in found]
+        for index, row in enumerate(rows if self.delimiter == ALIGNED else ()):
+            # A comment's words are no cells, unless its # names a column that counts the rows.
+            firsts = [below[0] for below in rows[index + 1 : index + 3] if len(below) == len(row)]
+            if row[0] == "#" and firsts not in (["0", "1"], ["1", "2"]):
+                rows[index] = [" ".join(row)]
+        return starts, rows
+
+    def place(self, line: int, position: int | None) -> str:
+        return f"line {line}"
+
+    def notes(self) -> list[str]:
+        encoding = self.file.encoding or "utf-8"
+        if self._encoding_was_given or encoding.startswith("utf"):
+            return self._notes
+        return [f"Read as {encoding} text; if names look wrong, give --encoding.", *self._notes]
+
+    def assumed_mark(self, position: int) -> str | None:
+        trust = self.layout.trust[position]
+        return trust.mark if trust else None
+
+    def pieces(self) -> Iterator[Piece]:
+        """A short or digitless end joins the piece before it, which then holds the whole footer."""
+        held = None
+        for piece in self._whole_records():
+            if held is None:
+                held = piece
+            elif len(held.data) < 8 * self._piece_bytes and (
+                8 * len(piece.data) < self._piece_bytes or not re.search(rb"\d", piece.data)
+            ):
+                adjoins = held.offset is not None and piece.offset == held.offset + len(held.data)
+                held = held._replace(
+                    data=held.data + piece.data,
+                    lines=held.lines + piece.lines,
+                    done=piece.done,
+                    offset=held.offset if adjoins else None,
+                )
+            else:
+                yield held
+                held = piece._replace(number=held.number + 1)
+        yield (held or Piece(b"", 1, 0, 1.0, None))._replace(is_last=True)
+
+    def _whole_records(self) -> Iterator[Piece]:
+        line, carry = 1, b""
+        for data, done, offset in self.file.blocks(self._piece_bytes):
+            if self._has_wide_gaps:
+                data, offset = records.gaps_to_tabs(data), None
+            start = 0
+            while line <= self._skip and start < len(data):
+                start, line = data.index(b"\n", start) + 1, line + 1
+            data, offset = data[start:], None if offset is None or carry else offset + start
+            data, carry = carry + data, b""
+            if b'"' in data:
+                if not records.is_well_quoted(data, self.delimiter):
+                    data, offset = records.requote(data, self.delimiter), None
+                if count_byte(data, records.QUOTE) % 2:
+                    ends = records.outside_quotes(np.frombuffer(data, dtype=np.uint8), NEWLINE)
+                    end = int(ends[-1]) + 1 if len(ends) else 0
+                    data, carry = data[:end], data[end:]
+            if data:
+                lines = count_byte(data, NEWLINE)
+                yield Piece(data, line, lines, done, offset)
+                line += lines
+            if len(carry) > MAX_LINE:
+                break
+        if carry:
+            raise self._open_quote(line)
+
+    def _open_quote(self, line: int) -> ScalebackError:
+        return ScalebackError(
+            f"{self.name} is truncated, or has a stray quote: the quote that opens on line {line} "
+            "is not closed on its own row. Close it or remove it."
+        )
+
+    def confirm_blank(self) -> None:
+        """Where each line ends in a delimiter, as many programs write, no parsing is needed."""
+        ends = (records.lines_end_in(piece.data, self.delimiter) for piece in self.pieces())
+        if self.blank and not (self.blank == {self.width - 1} and all(ends)):
+            super().confirm_blank()
+
+    def bookmarks(self) -> list[Piece]:
+        return [piece._replace(data=b"%d" % len(piece.data)) for piece in self.pieces()]
+
+    def fetch(self, bookmark: Piece) -> Piece:
+        if bookmark.offset is None:
+            return next(islice(self.pieces(), bookmark.number, None))
+        return bookmark._replace(data=self.file.read_at(bookmark.offset, int(bookmark.data)))
+
+    def read(self, piece: Piece, as_text: frozenset[int]) -> Chunk:
+        data, plain = piece.data, self.layout.plain - as_text
+        frame = self._parse_strictly(data, plain)
+        if (
+            self.delimiter == ALIGNED
+            and data
+            and (frame is None or b"\t" in data or _has_nulls(frame))
+        ):
+            data = records.squeeze(data)
+            frame = self._parse_strictly(data, plain)
+        if frame is not None and self._has_every_cell(frame, data, piece.lines):
+            lines: Lines = range(piece.line, piece.line + piece.lines)
+            fields = None
+        else:
+            frame = frame if frame is not None else self._parse_as_text(data)
+            starts, fields = records.measure(data, self.delimiter, self.width)
+            lines, fields = (starts + piece.line)[: frame.height], fields[: frame.height]
+            if len(lines) < piece.lines:
+                self._check_quotes(piece, starts)
+            if (fields > self.width).any():
+                frame = self._with_surplus(frame, piece, starts, fields > self.width)
+        if b"'" in data:
+            frame = pl.DataFrame([unguard_column(column) for column in frame])
+
+        def earlier() -> Iterator[pl.DataFrame]:
+            for own in islice(self.pieces(), piece.number if piece.is_last else 0):
+                yield self.read(own, frozenset()).frame
+
+        place = partial(self.place, position=None)
+        margins = Margins(frame, lines, self.layout, place, fields, piece.is_last, earlier)
+        return margins.chunk()._replace(done=piece.done)
+
+    def _with_surplus(
+        self, frame: pl.DataFrame, piece: Piece, starts: Indices, is_long: Mask
+    ) -> pl.DataFrame:
+        """A footnote with many commas keeps its end, in the last column."""
+        lines, rows = piece.data.split(b"\n"), np.flatnonzero(is_long)
+        delimiter = self.delimiter.encode()
+        ends = [lines[starts[row]].split(delimiter, self.width - 1)[-1] for row in rows]
+        last = frame.to_series(-1).scatter(rows, [end.decode().rstrip("\r") for end in ends])
+        return frame.with_columns(last)
+
+    def _parse(self, data: bytes, plain: frozenset[int], strict: bool, **how: Any) -> pl.DataFrame:
+        marks = map(self.assumed_mark, range(self.width))
+        schema = {
+            f"c{at}": pl.String if at not in plain else pl.Float64 if mark else pl.Int64
+            for at, mark in enumerate(marks)
+        }
+        if not data:
+            return pl.DataFrame(schema=schema)
+        # polars takes some first bytes for a compressed stream, and its width from the first line.
+        spacer = data.startswith((*_LOOKS_COMPRESSED, b"\n", b"\r")) or not strict
+        if spacer:
+            data = b'""' + self.delimiter.encode() * (self.width - 1) + b"\n" + data
+        frame = pl.read_csv(
+            data,
+            has_header=False,
+            schema=schema,
+            separator=self.delimiter,
+            truncate_ragged_lines=not strict,
+            **how,
+        )
+        return frame.slice(1) if spacer else frame
+
+    def _parse_strictly(self, data: bytes, plain: frozenset[int]) -> pl.DataFrame | None:
+        """The piece with its plain columns as numbers, or None if any cell or line objects."""
+        marks = {at: self.assumed_mark(at) for at in plain}
+        comma = sp.COMMA in marks.values()
+        plain = frozenset(at for at, mark in marks.items() if not (comma and mark == sp.POINT))
+        gap = self._gap if plain else ""
+        frame = self._try(data, plain, comma, gap)
+        if frame is None and plain and self._gap_in(data) not in ("", gap):
+            frame = self._try(data, plain, comma, gap := self._gap_in(data))
+        if frame is None:
+            return None
+        if gap and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
+            return None  # a row of gaps is a data row, and a blank row is not
+        # Told of decimal commas, polars still reads 1.234 as a little over one.
+        if comma and b"." in data and count_byte(data, ord(".")) != _count_in_text(frame, "."):
+            return None
+        return frame
+
+    def _try(
+        self, data: bytes, plain: frozenset[int], comma: bool, gap: str
+    ) -> pl.DataFrame | None:
+        gaps = {f"c{at}": gap for at in plain} if gap else None
+        try:
+            return self._parse(data, plain, True, decimal_comma=comma, null_values=gaps)
+        except pl.exceptions.PolarsError:
+            return None
+
+    def _gap_in(self, data: bytes) -> str:
+        """A spelling of "missing" to tell the parser of. It changes the speed, never the result."""
+        edge = rf"[{pl.escape_regex(self.delimiter)}\r\n]"
+        pattern = f"{edge}({'|'.join(map(pl.escape_regex, _USUAL_GAPS))}){edge}"
+        return str(pl.Series([data.decode()]).str.extract(pattern).item() or "")
+
+    def _parse_as_text(self, data: bytes) -> pl.DataFrame:
+        try:
+            return self._parse(data, frozenset(), strict=False)
+        except pl.exceptions.PolarsError as error:
+            cause = str(error).partition("\n")[0][:200]
+            raise ScalebackError(f"{self.name} can't be read as a table: {cause}") from error
+
+    def _has_every_cell(self, frame: pl.DataFrame, data: bytes, lines: int) -> bool:
+        """Whether each line is one full record. polars pads short lines without a word."""
+        if frame.height != lines:
+            return False
+        if not frame.to_series(-1).has_nulls():
+            return True
+        in_text = _count_in_text(frame, self.delimiter) if b'"' in data else 0
+        return count_byte(data, ord(self.delimiter)) - in_text == lines * (self.width - 1)
+
+    def _check_quotes(self, piece: Piece, starts: Indices) -> None:
+        """Two stray quotes make one cell of the rows between them, each of which is sound data."""
+        spans, numeric = np.diff(starts, append=piece.lines), self.layout.numeric
+        if not numeric or self.width < 2 or not (spans > 2).any():
+            return
+        lines = piece.data.decode().replace('"', "").split("\n")
+
+        def is_data(line: str) -> bool:
+            cells = line.split(None if self.delimiter == ALIGNED else self.delimiter)
+            found = (sp.spelling_of(sp.tidy(cells[at])) for at in numeric)
+            return len(cells) == self.width and not any(s.unit or s.form == sp.WORD for s in found)
+
+        for start, span in zip(starts[spans > 2], spans[spans > 2], strict=True):
+            if all(map(is_data, lines[start : start + min(span, 20)])):
+                raise self._open_quote(piece.line + start)
+
+    def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
+        trust = None if examine else self.layout.trust[position]
+        return polars_cells(chunk.frame.to_series(position), gaps, trust)
+
+
+def _content_lines(text: str) -> list[int]:
+    return [line.start() for line in islice(_CONTENT_LINE.finditer(text), _FEWEST_HEAD_LINES)]
+
+
+def _has_nulls(frame: pl.DataFrame) -> bool:
+    return any(column.has_nulls() for column in frame)
+
+
+def _count_in_text(frame: pl.DataFrame, character: str) -> int:
+    texts = [column for column in frame if column.dtype == pl.String]
+    return sum(int(column.str.count_matches(character, literal=True).sum()) for column in texts)
+
+
+def _delimiter(given: str | None, text: str) -> str:
+    if given is None:
+        return records.guess_delimiter(text)
+    delimiter = _DELIMITER_NAMES.get(str(given).lower(), str(given))
+    if (
+        len(delimiter.encode(errors="replace")) != 1
+        or not delimiter.isascii()
+        or delimiter in '"\r\n'
+    ):
+        raise UsageError(f"--delimiter must be one ASCII character, tab or space, not {given!r}.")
+    return delimiter

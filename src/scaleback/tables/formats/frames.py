@@ -1,0 +1,195 @@
+"""Tables that come with types: pandas, polars and Arrow frames, and Parquet files."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from scaleback.errors import ScalebackError, UsageError
+from scaleback.tables.arrays import is_a as is_a
+from scaleback.tables.formats.chunks import Chunk, Part
+from scaleback.tables.formats.forks import refuse_after_fork
+from scaleback.tables.values.cells import Cells, Gaps
+from scaleback.tables.values.columns import pandas_cells, polars_cells
+
+if TYPE_CHECKING:
+    import polars as pl
+
+BATCH_CELLS = 2 << 20
+_FEWEST_CELLS_TO_KEEP_APART = 50_000
+
+
+def is_dask(value: Any) -> bool:
+    return is_a(value, "dask.dataframe", "DataFrame")
+
+
+def frame_part(frame: Any) -> Part:
+    if is_a(frame, "pandas", "DataFrame"):
+        return PandasFrame(frame)
+    refuse_after_fork()
+    if is_a(frame, "polars", "DataFrame"):
+        return PolarsFrame(frame)
+    if is_a(frame, "polars", "LazyFrame"):
+        return LazyFrame(frame)
+    import narwhals as nw
+
+    if is_a(frame, "pyarrow", "RecordBatch"):
+        frame = sys.modules["pyarrow"].Table.from_batches([frame])
+    try:
+        wrapped = nw.from_native(frame, eager_only=True)
+    except (TypeError, nw.exceptions.NarwhalsError) as error:
+        raise UsageError(
+            f"Cannot read a table from this {type(frame).__name__}: {error}"
+        ) from error
+    import polars as pl
+
+    table = wrapped.to_arrow()
+    part = PolarsFrame(pl.DataFrame(table))
+    part.note_pandas((table.schema.metadata or {}).get(b"pandas"))
+    part.declared |= {at for at, own in enumerate(table.schema.types) if hasattr(own, "index_type")}
+    return part
+
+
+class _Typed(Part):
+    declared: frozenset[int] = frozenset()
+    """Categorical columns, of which polars knows only those that hold text."""
+
+    def note_pandas(self, metadata: str | bytes | None) -> None:
+        """What pandas records in the Arrow tables and Parquet files that it writes."""
+        notes, names = json.loads(metadata or "{}"), list(enumerate(self.header or ()))
+        types = {own.get("field_name"): own.get("pandas_type") for own in notes.get("columns", ())}
+        index = notes.get("index_columns", ())
+        self.index_columns = frozenset(at for at, name in names if name in index)
+        self.declared = frozenset(at for at, name in names if types.get(name) == "categorical")
+
+    def place(self, line: int, position: int | None) -> str:
+        return f"index {line}"
+
+    def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
+        import polars as pl
+
+        column = chunk.frame.to_series(position)
+        if position in self.declared and column.dtype.is_numeric():
+            column = column.cast(pl.String).cast(pl.Categorical)
+        return polars_cells(column, gaps)
+
+    def read(self, piece: Any, as_text: frozenset[int]) -> Chunk:
+        chunk: Chunk = piece
+        return chunk
+
+
+class PandasFrame(_Typed):
+    in_memory = True
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame
+        labels = frame.columns.tolist()
+        self.width = len(labels)
+        self.header = None if labels == list(range(self.width)) else tuple(map(_label, labels))
+
+    def pieces(self) -> Iterator[Chunk]:
+        yield Chunk(self.frame, range(len(self.frame)))
+
+    def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
+        return pandas_cells(pandas_column(chunk.frame, position), gaps)
+
+    def to_polars(self, chunk: Chunk) -> "pl.DataFrame":
+        import polars as pl
+
+        return pl.from_pandas(chunk.frame.set_axis(map(str, range(self.width)), axis=1))
+
+
+def pandas_column(frame: Any, position: int) -> Any:
+    """The array behind a column. Making a Series of it would cost more than a one-row predict."""
+    if hasattr(frame, "_get_column_array"):
+        return frame._get_column_array(position)
+    return frame.iloc[:, position].values
+
+
+def _label(label: Any) -> str:
+    return " ".join(map(str, label)).strip() if isinstance(label, tuple) else str(label)
+
+
+class PolarsFrame(_Typed):
+    in_memory = True
+
+    def __init__(self, frame: "pl.DataFrame") -> None:
+        self.frame, self.header, self.width = frame, tuple(frame.columns), frame.width
+
+    def pieces(self) -> Iterator[Chunk]:
+        """Cut where the frame's own chunks end, since a view can't reach across them."""
+        frame, start = self.frame, 0
+        sizes = [frame.height]
+        if frame.height * frame.width >= 2 * _FEWEST_CELLS_TO_KEEP_APART:
+            own = max((column.chunk_lengths() for column in frame), key=len)
+            if frame.height * frame.width >= len(own) * _FEWEST_CELLS_TO_KEEP_APART:
+                sizes = own
+        for size in sizes:
+            yield Chunk(
+                frame.slice(start, size) if len(sizes) > 1 else frame, range(start, start + size)
+            )
+            start += size
+
+
+class _Query(_Typed):
+    def _start(self, query: "pl.LazyFrame") -> None:
+        self.query, self.header = query, tuple(query.collect_schema().names())
+        self.width = len(self.header)
+        self._batch = max(1000, BATCH_CELLS // max(1, self.width))
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        from polars.exceptions import PanicException, PolarsError
+
+        try:
+            yield
+        except (PolarsError, PanicException, OSError, json.JSONDecodeError) as error:
+            cause = str(error).partition("\n")[0][:200]
+            if isinstance(error, PanicException):  # its text is about polars' own source
+                cause = "it can't be decoded. Write it again."
+            raise ScalebackError(f"{self.name} is truncated or damaged: {cause}") from error
+
+
+class LazyFrame(_Query):
+    name = "The lazy frame"
+
+    def __init__(self, query: "pl.LazyFrame") -> None:
+        with self._reading():
+            self._start(query)
+
+    def pieces(self) -> Iterator[Chunk]:
+        start = 0
+        with self._reading():
+            for batch in self.query.collect_batches(chunk_size=self._batch):
+                yield Chunk(batch, range(start, start := start + batch.height))
+            if not start:
+                yield Chunk(self.query.clear().collect(), range(0))
+
+
+class Parquet(_Query):
+    """Read in slices, since a streaming scan runs many row groups ahead of its reader."""
+
+    def __init__(self, path: str, name: str) -> None:
+        import polars as pl
+
+        self.name, self.can_travel = name, path.isprintable()  # polars takes only UTF-8 paths
+        with self._reading(), open(path, "rb") as file:
+            source = path if self.can_travel else file
+            self._start(pl.scan_parquet(source, glob=False, hive_partitioning=False))
+            self._count = int(self.query.select(pl.len()).collect().item())
+            self.note_pandas(pl.read_parquet_metadata(source).get("pandas"))
+
+    def place(self, line: int, position: int | None) -> str:
+        return f"row {line + 1}"
+
+    def pieces(self) -> Iterator[range]:
+        for start in range(0, self._count or 1, self._batch):
+            yield range(start, min(start + self._batch, self._count))
+
+    def read(self, piece: range, as_text: frozenset[int]) -> Chunk:
+        with self._reading():
+            frame = self.query.slice(piece.start, len(piece)).collect()
+        if frame.height != len(piece):
+            raise ScalebackError(f"{self.name} is damaged: it lacks rows that it claims to have.")
+        return Chunk(frame, piece, done=piece.stop / (self._count or 1))

@@ -1,0 +1,108 @@
+"""What the first rows of a file say of its table: where it starts, and how to parse each column."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from scaleback.options import Options
+from scaleback.tables.formats.headers import Head, Row, is_comment, is_rule, trimmed_length
+from scaleback.tables.values import spelling as sp
+from scaleback.tables.values.columns import Trust
+from scaleback.tables.values.notation import MARKS, customary_mark
+
+HEAD_ROWS = 1000
+_PLAIN_NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]*(?:[eE][-+]?[0-9]+)?")
+
+
+class Layout(NamedTuple):
+    header: tuple[str, ...] | None
+    header_row: int | None
+    start: int
+    """The index of the first record among the rows given: the one under the header, if any."""
+    width: int
+    above: tuple[tuple[str, ...], ...]
+    """The filled rows above it, which may come again where tables were pasted together."""
+    units: tuple[tuple[str, ...], ...]
+    """The rows of text between the header and the data."""
+    numeric: tuple[int, ...]
+    blank: frozenset[int]
+    """Columns with neither a name nor, so far, a value."""
+    trust: tuple[Trust | None, ...]
+    """For each column, how it may be read as numbers; None for text."""
+    plain: frozenset[int]
+    """Columns that so far hold nothing but bare numbers and gaps."""
+
+
+def find_layout(
+    rows: Sequence[Row],
+    delimiter: str | None,
+    options: Options,
+    place: Callable[[int], str],
+    quoted: bool = False,
+) -> Layout:
+    """`place` says where the user finds one of `rows`. `quoted` rows start with a quote."""
+    head = Head(rows, delimiter, place, quoted)
+    header_row, header, start = head.find_header(options.header, options.features or ())
+    width = head.width
+    if header is not None:
+        width = max(width, trimmed_length(header))
+        header = (header + ("",) * width)[:width]
+    body = [head.forms(index, width) for index in head.sample if index >= start]
+    forms = [{row[at].form for row in body} for at in range(width)]
+    numeric = tuple(at for at in head.numeric if forms[at] & {*sp.NUMBER_FORMS})
+    shown = {mark for at in numeric for mark in MARKS if mark in forms[at]}
+    trust: list[Trust | None] = [None] * width
+    plain = set()
+    for at in range(width):
+        if at in numeric or forms[at] <= {sp.BLANK, sp.GAP}:
+            trust[at] = own = _trust(forms[at], shown, delimiter, options.decimal)
+            cells = [rows[i][at] for i in head.sample if i >= start and at < len(rows[i])]
+            if at in numeric and _are_plain(cells, forms[at], own.mark, delimiter):
+                plain.add(at)
+    first = start if header_row is None else header_row + 1
+    first += first < start and is_rule(head.cells(first))
+    blank = frozenset(
+        at
+        for at in range(width)
+        if not (header and header[at].strip(sp.PADDING))
+        and not any(at < len(row) and row[at].strip(sp.PADDING) for row in rows[first:])
+    )
+    above = tuple(head.cells(i) for i in head.filled if i < first)
+    units = tuple(
+        head.cells(i) for i in head.filled if first <= i < start and not is_comment(rows[i])
+    )
+    return Layout(
+        header,
+        header_row,
+        first,
+        width,
+        above,
+        units,
+        numeric,
+        blank,
+        tuple(trust),
+        frozenset(plain),
+    )
+
+
+def _trust(forms: set[str], shown: set[str], delimiter: str | None, decimal: str | None) -> Trust:
+    own = [mark for mark in MARKS if mark in forms]
+    if decimal:
+        return Trust(decimal, own == [decimal])
+    if own:
+        return Trust(own[0], True) if len(own) == 1 else Trust(None)
+    if shown:
+        return Trust(min(shown) if len(shown) == 1 else None)
+    settled = delimiter == "," or sp.EITHER_POINT in forms
+    return Trust(customary_mark(delimiter, forms, ()) if settled else None)
+
+
+def _are_plain(cells: list[str], forms: set[str], mark: str | None, delimiter: str | None) -> bool:
+    allowed = {sp.BLANK, sp.GAP, sp.WHOLE, mark, f"{mark}?"}
+    return (
+        mark != delimiter
+        and forms <= allowed
+        and all(
+            _PLAIN_NUMBER.fullmatch(cell.lstrip(" ")) or cell.lower() in sp.GAPS for cell in cells
+        )
+    )

@@ -1,0 +1,120 @@
+"""Column names: make them, find them, and tell which belong to identifiers."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
+from numbers import Integral
+
+from scaleback.errors import UsageError
+from scaleback.options import ColumnRef
+from scaleback.phrases import listed, suggestion
+from scaleback.tables.values.spelling import PADDING
+
+_NUMBERED = (
+    "row|serial|order|invoice|record|case|customer|client|account|ticket|phone|roll|sample|patient"
+    "|student|employee|user|member|item|product|transaction|passenger|subject|loan|listing|s|sr|sl"
+)
+_IDENTIFIER = re.compile(
+    r"(.* )?(id|uuid|guid)|id .*|#|no|nr|index|idx|row|row ?names?|unnamed \d+|index level \d+"
+    rf"|({_NUMBERED}) ?(id|no|nr|num|number|#)|lfd nr|.*(序号|编号|学号|工号|单号|证号)"
+    r"|.*[^\x00-\u024f]id"
+)
+
+
+_DATE = re.compile(r"(.* )?(?<!to )date|date of .*|.*datum|fecha|.*日期")
+
+
+def plain(name: object) -> str:
+    """A name without its padding or the line breaks of a wrapped heading."""
+    text = str(name).strip(PADDING)
+    return text if text.isprintable() and text.isascii() else _unwrapped(text)
+
+
+def _unwrapped(text: str) -> str:
+    return re.sub(r"\s*[\r\n]\s*", " ", unicodedata.normalize("NFC", text))
+
+
+def folded(name: object) -> str:
+    return plain(name).casefold()
+
+
+@lru_cache(maxsize=32)
+def distinct_names(header: tuple[str, ...]) -> tuple[str, ...]:
+    """An empty name becomes `column 3`, and the second `a` becomes `a_2`."""
+    given = [plain(name) for name in header]
+    reserved = set(given)
+    copies: dict[str, int] = {}
+    names: dict[str, None] = {}
+    for position, original in enumerate(given, 1):
+        name = base = original or f"column {position}"
+        while name in names or (name != original and name in reserved):
+            copies[base] = copies.get(base, 1) + 1
+            name = f"{base}_{copies[base]}"
+        names[name] = None
+    return tuple(names)
+
+
+def made_up_names(width: int, target: int | None) -> tuple[str, ...]:
+    names = [f"x{number}" for number in range(1, width + (target is None))]
+    if target is not None:
+        names.insert(target, "y")
+    return tuple(names)
+
+
+def _words(name: str) -> str:
+    parted = re.sub(r"(?<=[a-z])(?=I[Dd]|No$|Num|Date)", " ", name)
+    return re.sub(r"[\s_.:\-]+", " ", parted).strip().casefold()
+
+
+@lru_cache(maxsize=1 << 14)
+def names_an_identifier(name: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(_words(name)))
+
+
+@lru_cache(maxsize=1 << 14)
+def names_a_date(name: str) -> bool:
+    return bool(_DATE.fullmatch(_words(name))) and not names_an_identifier(name)
+
+
+class Finder:
+    """Finds columns by name: exactly if it can, else whatever the case and outer spaces."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self._exact = {name: index for index, name in enumerate(names)}
+        self._loose: dict[str, list[int]] = {}
+
+    def named(self, name: str) -> int | None:
+        if (exact := self._exact.get(plain(name))) is not None:
+            return exact
+        if not self._loose:
+            for index, own in enumerate(self.names):
+                self._loose.setdefault(folded(own), []).append(index)
+        found = self._loose.get(folded(name), [])
+        if len(found) > 1:
+            both = listing([self.names[index] for index in found])
+            raise UsageError(f"{name!r} could mean {both}. Write it in the same case as one.")
+        return found[0] if found else None
+
+    def find(self, ref: ColumnRef, option: str) -> int:
+        if isinstance(ref, str):
+            if (index := self.named(ref)) is not None:
+                return index
+            if not re.fullmatch(r"\s*-?[0-9]{1,9}\s*", ref):
+                raise UsageError(f"--{option}: there is no column {ref!r}.{self.hint(ref)}")
+        elif isinstance(ref, bool) or not isinstance(ref, Integral):
+            raise UsageError(f"--{option} takes a column's name or its position from 1.")
+        if not 1 <= int(ref) <= len(self.names):
+            raise UsageError(
+                f"--{option}: there is no column {int(ref)}. Positions run from 1 to "
+                f"{len(self.names)}."
+            )
+        return int(ref) - 1
+
+    def hint(self, name: str) -> str:
+        return suggestion(name, self.names) or f" The columns are {listing(self.names)}."
+
+
+def listing(names: Sequence[str], most: int = 12) -> str:
+    return listed([repr(name[:60]) for name in names], most)

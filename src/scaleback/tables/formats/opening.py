@@ -1,0 +1,189 @@
+"""From what the user gave (paths, patterns, standard input, a frame) to a `Table`."""
+
+import glob
+import os
+import re
+import shlex
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from importlib import import_module
+from typing import IO, Any, NamedTuple
+
+from scaleback.errors import ScalebackError, UsageError
+from scaleback.options import Options
+from scaleback.phrases import suggestion
+from scaleback.tables.formats.chunks import Part, Table
+from scaleback.tables.formats.foreign import refuse_foreign
+from scaleback.tables.formats.forks import refuse_after_fork
+from scaleback.tables.formats.frames import Parquet, frame_part
+from scaleback.tables.formats.names import listing
+from scaleback.tables.formats.store import spool
+from scaleback.tables.formats.streams import TextFile, changed, reading
+
+_ZIP, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".parquet", ".data", ".dat")
+
+
+class Spooled(NamedTuple):
+    """A copy of a stream that could be read only once, under the stream's own name."""
+
+    path: str
+    name: str
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
+def is_paths(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike | list | tuple)
+
+
+@contextmanager
+def rereadable(data: Any) -> Iterator[Any]:
+    """`data`, with standard input and pipes copied to temporary files, and patterns expanded."""
+    if not is_paths(data):
+        yield data
+        return
+    given = [data] if isinstance(data, str | os.PathLike) else data
+    if not given or not all(isinstance(path, str | os.PathLike) for path in given):
+        raise UsageError("Give a path, a list of paths or a data frame.")
+    with ExitStack() as stack:
+        yield [_kept(file, stack) for pattern in given for file in expand(pattern)]
+
+
+def expand(pattern: Any) -> list[Any]:
+    """The files that a path, a pattern or a folder stands for."""
+    return [file for path in _matches(pattern) for file in _files(path)]
+
+
+def _matches(pattern: Any) -> list[Any]:
+    path = os.fsdecode(pattern)
+    if path == "-" or os.path.exists(path):
+        return [pattern]
+    path = os.path.expanduser(path)
+    if matches := [path] if os.path.exists(path) else sorted(glob.glob(path.replace("\0", ""))):
+        return list(matches)
+    folder, name = os.path.split(path)
+    try:
+        hint = suggestion(name, os.listdir(folder or "."))
+    except (OSError, ValueError):
+        hint = ""
+    raise ScalebackError(f"There is no file {path}.{hint}")
+
+
+def _files(path: Any) -> list[Any]:
+    """A folder stands for its Parquet files, or for the files in its `key=value` folders."""
+    if not os.path.isdir(path):
+        return [path]
+    folder = os.fsdecode(path)
+    files = [
+        os.path.join(folder, name)
+        for name in sorted(glob.glob("**", root_dir=folder, recursive=True))
+        if (name.endswith(".parquet") or "=" in os.path.dirname(name))
+        and not any(part[0] == "_" and "=" not in part for part in name.split(os.sep))
+    ]
+    if not (files := list(filter(os.path.isfile, files))):
+        example = os.path.join(folder, "*.csv")
+        raise ScalebackError(f"{folder} is a folder. Name its files, as in {example}.")
+    return files
+
+
+def _copied(stream: IO[bytes], name: str, stack: ExitStack) -> Spooled:
+    return Spooled(stack.enter_context(spool(stream, name)), name)
+
+
+def _kept(given: Any, stack: ExitStack) -> Spooled:
+    if isinstance(given, Spooled):
+        return given
+    path = os.fsdecode(given)
+    if path == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise UsageError("Nothing is piped to standard input. Name a file in place of -.")
+        return _copied(sys.stdin.buffer, "standard input", stack)
+    with reading(path):
+        if stat.S_ISREG(os.stat(path).st_mode):
+            return Spooled(os.path.abspath(path), path)
+        with open(path, "rb") as stream:
+            return _copied(stream, path, stack)
+
+
+@contextmanager
+def open_table(data: Any, options: Options) -> Iterator[Table]:
+    if not is_paths(data):
+        yield Table([frame_part(data)], options)
+        return
+    refuse_after_fork()
+    with rereadable(data) as files, ExitStack() as stack:
+        check = partial(_check_unchanged, files, list(map(_version, files)))
+        parts: Any = [_open(_unpacked(file, stack), options) for file in files]
+        for part in parts:
+            part.confirm_blank()
+        if "=" in parts[0].name and (len(parts) > 1 or isinstance(parts[0], Parquet)):
+            from scaleback.tables.formats.hive import with_folder_columns
+
+            parts = with_folder_columns(parts)
+        yield Table(parts, options, check)
+
+
+def _version(file: Spooled) -> tuple[int, ...]:
+    with reading(file.name):
+        status = os.stat(file.path)
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _check_unchanged(files: list[Spooled], versions: list[tuple[int, ...]]) -> None:
+    for file, version in zip(files, versions, strict=True):
+        if _version(file) != version:
+            raise changed(file.name)
+
+
+def _start(file: Spooled) -> bytes:
+    with reading(file.name), open(file.path, "rb") as stream:
+        return stream.read(1 << 16)
+
+
+def _unpacked(file: Spooled, stack: ExitStack) -> Spooled:
+    """The one table in a bzip2, xz or zip file that is not a workbook. Any other is itself."""
+    if not (packed := re.match(rb"PK\x03\x04|(?P<bz2>BZh\d1AY)|(?P<lzma>\xfd7zXZ)", _start(file))):
+        return file
+    import lzma
+    import zipfile
+
+    try:
+        if packed.lastgroup:
+            with reading(file.name), import_module(packed.lastgroup).open(file.path) as stream:
+                return _copied(stream, file.name, stack)
+        with reading(file.name), zipfile.ZipFile(file.path) as archive:
+            names = [n for n in archive.namelist() if not re.search(r"(^|/)(\.|__MACOSX)|/$", n)]
+            if {"[Content_Types].xml", "xl/workbook.xml", "mimetype"} & set(names):
+                return file
+            tables = [name for name in names if name.lower().endswith(_TABLES)] or names
+            if len(tables) != 1:
+                raise ScalebackError(
+                    f"{file.name} is a zip of {len(tables)} files: {listing(tables)}. Unpack it, "
+                    f"and name the table: python -m zipfile -e {shlex.quote(file.name)} unpacked"
+                )
+            with archive.open(tables[0]) as member:
+                return _copied(member, file.name, stack)
+    except (zipfile.BadZipFile, lzma.LZMAError, RuntimeError, UnicodeError) as error:
+        raise ScalebackError(
+            f"{file.name} is an archive or workbook that is truncated, damaged or locked: {error}."
+        ) from error
+
+
+def _open(file: Spooled, options: Options) -> Part:
+    """Files go by their first bytes, since suffixes often mislead."""
+    start = _start(file)
+    if start.startswith((_ZIP, _XLS)):
+        from scaleback.tables.formats.workbook import open_sheet
+
+        return open_sheet(*file, options)
+    if start.startswith(b"PAR1") and not re.fullmatch(rb"[\t\n\r -~]{5,}", start[:8]):
+        return Parquet(*file)
+    refuse_foreign(start, file.name)
+    from scaleback.tables.formats.delimited import Delimited
+
+    return Delimited(TextFile(*file, start.startswith(b"\x1f\x8b"), options.encoding), options)

@@ -1,0 +1,206 @@
+"""The syntax of delimited text: delimiters, quotes, and where each record starts and ends."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scaleback.tables.formats.headers import ALIGNED, spread
+from scaleback.tables.formats.streams import NEWLINE, RETURN
+from scaleback.tables.values import spelling as sp
+
+LONE = "\x1f"
+"""Stands for the delimiter of a file with a single column."""
+WIDE_GAPS = "  "
+"""Stands for the delimiter of aligned columns whose cells hold single spaces."""
+_CANDIDATES = ("\t", ";", "|", ",", LONE)
+QUOTE, SPACE, TAB = b'" \t'
+_QUOTED = r'"(?:[^"]++|"")*+'
+
+_QUOTED_LINES = re.compile(rf'(?<![^,;\t| \n]){_QUOTED}"(?=[,;\t| \r\n])')
+_OPEN_QUOTE = re.compile(rf"(?<![^,;\t|\n]){_QUOTED}\Z")
+
+Bytes = NDArray[np.uint8]
+
+
+def _delimiters(delimiter: str) -> str:
+    return r" \t" if delimiter == ALIGNED else re.escape(delimiter)
+
+
+def _padding(delimiter: str) -> str:
+    return "" if delimiter == ALIGNED else " *+"
+
+
+@cache
+def _field(delimiter: str) -> re.Pattern[str]:
+    marks, pad = _delimiters(delimiter), _padding(delimiter)
+    between = rf"[{marks}]++(?!\n)" if delimiter == ALIGNED else f"[{marks}]"
+    return re.compile(rf'(?:{pad}({_QUOTED})"{pad}|([^{marks}\n]*+))(?:({between})|[ \t]*\n)')
+
+
+def split_records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each record's first line, from 0, and its cells. `text` ends with a line end."""
+    field, at, line = _field(delimiter), 0, 0
+    while at < len(text):
+        end = text.index("\n", at)
+        if '"' not in (record := text[at:end]):
+            yield (
+                line,
+                (record.split() or [""]) if delimiter == ALIGNED else record.split(delimiter),
+            )
+            at, line = end + 1, line + 1
+            continue
+        start, cells = at, []
+        at += len(record) - len(record.lstrip(" \t")) if delimiter == ALIGNED else 0
+        while found := field.match(text, at):
+            cells.append(found[1][1:].replace('""', '"') if found[1] else found[2])
+            at = found.end()
+            if not found[3]:
+                break
+        yield line, cells
+        line += text.count("\n", start, at)
+
+
+class _Split(NamedTuple):
+    """How some lines fare when split by one delimiter."""
+
+    is_split: bool
+    values: int
+    """The share of digits, in twentieths, that end up in cells that are numbers or dates."""
+    width: int
+    evenness: int
+    """How many lines have that many cells, which is the usual number."""
+    scraps: int
+    """Cells of digits and signs that make no number."""
+
+    @classmethod
+    def of(cls, lines: list[str], delimiter: str) -> "_Split":
+        votes: Counter[int] = Counter()
+        widths, digits, in_values, scraps = [], 0, 0, 0
+        for _, row in chain.from_iterable(split_records(line, delimiter) for line in lines):
+            widths.append(len(row))
+            votes[len(row)] += 1
+            for cell in map(sp.tidy, row[:8]):
+                count = sum(map(str.isdigit, cell))
+                digits += count
+                if count and sp.spelling_of(cell).form in (*sp.NUMBER_FORMS, sp.DATE):
+                    in_values += count
+                    votes[len(row)] += 2
+                elif count:
+                    scraps += cell.lower() == cell.upper()
+        ((width, _),) = votes.most_common(1)
+        share = round(20 * in_values / max(1, digits))
+        return cls(width > 1 or delimiter == LONE, share, width, widths.count(width), scraps)
+
+
+def one_line_each(text: str, goes_on: bool) -> str:
+    """The text with `_` for line breaks in quotes. If it goes on, without its unfinished cell."""
+    if '"' not in text:
+        return text
+    text = _QUOTED_LINES.sub(lambda found: found[0].replace("\n", "_"), text)
+    unfinished = goes_on and text.count('"') % 2 and _OPEN_QUOTE.search(text)
+    return text[: unfinished.start()] if unfinished else text
+
+
+def guess_delimiter(text: str) -> str:
+    """The delimiter that leaves most digits in cells that are numbers or dates."""
+    if '"' in text:
+        text = _QUOTED_LINES.sub(lambda q: '"_"' if "\n" in q[0] or q[0][200:] else q[0], text)
+    lines = [line for line in text.split("\n") if re.match(r"(?!#\D).*\w", line)]
+    sample = [
+        lines[at][:2000] + "\n"
+        for at in sorted({*range(len(lines))[:4], *spread(range(len(lines)), 20)})
+    ]
+    joined = "".join(sample)
+    splits = {d: _Split.of(sample, d) for d in _CANDIDATES if d in joined or (d == LONE and sample)}
+    best = max(splits, key=lambda delimiter: splits[delimiter][:2], default=LONE)
+    if best == "\t" and _is_aligned_by_tabs(sample):
+        return ALIGNED
+    if " " in joined or "\t" in joined:
+        # Spaces also part the words of a text, so they must do plainly better than the others.
+        own, rival = _Split.of(sample, ALIGNED), splits[best]
+        is_tidier = (own.evenness, own.width) > (rival.evenness, rival.width)
+        is_tidier = is_tidier or best == LONE or own.scraps < rival.scraps
+        if own.is_split and own.values > rival.values and is_tidier:
+            wide = _Split.of([gaps_to_tabs(line.encode()).decode() for line in sample], "\t")
+            return WIDE_GAPS if wide.is_split and wide.evenness > own.evenness else ALIGNED
+    return best
+
+
+def _is_aligned_by_tabs(lines: list[str]) -> bool:
+    """Whether runs of tabs pad the rows to look even, rather than stand for empty cells."""
+    rows = [line.strip().split("\t") for line in lines]
+    filled = {sum(map(bool, row)) for row in rows}
+    return (
+        len(filled) == 1
+        and len({line.count("\t") for line in lines}) > 1
+        and any("" in row for row in rows)
+    )
+
+
+def is_well_quoted(data: bytes, delimiter: str) -> bool:
+    """Whether quotes only ever enclose whole cells, so that counting them tells in from out."""
+    codes = np.frombuffer(data, dtype=np.uint8)
+    quotes = np.flatnonzero(codes == QUOTE)
+    borders = np.zeros(256, dtype=bool)
+    borders[[QUOTE, NEWLINE, RETURN, ord(delimiter), TAB if delimiter == ALIGNED else QUOTE]] = True
+    return bool(borders[codes[quotes[::2] - 1]].all() and borders[codes[quotes[1::2] + 1]].all())
+
+
+def requote(data: bytes, delimiter: str) -> bytes:
+    """Mend padded quotes, and quotes that are part of a text, as in 5" pipe."""
+    marks, pad = _delimiters(delimiter), _padding(delimiter)
+    field = (
+        rf'(?<![^{marks}\n])(?:{pad}({_QUOTED}(?:"(?={pad}[{marks}\r\n])|\Z)){pad}'
+        rf'|([^{marks}\n"]*+"[^{marks}\r\n]*+))'
+    )
+    return re.sub(
+        field.encode(), lambda found: found[1] or b'"%s"' % found[2].replace(b'"', b'""'), data
+    )
+
+
+def outside_quotes(codes: Bytes, byte: int) -> NDArray[np.intp]:
+    found, quotes = np.flatnonzero(codes == byte), np.flatnonzero(codes == QUOTE)
+    return found[np.searchsorted(quotes, found) % 2 == 0] if len(quotes) else found
+
+
+def lines_end_in(data: bytes, delimiter: str) -> bool:
+    codes = np.frombuffer(data, dtype=np.uint8)
+    last = np.flatnonzero(codes == NEWLINE) - 1
+    return bool((codes[last - (codes[last] == RETURN)] == ord(delimiter)).all())
+
+
+def squeeze(data: bytes) -> bytes:
+    """Aligned columns, with a single space between cells and none around a line."""
+    codes = np.frombuffer(data, dtype=np.uint8)
+    blank = (codes == SPACE) | (codes == TAB) | (codes == RETURN)
+    if QUOTE in data:
+        blank &= ~np.logical_xor.accumulate(codes == QUOTE)
+    keep = ~(blank & np.roll(blank | (codes == NEWLINE), 1))
+    codes, blank = np.where(blank, np.uint8(SPACE), codes)[keep], blank[keep]
+    return bytes(codes[~(blank & np.roll(codes == NEWLINE, -1))])
+
+
+def gaps_to_tabs(data: bytes) -> bytes:
+    return re.sub(rb"[ \t]{2,}+", b"\t", re.sub(rb"(?m)^[ \t]++|(?<![ \t])[ \t]++\r?$", b"", data))
+
+
+def measure(data: bytes, delimiter: str, width: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each record's first line, from 0, and its cells, not counting empty ones past `width`."""
+    codes = np.frombuffer(data, dtype=np.uint8)
+    ends = outside_quotes(codes, NEWLINE)
+    starts = np.append(0, ends[:-1] + 1)
+    lines = np.searchsorted(np.flatnonzero(codes == NEWLINE), starts)
+    between = outside_quotes(codes, ord(delimiter))
+    before = np.searchsorted(between, starts)
+    fields = np.searchsorted(between, ends) - before + 1
+    for row in np.flatnonzero(fields > width):
+        excess = data[between[before[row] + width - 1] : ends[row]]
+        if not excess.strip(f'{delimiter} \r"'.encode()):
+            fields[row] = width
+    return lines, fields

@@ -1,0 +1,115 @@
+"""Keep what was parsed: in memory within a budget, the rest in a file that has no name."""
+
+import mmap
+import os
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import IO, Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from scaleback.errors import ScalebackError
+from scaleback.tables.formats.streams import MAX_LINE, reading
+
+MEMORY_BUDGET = 100 << 20
+Value = TypeVar("Value")
+
+
+@contextmanager
+def temporary_space() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ScalebackError(
+            f"Cannot write a temporary file: {error.strerror or error}. Free some disk space, or "
+            "point TMPDIR to a folder that has it."
+        ) from error
+
+
+@contextmanager
+def temporary_folder() -> Iterator[str]:
+    import tempfile
+
+    with temporary_space():
+        folder = tempfile.TemporaryDirectory(prefix="scaleback-", ignore_cleanup_errors=True)
+    with folder as path:
+        yield path
+
+
+@contextmanager
+def _temporary_path() -> Iterator[str]:
+    """Where the system allows it the file has no name, so it goes however the process ends."""
+    import tempfile
+
+    if os.path.isdir(descriptors := f"/proc/{os.getpid()}/fd"):
+        with temporary_space():
+            file = tempfile.TemporaryFile(prefix="scaleback-")  # noqa: SIM115
+        with file:
+            yield f"{descriptors}/{file.fileno()}"
+    else:
+        with temporary_folder() as folder:
+            yield os.path.join(folder, "input")
+
+
+@contextmanager
+def spool(stream: IO[bytes], name: str) -> Iterator[str]:
+    """The path of a copy of `stream`."""
+    read = reading(name)(partial(stream.read, 1 << 20))
+    with _temporary_path() as path:
+        with temporary_space(), open(path, "wb") as copy:
+            unbroken = 0
+            # An endless stream with no line ends is cut off here, and refused when it is read.
+            while unbroken <= 2 * MAX_LINE and (data := read()):
+                copy.write(data)
+                unbroken = 0 if b"\n" in data or b"\r" in data else unbroken + len(data)
+        yield path
+
+
+class Store:
+    """One thread puts things in; any may load them. A loaded matrix is read-only."""
+
+    def __init__(self) -> None:
+        self._room = MEMORY_BUDGET
+        self._file: IO[bytes] | None = None
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def _has_room(self, size: int) -> bool:
+        fits = size <= self._room
+        self._room -= size * fits
+        return fits
+
+    def put_matrix(
+        self, columns: Sequence[NDArray[Any]], dtype: DTypeLike
+    ) -> Callable[[], NDArray[Any]]:
+        """Keep columns side by side, each contiguous."""
+        shape = len(columns), len(columns[0])
+        if self._has_room(shape[0] * shape[1] * np.dtype(dtype).itemsize):
+            matrix = np.array(columns, dtype=dtype).T
+            return lambda: matrix
+        load = self._spill([np.ascontiguousarray(column, dtype=dtype).data for column in columns])
+        return lambda: np.frombuffer(load(), dtype=dtype).reshape(shape).T
+
+    def put(self, value: Value) -> Callable[[], Value]:
+        packed = pickle.dumps(value, protocol=pickle.HIGHEST_PROTOCOL)
+        if self._has_room(len(packed)):
+            return partial(pickle.loads, packed)
+        load = self._spill([memoryview(packed)])
+        return lambda: pickle.loads(load())
+
+    def _spill(self, buffers: list[memoryview]) -> Callable[[], mmap.mmap]:
+        import tempfile
+
+        with temporary_space():
+            file = self._file = self._file or tempfile.TemporaryFile(prefix="scaleback-")  # noqa: SIM115
+            offset = file.seek(-file.tell() % mmap.ALLOCATIONGRANULARITY, os.SEEK_CUR)
+            file.writelines(buffers)
+            file.flush()
+        # Mapped afresh for each use and unmapped after it, so that resident memory stays flat.
+        size = file.tell() - offset
+        return partial(mmap.mmap, file.fileno(), size, access=mmap.ACCESS_READ, offset=offset)

@@ -1,0 +1,196 @@
+"""One sheet of an xlsx or xls workbook."""
+
+import datetime
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import chain, filterfalse
+from operator import itemgetter
+from types import NoneType
+from typing import Any
+
+import polars as pl
+import python_calamine as calamine
+
+from scaleback.errors import ScalebackError, UsageError
+from scaleback.options import Options
+from scaleback.tables.formats.chunks import Chunk, Part
+from scaleback.tables.formats.layout import HEAD_ROWS, find_layout
+from scaleback.tables.formats.margins import Margins, notes_on_top
+from scaleback.tables.formats.names import Finder, listing
+from scaleback.tables.values.cells import Cells, Gaps
+from scaleback.tables.values.columns import as_strings, as_text, polars_cells
+from scaleback.tables.values.notation import SHEET
+
+MAX_UNPACKED = 2 << 30
+_MAX_AREA = 200_000_000
+
+
+def open_sheet(path: str, name: str, options: Options) -> "Sheet":
+    """The sheet that the user named, else the first visible one with a table of numbers."""
+    with _reading(name):
+        _check_size(path, name)
+        with open(path, "rb") as file:  # as bytes, so that a misleading suffix doesn't matter
+            book = calamine.CalamineWorkbook.from_filelike(file)
+    titles = book.sheet_names
+    indices: Sequence[int] = range(len(titles))
+    if options.sheet is not None:
+        index = Finder(titles).named(str(options.sheet))
+        indices = (
+            [at for at in indices if str(at + 1) == str(options.sheet)]
+            if index is None
+            else [index]
+        )
+        if not indices:
+            raise UsageError(
+                f"--sheet: {name} has no sheet {options.sheet!r}, only {listing(titles)}."
+            )
+    sheets, filled = [], len(indices)
+    for index in indices:
+        with _reading(name):
+            cells, corner = _load(book, index)
+        if not any(_value(cell) not in (None, "") for row in cells for cell in row):
+            filled -= 1
+            continue
+        sheet = Sheet(cells, corner, name, options)
+        is_visible = book.sheets_metadata[index].visible == calamine.SheetVisibleEnum.Visible
+        is_table = len(sheet.layout.numeric) > 1 or len(cells) - sheet.layout.start > 10
+        sheets.append(((bool(sheet.layout.numeric), is_visible, is_table), titles[index], sheet))
+        if all(sheets[-1][0]):
+            break
+    if not sheets:
+        where = "" if options.sheet is None else f"The sheet {titles[indices[0]]!r} of "
+        raise ScalebackError(f"{where}{name} is empty.")
+    _, title, sheet = max(sheets, key=itemgetter(0))
+    if filled > 1:
+        sheet.remarks.insert(
+            0, f"Read the sheet {title!r} of {len(titles)}; --sheet chooses another."
+        )
+    return sheet
+
+
+def _load(book: calamine.CalamineWorkbook, index: int) -> tuple[list[list[Any]], tuple[int, int]]:
+    """A sheet's rows, with a merged cell's value in each, and where the first cell is."""
+    if book.sheets_metadata[index].typ != calamine.SheetTypeEnum.WorkSheet:
+        return [], (0, 0)
+    sheet = book.get_sheet_by_index(index, load_merged_cells=False)
+    rows, start = sheet.to_python(preserve_errors=True, empty_as_none=True), sheet.start or (0, 0)
+    # Merged cells take a second pass to find, and there are none unless some cell is empty.
+    if None in chain.from_iterable(filterfalse(all, rows)):
+        with suppress(calamine.MergedCellsNotSupported):
+            sheet = book.get_sheet_by_index(index, load_merged_cells=True)
+            for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+                if top >= start[0] and 0 <= (at := left - start[1]) < sheet.width:
+                    for row in (merged := rows[top - start[0] : bottom - start[0] + 1]):
+                        row[at] = merged[0][at]
+    return rows, start
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (ScalebackError, KeyboardInterrupt, SystemExit, MemoryError):
+        raise
+    except BaseException as error:  # a panic in the Rust reader is no `Exception`
+        cause = str(error).partition("\n")[0][:200]
+        raise ScalebackError(
+            f"{name} is not a workbook that can be read: it is truncated, damaged, locked by a "
+            f"password or another kind of binary file ({cause})."
+        ) from error
+
+
+def _check_size(path: str, name: str) -> None:
+    if not zipfile.is_zipfile(path):
+        return
+    with zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+        if sum(member.file_size for member in members) > MAX_UNPACKED:
+            raise ScalebackError(
+                f"{name} unpacks to more than the limit of {MAX_UNPACKED >> 30} GiB. Save the "
+                "table as CSV or Parquet."
+            )
+        for member in members:
+            if member.filename.startswith("xl/worksheets/") and member.filename.endswith(".xml"):
+                with archive.open(member) as sheet:
+                    corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', sheet.read(4096))
+                # The reader holds every cell up to the farthest, however few are filled.
+                if corner and _column_number(corner[1]) * int(corner[2]) > _MAX_AREA:
+                    raise ScalebackError(
+                        f"A sheet of {name} reaches to cell {(corner[1] + corner[2]).decode()}, "
+                        "which is too far to read. Copy the table to a new workbook."
+                    )
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters)))
+
+
+class Sheet(Part):
+    delimiter = SHEET
+    can_travel = False
+
+    def __init__(
+        self, cells: list[list[Any]], corner: tuple[int, int], name: str, options: Options
+    ) -> None:
+        self.name, (self._top, self._left) = name, corner
+        rows = [[as_text(_value(cell)) or "" for cell in row] for row in cells[: HEAD_ROWS + 1]]
+        place = partial(self.place, position=None)
+        self.layout = layout = find_layout(rows, SHEET, options, place)
+        self.header, self.width, self.blank = layout.header, layout.width, layout.blank
+        self.remarks = notes_on_top(layout, rows, place)
+        self._lines, body = range(layout.start, len(cells)), cells[layout.start :]
+        self._columns = [list(map(itemgetter(at), body)) for at in range(len(rows[0]))]
+        self._typed = [_typed(column) for column in self._columns]
+
+    def place(self, line: int, position: int | None) -> str:
+        if position is None:
+            return f"sheet row {self._top + line + 1}"
+        from xlsxwriter.utility import xl_rowcol_to_cell
+
+        return f"cell {xl_rowcol_to_cell(self._top + line, self._left + position)}"
+
+    def notes(self) -> list[str]:
+        return self.remarks
+
+    def pieces(self) -> Iterator[None]:
+        yield None
+
+    def read(self, piece: None, as_text: frozenset[int]) -> Chunk:
+        frame = pl.DataFrame({str(at): as_strings(own) for at, own in enumerate(self._typed)})
+        margins = Margins(frame, self._lines, self.layout, partial(self.place, position=None))
+        return margins.chunk()._replace(done=1.0)
+
+    def _kept(self, chunk: Chunk, position: int) -> list[Any]:
+        return [self._columns[position][line - self._lines.start] for line in chunk.lines]
+
+    def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
+        is_mixed = self._typed[position].dtype == pl.Object
+        column = _typed(self._kept(chunk, position)) if is_mixed else chunk.frame[:, position]
+        return polars_cells(column, gaps)
+
+    def to_polars(self, chunk: Chunk) -> pl.DataFrame:
+        """With the errors, which are gaps to a fit, as their text."""
+        columns = (self._kept(chunk, position) for position in range(len(self._columns)))
+        shown = ([getattr(cell, "value", cell) for cell in column] for column in columns)
+        return pl.DataFrame({str(at): _typed(column) for at, column in enumerate(shown)})
+
+
+def _value(cell: Any) -> Any:
+    return None if isinstance(cell, calamine.CellError) else cell
+
+
+def _typed(cells: Sequence[Any]) -> pl.Series:
+    """A column of the cells' one type, or of the cells themselves where they have several."""
+    types = set(map(type, cells)) - {NoneType}
+    if calamine.CellError in types:
+        return _typed(list(map(_value, cells)))
+    if types and types <= {float, int}:
+        numbers = pl.Series(cells, dtype=pl.Float64)
+        is_whole = ((numbers == numbers.floor()) & (numbers.abs() < 1e15)).all()
+        return numbers.cast(pl.Int64) if is_whole else numbers
+    if types == {datetime.date, datetime.datetime}:
+        return pl.Series(cells, dtype=pl.Datetime, strict=False)
+    return pl.Series(cells, dtype=pl.Object if len(types) > 1 else None if types else pl.String)

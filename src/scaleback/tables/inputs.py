@@ -1,0 +1,195 @@
+"""Send each kind of input to its reader. Only tables need polars, so it is imported late."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from scaleback.errors import ScalebackError, UsageError
+from scaleback.options import MAX_FEATURES, Options
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Array, is_sparse, namespace, to_device_of, to_host
+from scaleback.rows.source import LocalSource, Source
+from scaleback.rows.threads import in_order
+from scaleback.tables.arrays import as_matrix, is_a, is_lazy, is_table, unmasked
+from scaleback.tables.dataset import Dataset, Progress, Schema
+from scaleback.tables.vectors import check_order, given_beside, vector_of
+from scaleback.terms.column import Column
+
+
+def open_dataset(
+    data: Any, y: Any, options: Options, progress: Progress | None = None, target: bool = True
+) -> AbstractContextManager[Dataset]:
+    """The rows to fit, or with `target` off, the numeric columns to scale."""
+    if isinstance(data, Mapping):
+        data = _mapped(data, given_beside(None, y, options))
+    if y is not None and hasattr(type(data), "to_frame"):
+        if is_lazy(data) and is_lazy(y):
+            data = data.to_frame(0)  # which stays in step with y
+        elif str(getattr(data, "dtype", "")).lower().startswith(("categor", "enum")):
+            data = data.to_frame()
+    picks_columns = options.target is not None or options.features is not None
+    if picks_columns or options.ignore or options.categorical or options.missing_value:
+        data = data if is_table(data) else _as_frame(data, options.names)
+    if is_table(data):
+        from scaleback.tables.intake.reading import read
+
+        return read(data, options, y, target, progress)
+    if target and y is None:
+        raise UsageError("Give the target: fit(X, y), or a file or data frame that holds it.")
+    if options.cluster is not None:
+        raise UsageError("cluster is for files. A Dask array runs on your own scheduler.")
+    dataset = array_dataset(data, y, options)
+    if is_lazy(data):
+        from scaleback.tables.cluster.lazy import held_for
+
+        return held_for(options, dataset)
+    return nullcontext(dataset)
+
+
+def array_dataset(data: Any, y: Any, options: Options) -> Dataset:
+    x = as_matrix(data)
+    size, width = x.shape
+    if not size or not width:
+        raise ScalebackError(f"X is empty: it has {size} rows and {width} columns.")
+    if width > MAX_FEATURES and y is not None:
+        raise ScalebackError(f"X has {width:,} features, and the limit is {MAX_FEATURES:,}.")
+    if isinstance(options.weights, str | int):
+        raise UsageError("An array has no column names: give weights as an array.")
+    columns = _numbered(width) if options.names is None else _named(options.names, width)
+    given = given_beside(data, y, options)
+    vectors = {field: vector_of(field, own, size, options) for field, own in given.items()}
+    source: Source
+    if is_lazy(x):
+        from scaleback.tables.cluster.lazy import lazy_source
+
+        source = lazy_source(x, {field: vector[2] for field, vector in vectors.items()})
+    else:
+        moved = {field: _where(x, vector[2]) for field, vector in vectors.items()}
+        source = LocalSource.of(Block((x,), range(size), **moved))
+    target, labels, _ = vectors.get("y", (None, (), None))
+    return Dataset(source, columns, target, labels, named=options.names is not None)
+
+
+@lru_cache(maxsize=16)
+def _numbered(width: int) -> tuple[Column, ...]:
+    return tuple(Column(f"x{j + 1}") for j in range(width))
+
+
+def _named(names: Sequence[str], width: int) -> tuple[Column, ...]:
+    if len(names) != width or len(set(names)) != width:
+        raise UsageError(f"names must be {width} different names, one for each column of X.")
+    return tuple(Column(str(name)) for name in names)
+
+
+def _where(x: Array, values: Array) -> Array:
+    is_there = type(values) is type(x) and values.device == x.device
+    return values if is_there else to_device_of(x, to_host(values))
+
+
+def apply_to_rows(
+    data: Any, schema: Schema, options: Options, compute: Callable[[Block], Array], meta: Array
+) -> Array:
+    """`compute` of the schema's columns, for every row of an array or a table."""
+    if is_a(data, "dask.dataframe", "Series"):
+        data = data.to_frame(schema.columns[0].name)
+    if not is_table(data := labelled(data, schema)):
+        names = _names_to_read_by(data, schema, options)
+        if names is None:
+            return map_rows(as_matrix(data, len(schema.columns)), compute, meta)
+        data = _as_frame(data, names)
+    from scaleback.tables import tabular as tables
+
+    return tables.apply_blocks(data, schema, options, compute)
+
+
+def map_rows(x: Array, compute: Callable[[Block], Array], meta: Array) -> Array:
+    """`compute`'s results for all rows, where `x` lives. `meta` is an empty result."""
+    if is_lazy(x):
+        from scaleback.tables.cluster.lazy import lazy_map
+
+        return lazy_map(x, compute, meta)
+    if not x.shape[0]:
+        return meta
+    blocks: Any = LocalSource.of(Block((x,), range(x.shape[0]))).blocks
+    if len(blocks) == 1:
+        return compute(blocks[0])
+    if namespace(x) is not np:
+        return namespace(x).concat([compute(block) for block in blocks])
+    out = np.empty((x.shape[0], *meta.shape[1:]), meta.dtype)
+    rows = x.shape[0] if is_sparse(x) else max(1024, (1 << 21) // x.shape[1])
+
+    def fill(block: Block) -> None:
+        for piece in block.split(rows):
+            out[piece.rows[0] : piece.rows[-1] + 1] = compute(piece)
+
+    list(in_order(fill, blocks))
+    return out
+
+
+def labelled(data: Any, schema: Schema) -> Any:
+    """A frame of whatever names its cells: a mapping, a Series that is a row, named tuples."""
+    if type(data) is np.ndarray:
+        return data
+    if isinstance(data, Mapping):
+        return _mapped(data, {})
+    if is_a(data, "pandas", "Series"):
+        first, *others = (column.name.casefold() for column in schema.columns)
+        labels = data.index if data.index.dtype.kind == "O" else ()
+        is_row = others or any(str(label).strip().casefold() == first for label in labels)
+        return data.to_frame().T.infer_objects() if is_row else data
+    rows = data if isinstance(data, list) else [data]
+    if schema.named and rows and hasattr(rows[0], "_fields"):
+        return _mapped(dict(zip(rows[0]._fields, zip(*rows, strict=True), strict=True)), {})
+    if rows and is_a(rows[0], "pandas", "Series"):
+        return sys.modules["pandas"].DataFrame(rows)
+    return data
+
+
+def _mapped(data: Mapping[Any, Any], given: dict[str, Any]) -> Any:
+    check_order({f"X[{name!r}]": cells for name, cells in data.items()} | given)
+    columns = {str(k): [v] if np.ndim(v) == 0 else unmasked(v) for k, v in data.items()}
+    if len(set(map(len, columns.values()))) > 1:
+        raise ScalebackError("The columns differ in length.")
+    if any(type(cells).__module__.startswith("pandas") for cells in columns.values()):
+        import pandas as pd
+
+        return pd.DataFrame({k: getattr(v, "array", v) for k, v in columns.items()})
+    import polars as pl
+
+    plain = {k: list(v) if getattr(v, "dtype", "") == "O" else v for k, v in columns.items()}
+    return pl.DataFrame(plain, strict=False)
+
+
+def _names_to_read_by(array: Any, schema: Schema, options: Options) -> list[str] | None:
+    """Names for an array that holds more than the plain numbers of the schema's columns."""
+    own = [column.name for column in schema.columns]
+    if schema.layout and np.ndim(array) == 2 and np.shape(array)[1] != len(own):
+        for names in (schema.layout, [name for name in schema.layout if name != schema.target]):
+            if len(names) == np.shape(array)[1]:
+                return list(names)
+    has_levels = any(column.levels for column in schema.columns)
+    return own if has_levels or schema.missing_value or options.missing_value else None
+
+
+def _as_frame(data: Any, names: Any) -> Any:
+    """An array as a data frame, whose reader knows about column roles."""
+    if not is_lazy(data):
+        data = data.to_numpy() if hasattr(data, "to_frame") else unmasked(data)
+        if not isinstance(data, list | tuple | np.ndarray):
+            raise UsageError(
+                "Choosing columns, categories or missing values needs a NumPy array or a table. "
+                "Select and encode this array's columns before the call."
+            )
+        data = np.asarray(data, dtype=None if isinstance(data, np.ndarray) else object)
+    if data.ndim == 1:
+        data = data[None, :] if names is not None and len(names) > 1 else data[:, None]
+    names = [f"x{j + 1}" for j in range(data.shape[1])] if names is None else list(names)
+    if data.ndim != 2 or data.shape[1] != len(names):
+        raise ScalebackError(f"X should have {len(names)} columns, but its shape is {data.shape}.")
+    if is_lazy(data):
+        return data.map_blocks(unmasked, dtype=data.dtype).to_dask_dataframe(columns=names)
+    return _mapped(dict(zip(names, data.T, strict=True)), {})

@@ -1,0 +1,308 @@
+"""Choose the target, weights and features, and give every column a role or a reason."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from scaleback.errors import ScalebackError, UsageError
+from scaleback.options import MAX_FEATURES, Options
+from scaleback.tables.formats.names import Finder, listing, names_a_date, names_an_identifier
+from scaleback.tables.values import dates
+from scaleback.tables.values import spelling as sp
+from scaleback.tables.values import survey as sv
+from scaleback.tables.values.cells import TRUE_OR_FALSE, Questions
+from scaleback.tables.values.notation import Notation, is_numeric, may_be_labels
+from scaleback.tables.values.survey import Survey
+from scaleback.terms.column import Column
+
+MAX_LEVELS = 100
+_FEW_LEVELS = 20
+_SPELLINGS_PER_LEVEL = 3
+USUAL_QUESTIONS = Questions(_SPELLINGS_PER_LEVEL * MAX_LEVELS)
+_ONLY_PARSED = {(sv.PARSED, "")}
+
+
+class Choice(NamedTuple):
+    """What the options ask for, as column indices."""
+
+    names: Sequence[str]
+    unnamed: frozenset[int]
+    target: int | None
+    weights: int | None
+    features: list[int]
+    """Candidates, unless the options listed them."""
+    categorical: frozenset[int]
+    left_out: dict[int, str]
+
+    def questions(self, options: Options) -> dict[int, Questions]:
+        """What to ask of each column that has to be read."""
+        asked = {}
+        for index in (*self.features, self.target, self.weights):
+            if index is not None:
+                name, forced = self.names[index], index in self.categorical
+                asked[index] = Questions(
+                    _SPELLINGS_PER_LEVEL * (MAX_FEATURES if forced else MAX_LEVELS),
+                    numbers_as_levels=forced,
+                    date_order=options.features is not None and not forced,
+                    values=names_an_identifier(name) or names_a_date(name),
+                )
+        return asked
+
+
+def choose(
+    names: Sequence[str], unnamed: frozenset[int], options: Options, wants_target: bool
+) -> Choice:
+    finder = Finder(names)
+    ignore = {finder.find(ref, "ignore") for ref in options.ignore}
+    categorical = frozenset(finder.find(ref, "categorical") for ref in options.categorical)
+    weights = finder.find(options.weights, "weights") if is_ref(options.weights) else None
+    listed = None
+    if options.features is not None:
+        listed = dict.fromkeys(finder.find(ref, "features") for ref in options.features)
+    target = None
+    if wants_target and options.target is not None:
+        target = finder.find(options.target, "target")
+    elif wants_target:
+        free = [i for i in range(len(names)) if i not in ignore and i != weights]
+        if not free:
+            raise UsageError("No column is left to be the target.")
+        target = next((i for i in reversed(free) if i not in unnamed), free[-1])
+    claims = {"--ignore": ignore, "--features": listed or (), "--weights": (weights,)}
+    for option, claimed in claims.items():
+        if target is not None and target in claimed:
+            raise UsageError(
+                f"Column {names[target]!r} is the target, so it can't be in {option} too. Name "
+                "another target with --target."
+            )
+    left_out = {}
+    for index in range(len(names)):
+        if index in ignore and index != weights:
+            left_out[index] = "named in --ignore"
+        elif listed is not None and index not in listed and index not in (target, weights):
+            left_out[index] = "not in --features"
+    candidates = (i for i in range(len(names)) if i != weights) if listed is None else listed
+    features = [index for index in candidates if index != target and index not in left_out]
+    for index in sorted(categorical - {target, *features}):
+        raise UsageError(
+            f"Column {names[index]!r} is in --categorical, but it is no feature: it is "
+            f"{left_out.get(index, 'the weights')}. Make it one, or take it out of --categorical."
+        )
+    if len(features) > MAX_FEATURES:
+        count = sum(not (i in unnamed or names_an_identifier(names[i])) for i in features)
+        if count > MAX_FEATURES:
+            raise ScalebackError(
+                f"The table has {count:,} columns to use, and the limit is {MAX_FEATURES:,} "
+                "features. Choose fewer with --features or --ignore."
+            )
+    return Choice(names, unnamed, target, weights, features, categorical, left_out)
+
+
+def is_ref(value: Any) -> bool:
+    return value is not None and (isinstance(value, str) or not hasattr(value, "__len__"))
+
+
+def holds_text(survey: Survey) -> bool:
+    """Whether the column's role rests on the exact text of its cells."""
+    has_text = bool(survey.examples and survey.filled)
+    return has_text and (may_be_labels(survey) or not is_numeric(survey))
+
+
+@dataclass
+class Judge:
+    """Turns surveys into columns, collecting notes on what it decided."""
+
+    choice: Choice
+    options: Options
+    notation: Notation
+    notes: list[str] = field(default_factory=list)
+
+    def features(
+        self, surveys: Mapping[int, Survey], numbers_only: bool
+    ) -> dict[int, Column | str]:
+        """A verdict on each of the choice's features, or one error with all that are at fault."""
+        verdicts, errors = {}, []
+        for index in self.choice.features:
+            try:
+                verdicts[index] = self._feature(index, surveys[index], numbers_only)
+            except ScalebackError as error:
+                errors.append(str(error))
+        if errors:
+            raise ScalebackError("\n".join(errors))
+        return verdicts
+
+    def _feature(self, index: int, survey: Survey, numbers_only: bool) -> Column | str:
+        """The column, or the reason to leave it out."""
+        name, listed = self.choice.names[index], self.options.features is not None
+        if not survey.filled:
+            return "empty"
+        if index in self.choice.categorical:
+            return "named in --categorical" if numbers_only else self._forced(name, survey)
+        if not listed and (reason := self._as_identifier(index, survey)):
+            return reason
+        is_day_number = names_a_date(name) and sv.NOT_DAYS not in survey.traits
+        if is_day_number and not listed and is_numeric(survey):
+            return "dates, written as numbers"
+        has_labels = survey.examples and may_be_labels(survey) and is_numeric(survey)
+        if few := has_labels and self._category(name, survey, min(_FEW_LEVELS, survey.rows // 2)):
+            return "not numbers" if numbers_only else few
+        if number := self.number(name, survey):
+            return number
+        if numbers_only:
+            return "not numbers"
+        if listed and (date := self._date(name, survey)):
+            return date
+        if survey.mostly(sp.DATE) and not listed:
+            return "dates or times"
+        category = self._category(name, survey, MAX_LEVELS, exact=sv.DECLARED in survey.traits)
+        if category and (listed or sv.DECLARED in survey.traits):
+            return category
+        if category and len(category.levels) == 1 and self.options.intercept:
+            return "the same text in every filled cell"
+        if category and 2 * len(category.levels) <= survey.rows:
+            return category
+        reason = self._describe_text(name, survey, category)
+        if listed:
+            raise ScalebackError(
+                f"Column {name!r} can't be a feature: it is {reason}. Name it in --categorical "
+                "to make an indicator of every level, or leave it out."
+            )
+        return reason
+
+    def target(self, index: int | None, name: str, survey: Survey) -> Column:
+        is_default = self.options.target is None and index is not None
+        advice = " Name the target with --target." if is_default else ""
+        if not survey.filled:
+            raise ScalebackError(f"The target, {name!r}, is empty.{advice}")
+        if advice and index is not None and self._as_identifier(index, survey):
+            raise ScalebackError(f"The last column, {name!r}, is an identifier.{advice}")
+        if index not in self.choice.categorical and not survey.mostly(sp.TRUTH):
+            declared_numbers = survey._replace(traits=survey.traits - {sv.DECLARED})
+            if number := self.number(name, declared_numbers):
+                return number
+        if survey.levels is not None:  # beside two labels, NA is a gap and no third class
+            labels = Counter({k: n for k, n in survey.levels.items() if k.lower() not in sp.GAPS})
+            if len(set(map(sp.level_key, labels))) == 2:
+                survey = survey._replace(levels=labels)
+        category = self._category(name, survey, MAX_LEVELS)
+        mostly_numbers = 2 * survey.count(*sp.NUMBER_FORMS) > survey.filled
+        if category and (
+            len(category.levels) <= 2 or not (mostly_numbers or survey.mostly(sp.DATE))
+        ):
+            levels = category.levels if survey.numbers else tuple(sorted(category.levels))
+            return category._replace(levels=levels)  # with no baseline, None stays before Some
+        raise ScalebackError(
+            f"The target, {name!r}, must hold numbers or two labels, but it is "
+            f"{self._describe_text(name, survey, category)}.{advice}"
+        )
+
+    def weights(self, name: str, survey: Survey) -> Column:
+        if number := self.number(name, survey):
+            return number
+        reason = self._describe_text(name, survey, None) if survey.filled else "empty"
+        raise ScalebackError(f"The weights, {name!r}, must be numbers, but the column is {reason}.")
+
+    def number(self, name: str, survey: Survey) -> Column | None:
+        if sv.DECLARED in survey.traits:
+            return None
+        if survey.counts.keys() == _ONLY_PARSED and sv.FROM_TEXT not in survey.traits:
+            return Column(name)
+        if survey.mostly(sp.TRUTH):
+            return Column(name, style=TRUE_OR_FALSE)
+        if not is_numeric(survey):
+            return None
+        unit, mark = self.notation.unit(name, survey), self.notation.mark(name, survey)
+        if unit:
+            self.notes.append(f"Column {name!r} is in {unit}.")
+        if survey.count(sv.BOUND):
+            self.notes.append(
+                f"In column {name!r}, {self.notation.quote(name, survey.first(sv.BOUND))} is a "
+                "bound and no number. Write a number for such cells to keep their rows."
+            )
+        if mark == sp.POINT and survey.count(sp.EITHER_COMMA) and not self.options.decimal:
+            example = self.notation.quote(name, survey.first(sp.EITHER_COMMA))
+            self.notes.append(f"In column {name!r} commas group thousands, as in {example}.")
+        elif mark == sp.POINT and self.notation.delimiter == "," and not self.options.decimal:
+            mark = None  # nothing was settled that another file should be held to
+        return Column(name, unit=unit, style=mark)
+
+    def _as_identifier(self, index: int, survey: Survey) -> str | None:
+        if index in self.choice.unnamed:
+            return "an identifier: it has no name"
+        # An "index" or "NO" with decimals is a measurement.
+        if names_an_identifier(self.choice.names[index]) and sv.FRACTIONS not in survey.traits:
+            return "an identifier, by its name"
+        return None
+
+    def _date(self, name: str, survey: Survey) -> Column | None:
+        if survey.mostly(sp.DATE) and survey.holds_durations:
+            self.notes.append(f"Column {name!r} is in days, so 12:00:00 is 0.5.")
+            return Column(name, "date", style=dates.DURATION)
+        if not survey.mostly(sp.DATE) or (survey.examples and not survey.count(sv.CALENDAR)):
+            return None
+        return Column(name, "date", style=self.notation.date_order(name, survey))
+
+    def _forced(self, name: str, survey: Survey) -> Column:
+        if category := self._category(name, survey, MAX_FEATURES, exact=True):
+            return category
+        raise ScalebackError(
+            f"Column {name!r} has over {MAX_FEATURES:,} levels, the limit on features. Leave it "
+            "out of --categorical."
+        )
+
+    def _category(self, name: str, survey: Survey, most: int, exact: bool = False) -> Column | None:
+        if not survey.levels or survey.count(sv.OPAQUE):
+            return None
+        numbered = survey.numbers == survey.filled and not any(unit for _, unit in survey.counts)
+        spellings: dict[str, list[str]] = {}
+        for text, _ in sorted(survey.levels.items(), key=lambda item: (-item[1], item[0])):
+            if not (numbered and text.lower() in sp.GAPS):
+                is_code = exact or sp.bare_number(sp.tidy(text)) is not None
+                spellings.setdefault(text if is_code else sp.level_key(text), []).append(text)
+        if len(spellings) > most:
+            return None
+        if numbered:
+            mark = sp.COMMA if survey.count(sp.COMMA) else None
+            return Column(name, "category", _numbered_levels(list(spellings), mark), style=mark)
+        if merged := next((texts for texts in spellings.values() if len(texts) > 1), None):
+            self.notes.append(
+                f"In column {name!r}, spellings such as {listing(merged, 3)} count as one level; "
+                "--categorical keeps them apart."
+            )
+        # The first level is the baseline, which a level such as NA should never be.
+        levels = sorted((texts[0].lower() in sp.GAPS, texts[0]) for texts in spellings.values())
+        return Column(name, "category", tuple(level for _, level in levels))
+
+    def _describe_text(self, name: str, survey: Survey, category: Column | None) -> str:
+        if survey.count(sv.OPAQUE):
+            return "neither numbers nor text"
+        if survey.mostly(sp.DATE):
+            return "dates or times"
+        others = [form for form, _ in survey.examples if form in (sp.WORD, sp.DATE, sp.TRUTH)]
+        if 2 * survey.numbers >= survey.filled and others:
+            example = self.notation.quote(name, survey.first(*others))
+            share = 100 * survey.numbers // survey.filled
+            return f"only {share}% numbers, with text such as {example}"
+        if category:
+            return f"free text: {len(category.levels)} different values in {survey.rows:,} rows"
+        return f"free text: over {MAX_LEVELS} different values"
+
+
+def _numbered_levels(texts: list[str], mark: str | None) -> tuple[str, ...]:
+    """Sorted as numbers. `2.0` is named `2` unless both occur; `007` and `1.10` may be codes."""
+    keys = {text: sp.level_key(text, mark or sp.POINT) for text in texts}
+    uses, code = Counter(keys.values()), r"\d+" if mark else r"\d+(\.\d*[1-9]0+)?"
+    return tuple(
+        text if uses[keys[text]] > 1 or re.fullmatch(code, text) else keys[text]
+        for text in sorted(texts, key=lambda text: (float(keys[text]), text))
+    )
+
+
+def labels_of(target: Column, survey: Survey) -> tuple[Any, ...]:
+    """A category target's levels as the user's own values."""
+    if sv.TYPED in survey.traits and survey.count(sp.TRUTH):
+        return tuple(level == "True" for level in target.levels)
+    if sv.TYPED in survey.traits and survey.counts.keys() == _ONLY_PARSED:
+        return tuple(int(v) if v.lstrip("-").isdigit() else float(v) for v in target.levels)
+    return target.levels

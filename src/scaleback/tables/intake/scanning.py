@@ -1,0 +1,150 @@
+"""Pass over a table to survey its columns, and remember where its rows came from."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scaleback.tables.dataset import Progress
+from scaleback.tables.formats.chunks import TOTALS, Chunk, Request, Skipped, Table, skip_note
+from scaleback.tables.intake.roles import holds_text
+from scaleback.tables.values import survey as sv
+from scaleback.tables.values.cells import Cells, Gaps, Questions
+from scaleback.tables.values.notation import marks_shown, needs_a_closer_look
+from scaleback.tables.values.survey import Survey
+
+Asked = Mapping[int, Questions]
+
+
+class Stretch(NamedTuple):
+    """Where one chunk's rows are: runs of consecutive lines, by their first row and line."""
+
+    part: int
+    size: int
+    rows: Sequence[int]
+    lines: Sequence[int]
+    skipped: tuple[Skipped, ...]
+
+    @classmethod
+    def of(cls, part: int, chunk: Chunk) -> "Stretch":
+        lines = chunk.lines
+        if isinstance(lines, range):
+            return cls(part, len(lines), (0,), (lines.start,), chunk.skipped)
+        starts: Any = np.flatnonzero(np.diff(lines, prepend=-2) != 1)
+        return cls(part, len(lines), starts, lines[starts], chunk.skipped)
+
+
+@dataclass
+class Scan:
+    """The surveys of some consecutive chunks. Scans merge, so workers can each make one."""
+
+    stretches: list[Stretch] = field(default_factory=list)
+    surveys: dict[int, Survey] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, part: int, chunk: Chunk, cells: dict[int, Cells], asked: Asked) -> "Scan":
+        surveys = {index: cells[index].survey(questions) for index, questions in asked.items()}
+        return cls([Stretch.of(part, chunk)], surveys)
+
+    @classmethod
+    def merged(cls, scans: Iterable["Scan"], asked: Asked) -> "Scan":
+        total = cls()
+        for scan in scans:
+            total.stretches += scan.stretches
+            total.surveys = {
+                index: survey.merge(scan.surveys[index], asked[index].most_levels)
+                for index, survey in total.surveys.items()
+            } or scan.surveys
+        return total
+
+    @property
+    def ranges(self) -> list[range]:
+        """Each chunk's rows among the table's."""
+        ranges, start = [], 0
+        for stretch in self.stretches:
+            ranges.append(range(start, start := start + stretch.size))
+        return ranges
+
+    @property
+    def skipped_rows(self) -> int:
+        """How many rows had the shape of data, but were left out as totals."""
+        return sum(s.lines for own in self.stretches for s in own.skipped if s.what == TOTALS)
+
+    def locator(self, table: Table, names: Sequence[str]) -> Callable[[int, str | None], str]:
+        stretches, starts = self.stretches, [rows.start for rows in self.ranges]
+
+        def locate(row: int, column: str | None) -> str:
+            at = bisect_right(starts, row) - 1
+            stretch, row = stretches[at], int(row) - starts[at]
+            run = bisect_right(stretch.rows, row) - 1
+            line = int(stretch.lines[run] + row - stretch.rows[run])
+            return table.place(stretch.part, line, names.index(column) if column in names else None)
+
+        return locate
+
+    def notes(self, table: Table) -> list[str]:
+        notes = [
+            note if len(table.parts) == 1 else f"{part.name}: {note}"
+            for part in table.parts
+            for note in part.notes()
+        ]
+        if len(notes) > 6:
+            notes[5:] = [f"There are {len(notes) - 5:,} more such notes on the other files."]
+        kinds: dict[str, list[tuple[int, Skipped]]] = {}
+        for stretch in self.stretches:
+            for skipped in stretch.skipped:
+                kinds.setdefault(skipped.what, []).append((stretch.part, skipped))
+        for what, found in kinds.items():
+            place = table.place(found[0][0], found[0][1].line, None)
+            notes.append(skip_note(what, place, sum(skipped.lines for _, skipped in found)))
+        return notes
+
+
+def scan_table(
+    table: Table,
+    request: Request,
+    asked: Asked,
+    progress: Progress | None = None,
+    keep: Callable[[dict[int, Cells]], None] | None = None,
+) -> Scan:
+    """Survey the table on this machine, handing each chunk's cells to `keep` in order."""
+
+    def survey(number: int, piece: Any) -> tuple[float | None, dict[int, Cells], Scan]:
+        chunk, cells = table.read(number, piece, request)
+        return table.share_done(number, chunk), cells, Scan.of(number, chunk, cells, asked)
+
+    def scans() -> Iterable[Scan]:
+        for done, cells, scan in table.map(survey):
+            if keep:
+                keep(cells)
+            if progress:
+                progress(done)
+            yield scan
+
+    return Scan.merged(scans(), asked)
+
+
+def scan_until_sure(
+    scan: Callable[[Request, Asked], Scan],
+    asked: Asked,
+    gaps: Gaps,
+    decimal: str | None,
+    examine: frozenset[int] = frozenset(),
+) -> tuple[Scan, Request]:
+    """Scan once, and again only if later rows belie what the first ones promised a parser."""
+    examine |= {index for index, questions in asked.items() if questions.numbers_as_levels}
+    while True:
+        request = Request(list(asked), examine, gaps)
+        found = scan(request, asked)
+        shown = marks_shown(found.surveys.values())
+        doubtful = {
+            index
+            for index, survey in found.surveys.items()
+            if sv.FROM_TEXT in survey.traits
+            and (holds_text(survey) or needs_a_closer_look(survey, shown, decimal))
+        }
+        if doubtful <= examine:
+            return found, request
+        examine |= doubtful

@@ -1,0 +1,277 @@
+"""One column of one chunk: survey it, then read it as the whole column turns out to need."""
+
+import datetime
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scaleback.rows.devices import Floats
+from scaleback.tables.values import dates
+from scaleback.tables.values import spelling as sp
+from scaleback.tables.values import survey as sv
+from scaleback.tables.values.survey import Example, Kind, Survey
+from scaleback.tables.values.texts import Codes, Parsed, matching, parse, series
+from scaleback.terms.column import Column
+
+if TYPE_CHECKING:
+    import polars as pl
+
+TRUE_OR_FALSE = "true/false"
+"""The style of a number column whose cells are truth values."""
+_MOST_UNITS = 64
+
+Mask = NDArray[np.bool_]
+
+
+class Gaps(NamedTuple):
+    """The user's own spellings of "missing"."""
+
+    texts: tuple[str, ...] = ()
+    numbers: tuple[float, ...] = ()
+
+    @classmethod
+    def of(cls, spellings: Sequence[str | float]) -> "Gaps":
+        texts = tuple(sp.tidy(str(spelling)) for spelling in spellings)
+        return cls(texts, tuple(n for n in map(sp.bare_number, texts) if n is not None))
+
+    def without(self, values: NDArray[Any]) -> NDArray[Any]:
+        """`values` with NaN for these numbers, copied only if there are any."""
+        for number in self.numbers:
+            with np.errstate(over="ignore"):
+                found = values == number
+            if found.any():
+                values = np.where(found, np.nan, values)
+        return values
+
+    def avoiding(self, values: Floats) -> Floats:
+        """Computed values, moved in their last digit wherever they would read back as gaps."""
+        for number in self.numbers:
+            values = np.where(values == number, np.nextafter(number, 0) or 1e-300, values)
+        return values
+
+
+NO_GAPS = Gaps()
+
+
+class Questions(NamedTuple):
+    """What a survey must find out about a column, beyond counting its kinds of cell."""
+
+    most_levels: int
+    numbers_as_levels: bool = False
+    date_order: bool = False
+    values: bool = False
+    """Whether its numbers could be identifiers or dates."""
+
+
+class Cells:
+    """Each row is a value in `numbers`, or else the entry of `texts` that `codes` points to.
+
+    Where numbers came among text, `stored` has each text's number or NaN, and none is parsed.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        numbers: NDArray[Any] | None = None,
+        form: str = sv.PARSED,
+        traits: frozenset[str] = frozenset({sv.TYPED}),
+        texts: "list[str] | pl.Series | None" = None,
+        codes: Codes | None = None,
+        gaps: Gaps = NO_GAPS,
+        stored: Floats | None = None,
+    ) -> None:
+        self.size, self.form, self.traits, self.gaps = size, form, traits, gaps
+        self.numbers = gaps.without(numbers) if numbers is not None else None
+        self._given, self._stored = numbers, stored  # integers, before a gap makes floats of them
+        self.texts = texts if texts is not None and len(texts) else []
+        self.codes = codes if codes is not None else np.empty(0, dtype=np.int32)
+        if gaps.texts and self.has_text:
+            is_gap = series(self.texts).str.strip_chars(sp.PADDING).is_in(gaps.texts).to_numpy()
+            self.codes = np.where(self._by_row(is_gap, False), -1, self.codes)
+
+    @property
+    def has_text(self) -> bool:
+        return len(self.texts) > 0
+
+    @property
+    def is_numbers(self) -> bool:
+        """Whether the values are final, unless the column is taken for a category."""
+        if self.form != sv.PARSED or not self.has_text:
+            return self.form == sv.PARSED
+        # The same whether or not a parser took the gaps for nulls, so blocks are repeatable.
+        only_gaps = all(spelling.form in sv.EMPTY for spelling in self.parsed.spellings)
+        return only_gaps and sv.FROM_TEXT in self.traits
+
+    @cached_property
+    def parsed(self) -> Parsed:
+        spellings, which, values = parsed = parse(self.texts)
+        if self._stored is None:
+            return parsed
+        is_text = np.isnan(self._stored)
+        return Parsed(
+            [*spellings, sp.Spelling(sv.PARSED)],
+            np.where(is_text, which, len(spellings)),
+            {mark: np.where(is_text, own, self._stored) for mark, own in values.items()},
+        )
+
+    def text_at(self, row: int) -> str:
+        return str(self.texts[int(self.codes[row])]).strip(sp.PADDING)
+
+    def _by_row(self, by_text: NDArray[Any], otherwise: float) -> NDArray[Any]:
+        return np.append(by_text, np.array(otherwise, by_text.dtype)).take(self.codes)
+
+    def _where(self, test: Callable[[sp.Spelling], bool]) -> Mask:
+        """The texts whose spelling passes a test."""
+        return np.array(list(map(test, self.parsed.spellings)))[self.parsed.which]
+
+    def survey(self, questions: Questions) -> Survey:
+        numbers, traits, filled = self.numbers, self.traits, self._count_numbers()
+        counts = {(self.form, ""): filled} if filled else {}
+        if questions.values:
+            traits |= _traits_of_values(self.read(Column(""))[0].astype(np.float64))
+        is_assumed = sv.assumed(sp.POINT) in traits and sv.proven(sp.POINT) not in traits
+        if numbers is not None and is_assumed:
+            whole = numbers == np.floor(numbers)
+            traits |= sv.traits_of([(sv.FRACTIONS, np.count_nonzero(whole) < filled)])
+            counts[sv.LARGE_WHOLE, ""] = int(np.count_nonzero(whole & (abs(numbers) > 9)))
+        examples = {}
+        if self.has_text:
+            repeats = _repeats(self.texts, self.codes)
+            for kind, mask in self._masks(questions).items():
+                if count := int(repeats[mask].sum()):
+                    counts[kind] = counts.get(kind, 0) + count
+                    early = np.append(mask, False).take(self.codes[:1024])
+                    row = int((early if early.any() else self._by_row(mask, False)).argmax())
+                    examples[kind] = Example(row, self.text_at(row)[:60])
+        are_named = self.numbers is None or not (filled or sv.FROM_TEXT in traits)
+        has_levels = are_named or questions.numbers_as_levels or self.form == sp.TRUTH
+        levels = self._levels(questions.most_levels) if has_levels else None
+        return Survey(self.size, counts, examples, levels, traits)
+
+    def _count_numbers(self) -> int:
+        numbers = self.numbers
+        if numbers is None:
+            return self.size if self.form == sv.OPAQUE else 0
+        if numbers.dtype.kind != "f" or not self.size:
+            return self.size
+        if sv.FROM_TEXT not in self.traits and not math.isnan(numbers[0]):
+            return self.size  # a typed column is only asked whether it is empty, so spare the scan
+        return self.size - int(np.count_nonzero(np.isnan(numbers)))
+
+    def _levels(self, most: int) -> Counter[str] | None:
+        distinct, codes = self._distinct
+        if len(distinct) > most:
+            return None
+        levels: Counter[str] = Counter()
+        for name, count in zip(self._names(), _repeats(distinct, codes).tolist(), strict=True):
+            if count and name:
+                levels[name] += count
+        return levels
+
+    @cached_property
+    def _distinct(self) -> tuple[Any, Codes]:
+        """The different texts, or else numbers, and each row's index among them."""
+        if self.has_text or self._given is None:
+            return self.texts, self.codes if self.has_text else np.full(self.size, -1)
+        numbers = self._given.view(np.uint8) if self._given.dtype == bool else self._given
+        distinct = np.unique(numbers)
+        distinct = distinct[~np.isnan(self.gaps.without(distinct))]
+        codes = np.searchsorted(distinct, numbers).astype(np.int32)
+        return distinct, np.where(self.numbers == self.numbers, codes, np.int32(-1))
+
+    def _names(self) -> list[str]:
+        distinct = self._distinct[0]
+        if self.form == sp.TRUTH:
+            return [str(bool(number)) for number in distinct]
+        if sv.ELAPSED in self.traits:
+            return [dates.clock(datetime.timedelta(number)) for number in distinct]
+        if self.form == sp.DATE:
+            moments = np.round(distinct * 86_400).astype(np.int64).astype("M8[s]")
+            return [str(moment).removesuffix("T00:00:00") for moment in moments]
+        return list(map(sp.level_name if self.has_text else sp.number_name, distinct))
+
+    def _masks(self, questions: Questions) -> dict[Kind, Mask]:
+        """The texts of each kind. Endless "units" are just words."""
+        kinds: dict[Kind, int] = {(sp.WORD, ""): 0}
+        for spelling in self.parsed.spellings:
+            if len(kinds) <= _MOST_UNITS or not spelling.unit:
+                kinds.setdefault(spelling[:2], len(kinds))
+        which = np.array([kinds.get(s[:2], 0) for s in self.parsed.spellings])[self.parsed.which]
+        sizes = np.abs(np.fmax(*self.parsed.values.values()))
+        is_whole = self._where(lambda s: s.form in (sp.WHOLE, sv.PARSED))
+        facts = {
+            sv.BOUND: matching(self.texts, sp.BOUND_PATTERN),
+            sv.ERROR: matching(self.texts, sp.ERROR_PATTERN),
+            sv.LARGE_WHOLE: is_whole & (sizes > 9) & (sizes == np.floor(sizes)),
+            sv.NONZERO: self._where(lambda s: not s.unit) & (sizes > 0),
+        }
+        if questions.date_order:
+            day_first, month_first = self._days(dates.DAY_FIRST), self._days(dates.MONTH_FIRST)
+            facts[dates.DAY_FIRST] = ~np.isnan(day_first) & np.isnan(month_first)
+            facts[dates.MONTH_FIRST] = np.isnan(day_first) & ~np.isnan(month_first)
+            facts[sv.EITHER_ORDER] = np.abs(day_first - month_first) > 0
+            facts[sv.CALENDAR] = ~(np.isnan(day_first) & np.isnan(month_first))
+            facts[dates.DURATION] = ~np.isnan(self._days(dates.DURATION))
+        masks = {kind: which == index for kind, index in kinds.items()}
+        return masks | {(fact, ""): mask for fact, mask in facts.items()}
+
+    def _days(self, order: str) -> Floats:
+        is_date = self._where(lambda spelling: spelling.form == sp.DATE)
+        return np.where(is_date, dates.days(series(self.texts), order), np.nan)
+
+    def read(self, column: Column) -> tuple[NDArray[Any], Mask | None]:
+        """The values that go in a block, and the bad cells among them if any text was read."""
+        if column.kind == "category":
+            return self._level_indices(column), None
+        if not self.has_text:
+            return np.full(self.size, np.nan) if self.numbers is None else self.numbers, None
+        if column.kind == "date":
+            by_text = self._days(column.style or dates.DAY_FIRST)
+        else:
+            by_text = self.parsed.values[sp.COMMA if column.style == sp.COMMA else sp.POINT]
+            units = ("", sp.unit_key(column.unit or ""))
+            unwanted = None if column.style == TRUE_OR_FALSE else sp.TRUTH
+            fits = self._where(lambda s: sp.unit_key(s.unit) in units and s.form != unwanted)
+            by_text = np.where(fits, by_text, np.nan)
+        is_bad = np.isnan(by_text) & self._where(lambda spelling: spelling.form not in sv.EMPTY)
+        values = self._by_row(self.gaps.without(by_text), np.nan)
+        if self.numbers is not None:
+            values = np.where(self.codes < 0, self.numbers, values)
+        return values, self._by_row(is_bad, False) if is_bad.any() else None
+
+    def _level_indices(self, column: Column) -> NDArray[np.float32]:
+        mark = (self.has_text and column.style) or sp.POINT
+        exact, loose = _level_lookup(column.levels)
+        found = [
+            exact[name] if name in exact else loose.get(sp.level_key(name, mark), np.nan)
+            for name in self._names()
+        ]
+        return np.array([*found, np.nan], dtype=np.float32).take(self._distinct[1])
+
+
+def _repeats(distinct: Any, codes: Codes) -> NDArray[np.intp]:
+    return np.bincount(codes + 1, minlength=len(distinct) + 1)[1:]
+
+
+def _traits_of_values(values: Floats) -> frozenset[str]:
+    is_serial = (values >= 10_000) & (values < 80_000)  # a spreadsheet's 1927 to 2119
+    is_compact = (values >= 1900_01_01) & (values <= 2100_12_31)
+    are_days = (is_serial | is_compact | np.isnan(values)).all()
+    has_fractions = (values > np.floor(values)).any()
+    return sv.traits_of([(sv.FRACTIONS, has_fractions), (sv.NOT_DAYS, not are_days)])
+
+
+@lru_cache(maxsize=1024)
+def _level_lookup(levels: tuple[str, ...]) -> tuple[dict[str, int], dict[str, int]]:
+    """Levels by name, and by their loose key where that points to one level alone."""
+    keys = [sp.level_key(level) for level in levels]
+    uses = Counter(keys)
+    loose = {key: index for index, key in enumerate(keys) if uses[key] == 1}
+    if set(keys) <= set(sp.TRUTHS):
+        loose |= {sp.number_name(sp.TRUTHS[key]): index for key, index in loose.items()}
+    return {level: index for index, level in enumerate(levels)}, loose

@@ -1,0 +1,218 @@
+"""Turn a column of polars, pandas or NumPy into `Cells`, without copying its numbers."""
+
+import datetime
+from decimal import Decimal
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scaleback.options import MAX_FEATURES
+from scaleback.tables.values import dates
+from scaleback.tables.values import spelling as sp
+from scaleback.tables.values import survey as sv
+from scaleback.tables.values.cells import Cells, Gaps
+from scaleback.tables.values.texts import FEW_TEXTS, Codes, factorize
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_NO_TRAITS: frozenset[str] = frozenset()
+_DECLARED = frozenset({sv.DECLARED})
+_FLOATS: Any = (float, np.floating)
+_NUMBERS: Any = (Real, Decimal)
+
+
+class Trust(NamedTuple):
+    """How a parser may read a column of text as numbers, going by the first rows."""
+
+    mark: str | None
+    """The decimal mark; None admits whole numbers only."""
+    proven: bool = False
+    """Whether the column's own cells showed that mark."""
+
+    @property
+    def traits(self) -> frozenset[str]:
+        mark = self.mark or ""
+        return sv.traits_of(
+            [(sv.FROM_TEXT, True), (sv.assumed(mark), mark), (sv.proven(mark), self.proven)]
+        )
+
+
+def polars_cells(column: "pl.Series", gaps: Gaps, trust: Trust | None = None) -> Cells:
+    import polars as pl
+
+    dtype, size = column.dtype, len(column)
+    if dtype.is_numeric():
+        if trust:
+            return Cells(size, column.to_numpy(), traits=trust.traits, gaps=gaps)
+        is_wide = dtype.is_decimal() or dtype in (pl.Int128, pl.UInt128)
+        numbers = (column.cast(pl.String).cast(pl.Float64) if is_wide else column).to_numpy()
+        if not dtype.is_float() and _may_be_rounded(numbers):
+            return _text_cells(column.cast(pl.String), gaps, None)
+        return numpy_cells(numbers, gaps)
+    if dtype in (pl.String, pl.Time):
+        return _text_cells(column.cast(pl.String), gaps, trust)
+    if dtype == pl.Boolean:
+        truths = column.cast(pl.Float32) if column.has_nulls() else column
+        return Cells(size, truths.to_numpy(), sp.TRUTH)
+    if dtype in (pl.Categorical, pl.Enum):
+        texts, codes = _coded_categories(column)
+        return Cells(size, traits=_DECLARED, texts=texts, codes=codes, gaps=gaps)
+    if dtype in (pl.Date, pl.Datetime):
+        return Cells(size, column.dt.epoch("us").to_numpy() / 86_400e6, sp.DATE)
+    if dtype in (pl.Duration, pl.Object):
+        return numpy_cells(column.to_numpy(), gaps)
+    return Cells(size, form=sv.PARSED if dtype == pl.Null else sv.OPAQUE, traits=_NO_TRAITS)
+
+
+def _may_be_rounded(integers: NDArray[Any]) -> bool:
+    """Whether making floats of them may have merged long codes, which then stay digits."""
+    return integers.dtype.kind == "f" and bool((np.abs(integers) >= 2**53).any())
+
+
+def _plain_numbers(texts: "pl.Series", mark: str | None) -> "pl.Series":
+    """The cells that are bare numbers under this decimal mark; null for the others."""
+    import polars as pl
+
+    if mark is None:
+        return texts.cast(pl.Int64, strict=False).cast(pl.Float64)
+    if mark == sp.COMMA:
+        texts = texts.str.replace_all(".", "x", literal=True).str.replace(",", ".", literal=True)
+    return texts.cast(pl.Float64, strict=False).fill_nan(None)
+
+
+def _text_cells(column: "pl.Series", gaps: Gaps, trust: Trust | None) -> Cells:
+    size = len(column)
+    if trust is None:
+        texts, codes = _coded(column)
+        return Cells(size, traits=_NO_TRAITS, texts=texts, codes=codes, gaps=gaps)
+    numbers = _plain_numbers(column, trust.mark)
+    if numbers.null_count() > column.null_count() + size // 16:  # perhaps they are only padded
+        numbers = _plain_numbers(column.str.strip_chars(" "), trust.mark)
+    if numbers.null_count() == column.null_count():
+        return polars_cells(numbers, gaps, trust)
+    left = numbers.is_null()
+    codes = np.full(size, -1, dtype=np.int32)
+    texts, codes[left.to_numpy()] = _coded(column.filter(left))
+    return Cells(size, numbers.to_numpy(), traits=trust.traits, texts=texts, codes=codes, gaps=gaps)
+
+
+def _coded(column: "pl.Series") -> "tuple[list[str] | pl.Series, Codes]":
+    if len(column) <= FEW_TEXTS:
+        return _coded_list(column.to_list())
+    if column.head(1024).n_unique() > 900 and column.approx_n_unique() > 3 * MAX_FEATURES:  # type: ignore[operator]
+        filled = column.is_not_null().to_numpy()  # too varied to repay hashing every cell
+        return column.drop_nulls(), np.where(filled, np.cumsum(filled, dtype=np.int32) - 1, -1)
+    texts, codes = factorize(column)
+    return texts.to_list() if len(texts) <= FEW_TEXTS else texts, codes
+
+
+def _coded_categories(column: "pl.Series") -> tuple[list[str], Codes]:
+    if len(column) <= FEW_TEXTS:
+        return _coded_list(column.to_list())
+    present = column.unique().drop_nulls()
+    own = present.to_physical().to_numpy()
+    null = int(own.max(initial=0)) + 1
+    ranks = np.full(null + 1, -1, dtype=np.int32)
+    ranks[own] = np.arange(len(own))
+    return present.to_list(), ranks.take(column.to_physical().fill_null(null).to_numpy())
+
+
+def _coded_list(values: list[Any]) -> tuple[list[Any], Codes]:
+    seen: dict[Any, int] = {}
+    codes = [-1 if value is None else seen.setdefault(value, len(seen)) for value in values]
+    return list(seen), np.array(codes, dtype=np.int32)
+
+
+def as_text(value: Any) -> str | None:
+    """A Python value as a cell of text; None for a missing one."""
+    if isinstance(value, _FLOATS):
+        return None if value != value else sp.number_name(value)
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, datetime.timedelta):
+        return dates.clock(value)
+    return value.isoformat() if isinstance(value, datetime.date) else str(value)
+
+
+def as_strings(column: "pl.Series") -> "pl.Series":
+    """A column of mixed Python values as text; any other as it is."""
+    import polars as pl
+
+    if column.dtype != pl.Object:
+        return column
+    return pl.Series(column.name, list(map(as_text, column.to_list())), dtype=pl.String)
+
+
+def _object_cells(values: Any, gaps: Gaps) -> Cells:
+    try:  # by type too, since True equals 1
+        keys, codes = _coded_list(
+            [None if isinstance(v, float) and v != v else (type(v), v) for v in values.tolist()]
+        )
+    except TypeError:
+        return Cells(len(values), form=sv.OPAQUE)
+    return _factorized(codes, [value for _, value in keys], gaps)
+
+
+def _factorized(
+    codes: Codes, values: Any, gaps: Gaps, traits: frozenset[str] = _NO_TRAITS
+) -> Cells:
+    texts = [as_text(value) or "" for value in values]
+    numbers = [v if isinstance(v, _NUMBERS) and not isinstance(v, bool) else None for v in values]
+    stored = np.array(numbers, dtype=np.float64)
+    return Cells(len(codes), None, sv.PARSED, traits, texts, codes.astype(np.int32), gaps, stored)
+
+
+def numpy_cells(values: NDArray[Any], gaps: Gaps) -> Cells:
+    kind, size = values.dtype.kind, len(values)
+    if kind in "iuf":
+        return Cells(size, values, gaps=gaps)
+    if kind == "b":
+        return Cells(size, values, sp.TRUTH)
+    if kind in "Mm":
+        traits = sv.traits_of([(sv.TYPED, True), (sv.ELAPSED, kind == "m")])
+        elapsed = values.astype("M8[us]") - np.datetime64(0, "us") if kind == "M" else values
+        return Cells(size, elapsed / np.timedelta64(1, "D"), sp.DATE, traits)
+    return _object_cells(values, gaps) if kind in "OUST" else Cells(size, form=sv.OPAQUE)
+
+
+def pandas_cells(values: Any, gaps: Gaps) -> Cells:
+    """`values` is the NumPy or extension array behind a pandas column."""
+    if isinstance(values, np.ndarray) and values.dtype != object:
+        return numpy_cells(values, gaps)
+    import pandas as pd
+
+    dtype, size = values.dtype, len(values)
+    if isinstance(dtype, pd.CategoricalDtype):
+        levels = values.categories
+        levels = levels.to_numpy() if levels.dtype == np.float32 else levels.tolist()
+        return _factorized(values.codes, levels, gaps, _DECLARED)
+    if dtype.kind in "iufb":
+        exact = getattr(dtype, "numpy_dtype", None) or getattr(dtype, "subtype", np.float64)
+        if not values.isna().any():
+            return numpy_cells(values.to_numpy(dtype=exact), gaps)
+        numbers = values.to_numpy(dtype=exact if dtype.kind == "f" else float, na_value=np.nan)
+        if dtype.kind in "fb" or not _may_be_rounded(numbers):
+            return Cells(size, numbers, sp.TRUTH if dtype.kind == "b" else sv.PARSED, gaps=gaps)
+    if dtype.kind == "M":
+        return numpy_cells(pd.to_datetime(values, utc=True).tz_localize(None).to_numpy(), gaps)
+    if dtype.kind == "m":
+        return numpy_cells(pd.to_timedelta(values).to_numpy(), gaps)
+    held = pd.api.types.infer_dtype(values) if dtype == np.dtype(object) else ""
+    if held in ("floating", "integer", "mixed-integer-float", "decimal"):
+        numbers = np.where(pd.isna(values), np.nan, values).astype(np.float64)
+        if held == "floating" or not _may_be_rounded(numbers):
+            return numpy_cells(numbers, gaps)
+    if size <= 8 or held.startswith("mixed"):
+        return _object_cells(values, gaps)
+    try:
+        codes, distinct = pd.factorize(values)
+    except (TypeError, NotImplementedError):
+        return Cells(size, form=sv.OPAQUE)
+    return _factorized(codes, distinct.tolist(), gaps)

@@ -1,0 +1,119 @@
+"""Read many cells of text at once, by parsing one cell of each shape."""
+
+import re
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scaleback.rows.devices import Floats
+from scaleback.tables.values import spelling as sp
+
+if TYPE_CHECKING:
+    import polars as pl
+
+FEW_TEXTS = 256
+"""Up to this many, a Python loop beats the fixed cost of polars."""
+_NAMED_VALUES = [*sp.TRUTHS, *sp.INFINITIES]
+_MAY_BE_NUMBER = (
+    rf"^[^0-9\n]{{0,8}}[0-9][0-9.,{sp.GROUPERS}]*(?:[eE][-+]?[0-9]+)?"
+    r"(?:[^0-9\n]{1,24}(?:[23][^0-9\n]{0,16})?)?$"
+)
+
+Codes = NDArray[np.integer[Any]]
+
+
+class Parsed(NamedTuple):
+    spellings: list[sp.Spelling]
+    which: Codes
+    """Each text's index in `spellings`."""
+    values: dict[str, Floats]
+    """Each text's number under either decimal mark, or NaN."""
+
+
+def parse(texts: "list[str] | pl.Series") -> Parsed:
+    return _parse_each(list(texts)) if len(texts) <= FEW_TEXTS else _parse_by_shape(series(texts))
+
+
+def series(texts: "list[str] | pl.Series") -> "pl.Series":
+    import polars as pl
+
+    return pl.Series(texts, dtype=pl.String) if isinstance(texts, list) else texts
+
+
+def matching(texts: "list[str] | pl.Series", pattern: str) -> NDArray[np.bool_]:
+    if isinstance(texts, list):
+        return np.array([found is not None for found in map(re.compile(pattern).match, texts)])
+    return texts.str.contains(pattern).to_numpy()
+
+
+def factorize(texts: "pl.Series") -> "tuple[pl.Series, Codes]":
+    """The distinct texts, and each cell's index among them: -1 for null."""
+    import polars as pl
+
+    distinct = texts.drop_nulls().unique()
+    codes = texts.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1)
+    return distinct, codes.to_numpy()
+
+
+def _parse_each(texts: list[str]) -> Parsed:
+    cells = [sp.tidy(text) for text in texts]
+    spellings = [sp.spelling_of(cell) for cell in cells]
+    values = {
+        mark: np.array([sp.value_of(*pair, mark) for pair in zip(cells, spellings, strict=True)])
+        for mark in (sp.POINT, sp.COMMA)
+    }
+    return Parsed(spellings, np.arange(len(cells)), values)
+
+
+def _parse_by_shape(texts: "pl.Series") -> Parsed:
+    cells = texts.str.strip_chars(sp.PADDING)
+    if cells.str.len_bytes().sum() != cells.str.len_chars().sum():
+        cells = cells.str.replace_many(sp.WIDE_TO_NARROW)
+    readable = (
+        cells.str.contains(_MAY_BE_NUMBER)
+        | cells.str.contains(sp.DATE_PATTERN)
+        | cells.str.contains(sp.NOTHING_OWED)
+        | cells.str.to_lowercase().is_in(["", *sp.GAPS, *_NAMED_VALUES])
+    )
+    at = np.flatnonzero(readable.to_numpy())
+    which = np.zeros(len(texts), dtype=np.int32)
+    values = {mark: np.full(len(texts), np.nan) for mark in (sp.POINT, sp.COMMA)}
+    if not len(at):
+        return Parsed([sp.Spelling(sp.WORD)], which, values)
+    cells = cells.filter(readable)
+    shapes, codes = factorize(_shapes(cells))
+    examples = np.zeros(len(shapes), dtype=np.intp)
+    examples[codes] = np.arange(len(codes))
+    parsed = _parse_each(cells.gather(examples).to_list())
+    which[at] = codes + 1
+    for mark, column in values.items():
+        column[at] = _values(cells, codes, parsed, mark)
+    return Parsed([sp.Spelling(sp.WORD), *parsed.spellings], which, values)
+
+
+def _shapes(cells: "pl.Series") -> "pl.Series":
+    """Cells with their digits turned to 9, but for leading zeros and the powers in units."""
+    text = np.frombuffer(f"\n{cells.str.join(chr(10)).item()}".encode(), dtype=np.uint8)
+    digit, letter = text - ord("0") < 10, (text | 32) - ord("a") < 30
+    leads = (text[1:] == ord("0")) & ~digit[:-1]
+    is_power = letter[:-1] & (text[1:] - ord("2") < 2)
+    shapes = np.where(digit[1:] & ~leads & ~is_power, np.uint8(ord("9")), text[1:])
+    return series([shapes.tobytes().decode()]).str.split("\n").explode()
+
+
+def _values(cells: "pl.Series", codes: Codes, examples: Parsed, mark: str) -> Floats:
+    import polars as pl
+
+    values: Floats = examples.values[mark][codes]
+    _, _, negative, start, stop = (
+        np.array(field) for field in zip(*examples.spellings, strict=True)
+    )
+    has_digits = (stop > 0)[codes] & ~np.isnan(values)
+    if has_digits.any():
+        other = sp.COMMA if mark == sp.POINT else sp.POINT
+        plain = dict.fromkeys(other + sp.GROUPERS, "") | {mark: sp.POINT}
+        digits = cells.str.slice(pl.Series(start[codes]), pl.Series((stop - start)[codes]))
+        size = digits.str.replace_many(plain).cast(pl.Float64, strict=False).to_numpy()
+        values = np.where(has_digits, np.where(negative[codes], -size, size), values)
+    return values

@@ -1,0 +1,24 @@
+"""A column of the user's table, as a model knows it."""
+
+from typing import Literal, NamedTuple
+
+
+class Column(NamedTuple):
+    """One column of the user's table, and how to read it again at prediction.
+
+    In a block a number is itself, a date counts days from 1970-01-01, and a category is the
+    index of its level in `levels`. A missing cell or an unknown level is NaN.
+    """
+
+    name: str
+    kind: Literal["number", "date", "category"] = "number"
+    levels: tuple[str, ...] = ()
+    """A category's levels, sorted."""
+    unit: str | None = None
+    """The unit or currency that the cells carried."""
+    style: str | None = None
+    """How the cells were written (the decimal mark, or a date's format), where that was settled."""
+    fill: float | None = None
+    """The value that stands in for a missing cell."""
+    heading: str | None = None
+    """The table's own name for it, where `name` is a tidied one. Exports use this."""
