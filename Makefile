@@ -13,6 +13,7 @@ test: $(VENV)/.test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/$(PYTEST)
 
 # The tests again, with every `>=` of pyproject.toml held at its bound.

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from scaleback.fitting import fit, scale
+import scaleback
+from scaleback import api
+from scaleback.model import model, scaling, storage
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])
@@ -45,7 +47,7 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("module", [fit, scale])
+@pytest.mark.parametrize("module", [scaleback, api, model, scaling, storage])
 def test_docstring_examples(module):
     results = doctest.testmod(module)
     assert results.attempted and not results.failed

@@ -4,12 +4,12 @@ from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from scaleback.tables.formats import forks  # noqa: F401 (it must be watching before any fork
+from scaleback.tables.formats import forks  # noqa: F401 (it must be watching before any fork)
+from scaleback.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from scaleback.api import fit, fit_scaling
     from scaleback.errors import ScalebackError, ScalebackWarning
-    from scaleback.fitting.fit import fit
-    from scaleback.fitting.scale import fit_scaling
     from scaleback.model.model import Model
     from scaleback.model.scaling import Scaling
     from scaleback.model.storage import load
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 with suppress(RuntimeError):
     import_module("concurrent.futures.thread")
 
-__version__ = "0.1.0"
 __all__ = [
     "Model",
     "ScalebackError",
@@ -36,14 +35,22 @@ _HOMES = {
     "ScalebackError": "errors",
     "ScalebackWarning": "errors",
     "Scaling": "model.scaling",
-    "fit": "fitting.fit",
-    "fit_scaling": "fitting.scale",
+    "fit": "api",
+    "fit_scaling": "api",
     "load": "model.storage",
 }
 
 
 def unscale(pipeline: Any) -> "Model":
-    """A fitted scikit-learn chain of scalers and a linear or logistic model, as one `Model`."""
+    """A fitted scikit-learn chain of scalers and a linear or logistic model, as one `Model`.
+
+    >>> from sklearn.linear_model import LinearRegression
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> chain = make_pipeline(StandardScaler(), LinearRegression()).fit([[0], [10]], [1, 31])
+    >>> unscale(chain).coefficients.round(9).tolist()
+    [3.0]
+    """
     from scaleback.pipelines import model_of
 
     return model_of(pipeline)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -24,17 +24,16 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(NEEDS_SKLEARN, name="sklearn") from error
 
-from scaleback.fitting.batches import Seen, add_batch
+from scaleback.fitting.batches import Batches, add_batch
 from scaleback.fitting.design import prepare
 from scaleback.fitting.fit import screen_and_fit, warn_about
 from scaleback.fitting.messages import naming_cells
-from scaleback.fitting.scale import moments_of, scaling_from
+from scaleback.fitting.scale import scaling_from, tally_columns
+from scaleback.fitting.scaling_methods import CENTRING
 from scaleback.model.model import Model
-from scaleback.model.predictor import sigmoid
 from scaleback.model.transform import WOULD_FILL_IN
 from scaleback.options import Options
 from scaleback.rows.devices import Array, Floats, is_sparse
-from scaleback.solvers.affine import CENTRING
 from scaleback.tables.arrays import as_matrix, unmasked
 from scaleback.tables.dataset import Dataset, Schema
 from scaleback.tables.inputs import array_dataset, map_rows
@@ -79,7 +78,9 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ig
     `Scaler(ddof=0)` gives the numbers of `StandardScaler()`.
     """
 
-    def __init__(self, scale: str = "zscore", *, ddof: int = 1, with_mean: bool = True) -> None:
+    def __init__(
+        self, scale: str = Options.scale, *, ddof: int = Options.ddof, with_mean: bool = True
+    ) -> None:
         self.scale = scale
         self.ddof = ddof
         self.with_mean = with_mean
@@ -101,13 +102,13 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ig
         )
         dataset = array_dataset(x, None, options)
         with _scikit_learn_errors(x, allow_nan=True):
-            moments = moments_of(dataset)
-        self._moments: Any = moments if first else self._moments.merge(moments)
+            tally = tally_columns(dataset)
+        self._tally: Any = tally if first else self._tally.merge(tally)
         schema = Schema(dataset.columns, dataset.named)
-        self.scaling_ = scaling_from(self._moments, schema, options, dataset.source)
+        self.scaling_ = scaling_from(self._tally, schema, options, dataset.source)
         self.center_, self.spread_ = self.scaling_.center, self.scaling_.spread
         # The names that code written for StandardScaler reads.
-        self.mean_, self.scale_ = self._moments.summary.mean, self.spread_
+        self.mean_, self.scale_ = self._tally.summary.mean, self.spread_
         return self
 
     def transform(self, X: Any) -> Array:
@@ -131,31 +132,25 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ig
         return tags
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class _Linear(BaseEstimator):  # type: ignore[misc]
-    def __init__(
-        self,
-        *,
-        scale: str = "zscore",
-        ddof: int = 1,
-        scale_target: bool = True,
-        intercept: bool = True,
-        solver: str | None = None,
-        rate: float | str | None = None,
-        steps: int | None = None,
-        start: Any = None,
-        ridge: float | str = 0.0,
-        lasso: float | str = 0.0,
-        penalize: str = "scaled",
-        folds: int = 5,
-        degree: int = 1,
-        outliers: str = "off",
-    ) -> None:
-        for name, value in dict(locals()).items():
-            if name != "self":
-                setattr(self, name, value)
+    scale: str = Options.scale
+    ddof: int = Options.ddof
+    scale_target: bool = Options.scale_target
+    intercept: bool = Options.intercept
+    solver: str | None = None
+    rate: float | str | None = None
+    steps: int | None = None
+    start: Any = None
+    ridge: float | str = Options.ridge
+    lasso: float | str = Options.lasso
+    penalize: str = Options.penalize
+    folds: int = Options.folds
+    degree: int = Options.degree
+    outliers: str = Options.outliers
 
     def _dataset(self, x: Array, y: Array, weights: Any, model: str) -> tuple[Dataset, Options]:
-        chosen = {name: getattr(self, name) for name in _KEYWORDS}
+        chosen = {field.name: getattr(self, field.name) for field in fields(self)}
         options = _options(self, x, weights, model=model, **chosen)
         return array_dataset(x, y, options), options
 
@@ -167,7 +162,7 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         x = _validated(self, data, reset=False)
         with _scikit_learn_errors(x):
-            values: Floats = map_rows(as_matrix(x), self.model_.predictor.values, np.empty(0))
+            values: Floats = map_rows(as_matrix(x), self.model_.predictor.margins, np.empty(0))
         if np.isnan(values).any():
             assert_all_finite(x, input_name="X")
         return values
@@ -176,9 +171,6 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-
-_KEYWORDS = tuple(_Linear.__init__.__kwdefaults__ or ())
 
 
 class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
@@ -190,7 +182,7 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
         with _scikit_learn_errors(x), naming_cells(dataset):
             design = prepare(dataset, options)
             self._adopt(screen_and_fit(dataset, design, options))
-        self._seen = Seen.of(design)
+        self._seen = Batches.of(design)
         return self
 
     @available_if(_can_merge)  # type: ignore[untyped-decorator]
@@ -212,29 +204,11 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
         return self._margins(X)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
     """Logistic regression for two classes. `ridge=1` is scikit-learn's default, `C=1`."""
 
-    def __init__(
-        self,
-        *,
-        scale: str = "zscore",
-        ddof: int = 1,
-        scale_target: bool = True,
-        intercept: bool = True,
-        solver: str | None = None,
-        rate: float | str | None = None,
-        steps: int | None = None,
-        start: Any = None,
-        ridge: float | str = 1.0,
-        lasso: float | str = 0.0,
-        penalize: str = "scaled",
-        folds: int = 5,
-        degree: int = 1,
-        outliers: str = "off",
-    ) -> None:
-        given = locals()
-        super().__init__(**{name: given[name] for name in _KEYWORDS})
+    ridge: float | str = 1.0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         x, y = _validated(self, X, y)
@@ -261,7 +235,7 @@ class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Floats:
         margins = self._margins(X)
-        return np.column_stack([sigmoid(-margins), sigmoid(margins)])
+        return np.asarray(self.model_.family.mean(np.column_stack([-margins, margins])))
 
     def predict_log_proba(self, X: Any) -> Floats:
         margins = self._margins(X)

@@ -1,10 +1,10 @@
 """Every option of a fit, declared and checked once."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from scaleback.errors import UsageError
 from scaleback.phrases import suggestion
@@ -15,7 +15,6 @@ ColumnRef = str | int
 SCALES = ("zscore", "mean", "minmax", "maxabs", "robust", "units", "none")
 CHOICES = {
     "missing": ("drop", "mean", "error"),
-    "model": ("auto", "linear", "logistic"),
     "scale": SCALES,
     "solver": ("exact", "gd"),
     "penalize": ("scaled", "raw"),
@@ -31,8 +30,18 @@ _WHOLE_NUMBERS = {
 }
 _LISTS = ("features", "ignore", "categorical", "names", "missing_value", "start")
 _SWITCHES = ("header", "scale_target", "intercept")
-READING = ("names", "sheet", "header", "delimiter", "decimal", "encoding", "missing_value")
-"""The options that say how a table is read."""
+
+
+class Reading(TypedDict, total=False):
+    """The options that say how a table is read."""
+
+    names: Sequence[str] | None
+    sheet: str | int | None
+    header: bool | None
+    delimiter: str | None
+    decimal: str | None
+    encoding: str | None
+    missing_value: Sequence[str | float] | str | float
 
 
 @dataclass(frozen=True)
@@ -76,27 +85,23 @@ class Options:
     @classmethod
     def of(cls, **keywords: Any) -> "Options":
         """Check users' keywords. A lone value stands for a list of one."""
-        given = {name: _checked(name, value) for name, value in keywords.items()}
+        given = {n: _checked(n, v) for n, v in keywords.items() if v is not DEFAULTS.get(n, ...)}
+        if not given:
+            return _NONE_GIVEN
         options = cls(**{name: value for name, value in given.items() if value is not None})
         if options.solver == "exact" and options._tunes_descent:
             raise UsageError("rate, steps and start belong to gradient descent: use solver 'gd'.")
-        if given.get("ridge") is None and given.get("lasso") is None:
-            if options.folds != cls.folds:
-                raise UsageError("folds belongs to cross-validation: set ridge or lasso to 'auto'.")
-            if options.penalize != cls.penalize:
-                raise UsageError("penalize needs a penalty to apply: set ridge or lasso.")
         return options
 
     @classmethod
-    def among(cls, allowed: Sequence[str], keywords: dict[str, Any]) -> "Options":
-        """`of`, for a call that has no use for the other options."""
-        for name in keywords:
-            if name in cls.__dataclass_fields__ and name not in allowed:
-                raise UsageError(
-                    f"{name} has no effect here, so leave it out. This call takes "
-                    f"{', '.join(allowed)}."
-                )
-        return cls.of(**keywords)
+    def for_reading(cls, keywords: Mapping[str, Any]) -> "Options":
+        """`of`, for a call that only reads a table."""
+        for name in keywords.keys() & DEFAULTS.keys() - {*Reading.__annotations__, "cluster"}:
+            known = ", ".join(Reading.__annotations__)
+            raise UsageError(
+                f"{name} has no effect here, so leave it out. This call takes {known}."
+            )
+        return cls.of(**keywords) if keywords else _NONE_GIVEN
 
     @property
     def descends(self) -> bool:
@@ -107,9 +112,13 @@ class Options:
         return not (self.rate is None and self.steps is None and self.start is None)
 
 
+_NONE_GIVEN = Options()
+DEFAULTS = vars(_NONE_GIVEN)
+
+
 def _checked(name: str, value: Any) -> Any:
-    if name not in Options.__dataclass_fields__:
-        hint = suggestion(name, Options.__dataclass_fields__)
+    if name not in DEFAULTS:
+        hint = suggestion(name, DEFAULTS)
         raise UsageError(f"There is no option {name!r}.{hint}")
     if value is None:
         return None

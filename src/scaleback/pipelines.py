@@ -19,16 +19,24 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(NEEDS_SKLEARN, name="sklearn") from error
 
+from itertools import groupby
+
 from scaleback.estimators import Scaler
+from scaleback.families.family import Family
+from scaleback.families.linear import Linear
+from scaleback.families.logistic import Logistic
 from scaleback.model.model import Model
-from scaleback.model.predictor import sigmoid
+from scaleback.model.predictor import Predictor
+from scaleback.model.training import Training
 from scaleback.rows.devices import Floats, to_host
 from scaleback.solvers.affine import Affine
-from scaleback.solvers.equation import Equation
+from scaleback.solvers.equation import Equation, anchor_for
 from scaleback.tables.dataset import Schema
 from scaleback.tables.formats.names import distinct_names
+from scaleback.terms.category import Category
 from scaleback.terms.column import Column
-from scaleback.terms.features import Term
+from scaleback.terms.numeric import Numeric
+from scaleback.terms.term import Term
 
 
 class _Wire(NamedTuple):
@@ -64,16 +72,20 @@ def model_of(pipeline: Any) -> Model:
     wires = [_Wire(j) for j in range(len(names))]
     for name, step in steps:
         wires = tracer.through(name, step, wires)
-    intercept, slopes, classes = _linear_part(*final, len(wires))
+    intercept, slopes, family = _linear_part(*final, len(wires))
     centers = np.array([float(wire.center) for wire in wires])
     spreads = np.array([float(wire.spread) for wire in wires])
     for wire, center, slope in zip(wires, centers, slopes, strict=True):
         intercept += slope * float((Fraction(center) - wire.center) / wire.spread)  # its rounding
     by_wire = Affine(centers, spreads, float(target.center), float(target.spread))
-    line = by_wire.unscale(intercept, slopes)
-    terms, equation, affine = _by_feature(wires, line, by_wire, tracer.levels, names)
+    line = Equation.through(
+        intercept * by_wire.target_spread + by_wire.target_center,
+        by_wire.unscale(np.append(intercept, slopes))[1:],
+        centers,
+    )
+    features, equation, affine = _by_feature(wires, line, by_wire, tracer.levels, names)
 
-    used = sorted({term.columns[0] for term in terms})
+    used = sorted({source for source, _ in features})
     columns = [
         Column(
             names[j],
@@ -83,20 +95,15 @@ def model_of(pipeline: Any) -> Model:
         )
         for j in used
     ]
-    return Model(
-        schema=Schema(tuple(columns), given is not None, tuple(names), "y"),
-        terms=tuple(Term((used.index(term.columns[0]),), term.level) for term in terms),
-        equation=equation,
-        classes=classes,
-        has_intercept=True,
-        method="pipeline",
-        ddof=0,
-        affine=affine,
-        scaled=affine.rescale(equation),
-        rows=None,
-        metrics={},
-        ignored={names[j]: "dropped by the pipeline" for j in range(len(names)) if j not in used},
-    )
+    terms: list[Term] = []
+    for j, (source, own) in enumerate(groupby(features, lambda feature: feature[0])):
+        levels = tuple(level for _, level in own if level is not None)
+        terms.append(Category(j, len(tracer.levels[source]), levels) if levels else Numeric(j))
+    schema = Schema(tuple(columns), given is not None, tuple(names), "y")
+    ignored = {names[j]: "dropped by the pipeline" for j in range(len(names)) if j not in used}
+    scaled = affine.coefficients_of(equation)
+    training = Training(True, "pipeline", 0, affine, scaled, ignored=ignored)
+    return Model(Predictor(schema, tuple(terms), equation, family), training)
 
 
 def _unroll(name: str, estimator: Any) -> tuple[list[tuple[str, Any]], tuple[str, Any], _Wire]:
@@ -227,7 +234,7 @@ def _scaler_map(name: str, step: Any, width: int) -> tuple[list[Fraction], list[
     return list(map(Fraction, pair[0].tolist())), list(map(Fraction, pair[1].tolist()))
 
 
-def _linear_part(name: str, final: Any, width: int) -> tuple[float, Floats, tuple[Any, ...] | None]:
+def _linear_part(name: str, final: Any, width: int) -> tuple[float, Floats, Family]:
     """Having `coef_` doesn't rule out a link or another loss, so the model is also tried."""
     if not hasattr(final, "coef_") or to_host(final.coef_).size != width:
         raise _refusal(name, final, "is not a linear model of one target or two classes")
@@ -236,17 +243,17 @@ def _linear_part(name: str, final: Any, width: int) -> tuple[float, Floats, tupl
     trial = np.random.default_rng(0).normal(size=(8, width)) / (1 + np.abs(slopes).sum())
     if is_classifier(final) and slopes.any():  # far from a margin of 0, all links look alike
         trial -= intercept * slopes / (slopes @ slopes)
-    expected, classes = trial @ slopes + intercept, None
+    family: Family = Linear()
     if not is_classifier(final):
         actual = np.ravel(_quietly(final.predict, trial))
     elif hasattr(final, "predict_proba"):
-        expected, actual = sigmoid(expected), _quietly(final.predict_proba, trial)[:, 1]
-        classes = tuple(final.classes_.tolist())
+        family = Logistic(tuple(final.classes_.tolist()))
+        actual = _quietly(final.predict_proba, trial)[:, 1]
     else:
         raise _refusal(name, final, "gives no probabilities, so it is not logistic")
-    if not np.allclose(actual, expected, rtol=1e-5, atol=1e-6):
+    if not np.allclose(actual, family.mean(trial @ slopes + intercept), rtol=1e-5, atol=1e-6):
         raise _refusal(name, final, "is neither linear nor logistic in its coefficients")
-    return intercept, slopes, classes
+    return intercept, slopes, family
 
 
 def _by_feature(
@@ -255,9 +262,9 @@ def _by_feature(
     by_wire: Affine,
     levels: dict[int, tuple[str, ...]],
     names: list[str],
-) -> tuple[list[Term], Equation, Affine]:
-    """Several wires may carry one feature, and one wire several levels."""
-    carriers: dict[Term, list[int]] = {}
+) -> tuple[list[tuple[int, int | None]], Equation, Affine]:
+    """A feature is a column and perhaps a level. Wires may share one, or carry several."""
+    carriers: dict[tuple[int, int | None], list[int]] = {}
     for at, wire in enumerate(wires):
         if wire.levels is None and wire.source in levels:
             raise ScalebackError(
@@ -265,13 +272,13 @@ def _by_feature(
                 "A Model reads each column one way: drop one of the two."
             )
         for level in (None,) if wire.levels is None else wire.levels:
-            carriers.setdefault(Term((wire.source,), level), []).append(at)
-    terms = sorted(carriers, key=lambda term: (term.columns, term.level or 0))
+            carriers.setdefault((wire.source, level), []).append(at)
+    terms = sorted(carriers, key=lambda term: (term[0], term[1] or 0))
     slopes = np.array([line.coefficients[carriers[term]].sum() for term in terms])
     firsts = [carriers[term][0] for term in terms]
     center, spread = by_wire.center[firsts], np.abs(by_wire.spread[firsts])
-    numeric = np.array([term.level is None for term in terms])
-    anchor = np.where(numeric & (np.abs(center) > 1000 * spread), center, 0.0)
+    numeric = np.array([level is None for _, level in terms])
+    anchor = anchor_for(center, 4 * spread) * numeric
     point = np.zeros(len(wires))
     for term, base in zip(terms, anchor, strict=True):
         point[carriers[term]] = base

@@ -32,11 +32,11 @@ def students_loop(z, t, rate, steps, logistic, ridge=0.0, lasso=0.0, start=None,
 def test_steps_are_those_of_a_students_loop(logistic, scale, options):
     x, y = (make_classes if logistic else make_line)(0)
     model = fit(x, y, scale=scale, rate=0.01, steps=60, **options)
-    affine = model.affine
+    affine = model.training.affine
     z, t = (x - affine.center) / affine.spread, (y - affine.target_center) / affine.target_spread
     options = options | {"lasso": options.get("lasso", 0) / affine.target_spread}
     point, costs = students_loop(z, t, 0.01, 60, logistic, **options)
-    np.testing.assert_allclose(model.scaled, point, atol=1e-13)
+    np.testing.assert_allclose(model.training.scaled, point, atol=1e-13)
     np.testing.assert_allclose(model.cost, costs, rtol=1e-11)
     if not logistic:
         rmse = np.sqrt(np.mean((model.predict(x) - y) ** 2))
@@ -49,7 +49,9 @@ def test_left_to_itself_it_reaches_the_exact_fit(make, options):
     x, y = make(1)
     model, exact = fit(x, y, solver="gd", **options), fit(x, y, **options)
     assert model.status == "converged"
-    assert np.linalg.norm(model.scaled - exact.scaled) <= 2e-8 * np.linalg.norm(exact.scaled)
+    assert np.linalg.norm(model.training.scaled - exact.training.scaled) <= 2e-8 * np.linalg.norm(
+        exact.training.scaled
+    )
     assert ((model.coefficients == 0) == (exact.coefficients == 0)).all()
     assert (np.diff(model.cost) <= 1e-15).all()
 
@@ -57,7 +59,7 @@ def test_left_to_itself_it_reaches_the_exact_fit(make, options):
 def test_the_largest_stable_rate_is_the_edge():
     x, y = make_line(2)
     edge = 2 / np.linalg.eigvalsh(np.corrcoef(x.T)).max()
-    assert fit(x, y, ddof=0, rate=0.99 * edge).descent.max_rate == pytest.approx(edge)
+    assert fit(x, y, ddof=0, rate=0.99 * edge).training.descent.max_rate == pytest.approx(edge)
     with pytest.raises(ScalebackError, match=f"diverged.*largest stable rate is {edge:.3g}"):
         fit(x, y, ddof=0, rate=1.01 * edge)
 
@@ -82,7 +84,7 @@ def test_hopeless_descent_stops_and_warns():
     x, y = make_line(5, width=2)
     with pytest.warns(ScalebackWarning, match="stopped short after 100,000 steps"):
         model = fit(x * [1e6, 1], y, scale="none", solver="gd")
-    assert model.descent.steps_needed > 10**8
+    assert model.training.descent.steps_needed > 10**8
     assert_same(model.to_dict()["optimum"], fit(x * [1e6, 1], y))
 
 
@@ -91,7 +93,7 @@ def test_separable_classes_descend_for_a_set_number_of_steps_only():
     y = [0, 0, 0, 1, 1, 1]
     model = fit(x, y, scale="none", rate=0.1, steps=10_000)
     assert theta(model) == pytest.approx([-14.22, 5.28, 5.08], abs=0.005)
-    assert model.status == "unconverged" and "separable" in model.unconverged
+    assert model.status == "unconverged" and "separable" in model.training.unconverged
     assert "optimum" not in model.to_dict()
     with pytest.raises(ScalebackError, match="separable"):
         fit(x, y, solver="gd")

@@ -79,9 +79,6 @@ def test_ddof_must_leave_a_degree_of_freedom(ddof, tmp_path, capsys):
 
 def test_options_that_would_do_nothing_are_refused():
     x, y = make_line(0)
-    for idle in ({"folds": 3}, {"penalize": "raw"}):
-        with pytest.raises(ScalebackError, match=f"^{next(iter(idle))}.*ridge or lasso"):
-            fit(x, y, **idle)
     assert_same(fit(x, y, penalize="raw", ridge=0), exact_least_squares(x, y))
     for idle in ({"degree": 2}, {"missing": "mean"}, {"ridge": 1}):
         with pytest.raises(ScalebackError, match="has no effect here"):
@@ -193,7 +190,7 @@ def test_huge_cells_under_a_raw_ridge_get_an_answer_or_a_reason(make, size):
     except ScalebackError as error:
         assert "float64" in str(error)
     else:
-        assert np.isfinite(model.penalty.losses).all() and np.isfinite(theta(model)).all()
+        assert np.isfinite(model.training.penalty.losses).all() and np.isfinite(theta(model)).all()
 
 
 @pytest.mark.parametrize("seed", range(4))

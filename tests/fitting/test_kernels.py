@@ -11,6 +11,7 @@ from support import make_line, theta
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from scaleback import ScalebackError, fit
+from scaleback.families import Linear, Logistic
 from scaleback.rows.backends import compiled, compiled_scale, compiled_sparse, portable
 from scaleback.rows.backends.tiles import Shift
 from scaleback.rows.block import Block
@@ -59,13 +60,15 @@ def mixed_block(seed, rows):
 @pytest.mark.parametrize("seed", range(4))
 def test_compiled_kernels_equal_the_portable_ones(seed, rows):
     block, shift, vector = mixed_block(seed, rows)
+    block = block._replace(offset=np.linspace(-1, 1, rows) if seed > 1 else None)
     moved, of_x = shift._replace(origin=vector), Shift(vector[:-1], shift.factor[:-1])
     for name, arguments in [
         ("products", (moved, False)),
         ("products", (moved, True)),
         ("margins", (of_x, vector[:-1], 0.5)),
-        ("log_loss", (of_x, vector[:-1], 0.5, True)),
-        ("log_loss", (of_x, 1e4 * vector[:-1], 0.5, True)),
+        ("loss", (of_x, vector[:-1], 0.5, Logistic().row_loss, True, True)),
+        ("loss", (of_x, 1e4 * vector[:-1], 0.5, Logistic().row_loss, True, True)),
+        ("loss", (of_x, vector[:-1], 0.5, Linear().row_loss, True, True)),
     ]:
         results = [getattr(module, name)(block, *arguments) for module in (compiled, portable)]
         for fast, plain in zip(*results, strict=True):
@@ -123,8 +126,8 @@ def test_no_array_of_the_wrong_length_reaches_a_kernel(extra):
         (compiled.margins, block, of_x, np.ones(4 + extra), 0),
         (compiled.margins, block, Shift(np.zeros(4 + extra)), np.ones(4 + extra), 0),
         (compiled.margins, block._replace(rows=range(300 + extra)), of_x, np.ones(4), 0),
-        (compiled.log_loss, block, of_x, np.ones(4 + extra), 0, True),
-        (compiled.log_loss, block._replace(y=None), of_x, np.ones(4), 0, True),
+        (compiled.loss, block, of_x, np.ones(4 + extra), 0, Logistic().row_loss),
+        (compiled.loss, block._replace(y=None), of_x, np.ones(4), 0, Logistic().row_loss),
         (compiled.residuals, block, whole, np.ones(5 + extra), 0),
         (compiled.products, block, Shift(np.zeros(5 + extra)), False),
         (compiled.products, wrong_y, whole, False),

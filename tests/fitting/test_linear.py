@@ -32,9 +32,11 @@ def test_a_new_unit_or_origin_changes_only_what_it_should(seed):
     before, after = fit(x, y), fit((x + origin) * unit, y)
     np.testing.assert_allclose(after.coefficients * unit, before.coefficients, rtol=1e-10)
     assert after.intercept == pytest.approx(before.intercept - origin @ before.coefficients)
-    np.testing.assert_allclose(after.scaled, before.scaled, atol=1e-10)
+    np.testing.assert_allclose(after.training.scaled, before.training.scaled, atol=1e-10)
     assert after.metrics == pytest.approx(before.metrics)
-    np.testing.assert_allclose(after.inference.p_values[1:], before.inference.p_values[1:], 1e-7)
+    np.testing.assert_allclose(
+        after.training.inference.p_values[1:], before.training.inference.p_values[1:], 1e-7
+    )
 
 
 def test_columns_in_very_different_units():
@@ -70,8 +72,8 @@ def test_tiny_and_huge_columns_are_ordinary(unit, rows):
     x /= np.abs(x).max(axis=0)
     plain, model = fit(x, y), fit(x * [unit, 1], y)
     assert_same(model, theta(plain) / [1, unit, 1])
-    expected = plain.inference.standard_errors / [1, unit, 1]
-    np.testing.assert_allclose(model.inference.standard_errors, expected, rtol=1e-10)
+    expected = plain.training.inference.standard_errors / [1, unit, 1]
+    np.testing.assert_allclose(model.training.inference.standard_errors, expected, rtol=1e-10)
     assert_same(fit(x, y * unit), theta(plain) * unit)
 
 
@@ -140,7 +142,7 @@ def test_a_nearly_redundant_feature_is_fitted_and_named(gap):
     a, b, noise = rng.normal(size=(3, 60))
     x, y = np.c_[a, a + gap * b], a + b + 0.1 * noise
     model = fit(x, y)
-    assert (model.aliased, model.collinear) == ([], ["x1", "x2"])
+    assert (model.aliased, model.training.collinear) == ([], ["x1", "x2"])
     assert_same(model, exact_least_squares(x, y), rtol=1e-19 / gap)
 
 
@@ -157,7 +159,9 @@ def test_a_column_of_ones_stands_in_for_the_intercept():
     x, y = make_line(6)
     model, usual = fit(np.c_[np.ones(len(y)), x], y, intercept=False), fit(x, y)
     assert_same(model, np.r_[0, theta(usual)])
-    np.testing.assert_allclose(model.inference.standard_errors[1:], usual.inference.standard_errors)
+    np.testing.assert_allclose(
+        model.training.inference.standard_errors[1:], usual.training.inference.standard_errors
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"solver": "gd"}, {"lasso": "auto"}, {"ridge": 1}])

@@ -43,7 +43,7 @@ def test_large_tables_reach_the_optimum(kind):
         x[[5, 77_777, 300_001], 2], y[[5, 77_777, 300_001]] = 1, [0, 1, 1]
     model = fit(x, y)
     assert model.status == "converged"
-    assert newton_step(model, x, y) < 1e-8 * max(1, np.abs(model.scaled).max())
+    assert newton_step(model, x, y) < 1e-8 * max(1, np.abs(model.training.scaled).max())
 
 
 @pytest.mark.parametrize("far", [1e3, 1e6, 1e9, 1e12])
@@ -71,7 +71,7 @@ def test_powers_of_a_year_are_fitted_like_powers_of_its_offset():
     years, plain = fit(2000 + since, y, degree=4), fit(since, y, degree=4)
     assert years.status == "converged" and years.aliased == []
     np.testing.assert_allclose(years.probability(2000 + since), plain.probability(since), 1e-4)
-    errors = [model.inference.standard_errors[-1] for model in (years, plain)]
+    errors = [model.training.inference.standard_errors[-1] for model in (years, plain)]
     assert errors[0] == pytest.approx(errors[1], rel=1e-4)
 
 
@@ -82,8 +82,8 @@ def test_weights_and_redundant_features():
     repeated = fit(x.repeat(weights, axis=0), y.repeat(weights))
     assert weighted.aliased == ["x5"]
     assert_same(weighted, np.r_[theta(repeated), 0], rtol=1e-9)
-    errors = weighted.inference.standard_errors[:-1]
-    np.testing.assert_allclose(errors, repeated.inference.standard_errors, rtol=1e-7)
+    errors = weighted.training.inference.standard_errors[:-1]
+    np.testing.assert_allclose(errors, repeated.training.inference.standard_errors, rtol=1e-7)
 
 
 def separated(kind, rows):

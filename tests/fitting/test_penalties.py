@@ -14,11 +14,11 @@ def assert_optimal(model, x, y, ridge, lasso, per, tolerance=1e-9):
     margins = model.intercept + x @ model.coefficients
     errors = (expit(margins) if model.classes else margins) - y
     beta = model.coefficients * per
-    gradient = (x - x.mean(axis=0) * model.has_intercept).T @ errors / len(y) / per
+    gradient = (x - x.mean(axis=0) * model.training.has_intercept).T @ errors / len(y) / per
     gradient += ridge / len(y) * beta
     slack = np.where(beta == 0, np.abs(gradient) - lasso, np.abs(gradient + lasso * np.sign(beta)))
     assert (slack <= tolerance * np.maximum(x.std(axis=0) / per, 1)).all()
-    assert not model.has_intercept or abs(errors.mean()) < tolerance
+    assert not model.training.has_intercept or abs(errors.mean()) < tolerance
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -68,7 +68,10 @@ def test_the_scikit_learn_spelling_gives_the_same_fit(make, ridge, lasso, penali
 def test_a_crushing_ridge_leaves_the_mean():
     x, y = make_line(2)
     model = fit(x, y, ridge=1e12)
-    assert model.intercept == pytest.approx(y.mean()) and np.abs(model.scaled[1:]).max() < 1e-9
+    assert (
+        model.intercept == pytest.approx(y.mean())
+        and np.abs(model.training.scaled[1:]).max() < 1e-9
+    )
 
 
 def test_a_slight_ridge_splits_a_copied_column_evenly():
@@ -112,7 +115,7 @@ def test_cross_validated_losses_equal_a_refit_per_fold(make, tuned, options):
 
 def test_the_lasso_path_starts_where_every_slope_is_zero():
     x, y = make_line(5)
-    first, second = fit(x, y, lasso="auto").penalty.values[:2]
+    first, second = fit(x, y, lasso="auto").training.penalty.values[:2]
     assert not fit(x, y, lasso=first * (1 + 1e-9)).coefficients.any()
     assert fit(x, y, lasso=second).coefficients.any()
 
@@ -120,8 +123,10 @@ def test_the_lasso_path_starts_where_every_slope_is_zero():
 def test_both_penalties_can_be_chosen_together():
     x, y = make_line(6)
     model = fit(x, y, ridge="auto", lasso="auto")
-    assert model.penalty.ridge > 0
-    assert_optimal(model, x, y, model.penalty.ridge, model.penalty.lasso, x.std(0, ddof=1))
+    assert model.training.penalty.ridge > 0
+    assert_optimal(
+        model, x, y, model.training.penalty.ridge, model.training.penalty.lasso, x.std(0, ddof=1)
+    )
 
 
 def test_folds_are_level_in_every_stretch_and_follow_no_period():

@@ -41,7 +41,9 @@ def case_data(case):
 def assert_same_model(model, expected):
     tolerance = 1e-10 if expected.classes is None else 1e-7
     assert_same(model, expected, rtol=tolerance)
-    np.testing.assert_allclose(model.affine.spread, expected.affine.spread, rtol=1e-10)
+    np.testing.assert_allclose(
+        model.training.affine.spread, expected.training.affine.spread, rtol=1e-10
+    )
     assert (model.rows[:3], model.aliased) == (expected.rows[:3], expected.aliased)
     assert [s.row for s in model.suspects] == [s.row for s in expected.suspects]
     for name, value in expected.metrics.items():

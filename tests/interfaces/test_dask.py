@@ -166,7 +166,9 @@ def test_folds_come_from_one_computation(scheduler, tmp_path):
     lazy = dd.from_pandas(table, 1).map_partitions(mix, meta=table[:0])
     model = fit(lazy, ridge="auto", folds=2)
     expected = fit(pd.read_pickle(tmp_path / "latest"), ridge="auto", folds=2)
-    np.testing.assert_allclose(model.penalty.losses, expected.penalty.losses, rtol=1e-6)
+    np.testing.assert_allclose(
+        model.training.penalty.losses, expected.training.penalty.losses, rtol=1e-6
+    )
 
 
 def test_rows_that_no_order_pairs_are_refused(scheduler):

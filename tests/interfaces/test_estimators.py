@@ -46,7 +46,7 @@ def test_in_a_parallel_search_with_names_weights_and_pickle():
     search.fit(frame, y, regressor__sample_weight=weights)
     best = pickle.loads(pickle.dumps(search.best_estimator_))
     assert best[-1].model_.features == ["scaler__a", "scaler__b", "remainder__c", "remainder__d"]
-    assert best[-1].model_.sample is None  # no training rows travel in a pickle
+    assert best[-1].model_.training.sample is None  # no training rows travel in a pickle
     expected = fit(x, y, weights=weights).predict(x)
     np.testing.assert_allclose(best.predict(frame), expected)
     assert not hasattr(clone(best)[-1], "coef_")

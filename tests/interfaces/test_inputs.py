@@ -192,7 +192,7 @@ def test_an_arrow_dictionary_of_integers_is_a_category():
 
 def test_a_tidied_name_remembers_its_heading():
     table = pd.DataFrame(make_line(0, 20, 6)[0], columns=["size ", "a\nb", "c", "c", "e", "y"])
-    headings = [column.heading for column in fit(table).schema.columns]
+    headings = [column.heading for column in fit(table).predictor.schema.columns]
     assert headings == ["size ", "a\nb", None, None, None]
 
 

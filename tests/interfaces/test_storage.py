@@ -61,8 +61,8 @@ def test_a_scaling_of_format_version_1_opens():
         (lambda text: "", "damaged"),
         (lambda text: "[" * 100_000, "damaged"),
         (lambda text: "[1]", "not a saved model"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "Upgrade"),
-        (lambda text: text.replace('"level": ', '"level": 1', 1), "damaged"),
+        (lambda text: text.replace('"format_version": 2', '"format_version": 3'), "Upgrade"),
+        (lambda text: text.replace('"value_at_anchor": ', '"value_at_anchor": 1', 1), "damaged"),
         (lambda text: text.replace('"content"', '"c"'), "damaged"),
     ],
 )

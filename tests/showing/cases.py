@@ -44,7 +44,9 @@ class Case(NamedTuple):
         found = np.array([np.nan if value is None else value for value in results], dtype=float)
         expected = self.expected
         assert np.isfinite(expected).any()
-        floor = 1e-12 * self.model.target_deviation if self.model.classes is None else 1e-300
+        floor = (
+            1e-12 * self.model.training.target_deviation if self.model.classes is None else 1e-300
+        )
         np.testing.assert_allclose(found, expected, rtol=1e-12, atol=floor)
 
 

@@ -84,7 +84,7 @@ def test_the_boundary_curves_under_degree():
     boundary = panel(figure, "The decision boundary").collections[-1].get_paths()[0].vertices
     np.testing.assert_allclose(np.hypot(*(boundary / [1, 100]).T), 1.2, atol=0.1)
     np.testing.assert_array_equal(
-        panel(figure, "Cross-").lines[0].get_ydata(), model.penalty.losses
+        panel(figure, "Cross-").lines[0].get_ydata(), model.training.penalty.losses
     )
     assert_legible(figure)
 

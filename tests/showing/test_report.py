@@ -39,7 +39,7 @@ def open_report(browser, tmp_path):
 
 def answer(page, model, row):
     fields = page.locator("form input, form select")
-    for at, column in enumerate(model.schema.columns):
+    for at, column in enumerate(model.predictor.schema.columns):
         cell = row[column.name]
         if column.kind == "category":
             fields.nth(at).select_option(label=cell)

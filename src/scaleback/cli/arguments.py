@@ -4,10 +4,11 @@ import argparse
 import io
 from typing import Any, NoReturn
 
-from scaleback import __version__
 from scaleback.errors import UsageError
+from scaleback.families import FAMILIES
 from scaleback.options import CHOICES
 from scaleback.show.export import DIALECTS, LANGUAGES
+from scaleback.version import __version__
 
 _EXAMPLES = {
     "fit": """\
@@ -141,7 +142,11 @@ def _scaling(add: Any, fits: bool) -> None:
 
 
 def _fitting(add: Any) -> None:
-    add("--model", choices=CHOICES["model"], help="default: logistic for two classes, else linear")
+    add(
+        "--model",
+        choices=("auto", *FAMILIES),
+        help="default: logistic for two classes, else linear",
+    )
     add("--positive", metavar="LABEL", type=_text, help="the class whose probability is modelled")
     add("--solver", choices=CHOICES["solver"], help="exact (default), or gradient descent")
     add("--rate", metavar="R|auto", type=_number_or_auto, help="the learning rate; implies gd")

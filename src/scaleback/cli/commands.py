@@ -14,14 +14,13 @@ from scaleback.cli.streams import tell
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.files import replacing
 from scaleback.fitting.fit import fit_with
+from scaleback.fitting.gradient_descent import DivergedError
 from scaleback.model.model import Model
-from scaleback.model.predictor import sigmoid
 from scaleback.model.scaling import Scaling
 from scaleback.options import Options
 from scaleback.phrases import counted
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Array
-from scaleback.solvers.gradient_descent import DivergedError
 
 Saved = TypeVar("Saved", Model, Scaling)
 
@@ -76,26 +75,22 @@ def predict(given: Namespace) -> None:
     tally: Counter[str] = Counter()
 
     def compute(block: Block) -> dict[str, Array]:
-        values = model.predictor.values(block)
+        values = model.predictor.margins(block)
         gaps = np.isnan(values)
         tally["empty"] += int(gaps.sum())
-        if model.low is not None and model.high is not None:
-            far = model.predictor.far_outside(block, model.low, model.high)
+        if model.training.low is not None and model.training.high is not None:
+            far = model.predictor.far_outside(block, model.training.low, model.training.high)
             tally["far"] += int((far & ~gaps).sum())
-        if model.classes is not None:
-            labels = np.array([*map(str, model.classes), None], dtype=object)
-            chosen = labels[np.where(gaps, 2, values >= 0)]
-            return {"prediction": chosen, "probability": sigmoid(values)}
-        if bounds is None:
-            return {"prediction": values}
-        lower, upper = bounds(block).T
-        return {"prediction": values, "lower": lower, "upper": upper}
+        columns = model.family.output_columns(values)
+        if bounds is not None:
+            columns["lower"], columns["upper"] = bounds(block).T
+        return columns
 
     with progress_bar("Predicting", to_screen=given.output is None) as progress:
         options = _options(given)
         rewrite(
             _data(given),
-            model.schema,
+            model.predictor.schema,
             options,
             compute,
             given.output,

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scaleback.errors import ScalebackError
+from scaleback.families.family import Family
 from scaleback.fitting.contours import Contours, contours_of, pair_to_show
 from scaleback.fitting.design import Design, prepare
-from scaleback.fitting.gradient_descent import exact_or_none, start_of
+from scaleback.fitting.gradient_descent import descent_on, exact_or_none, start_of
 from scaleback.fitting.messages import naming_cells
 from scaleback.fitting.problem import Problem
 from scaleback.fitting.screening.suspects import find_suspects, prepare_without
 from scaleback.options import SCALES, Options
 from scaleback.phrases import counted
 from scaleback.rows.devices import Floats
-from scaleback.solvers.gradient_descent import Landscape
+from scaleback.solvers.gradient_descent import GradientDescent
 from scaleback.tables.dataset import Progress
 from scaleback.tables.inputs import open_dataset
 
@@ -57,7 +58,7 @@ class Trial(NamedTuple):
 @dataclass(frozen=True)
 class Comparison:
     target: str
-    logistic: bool
+    family: Family
     rows: int
     horizon: int
     """The steps in each run."""
@@ -73,8 +74,8 @@ def compare_methods(
     with open_dataset(data, None, options, progress) as dataset, naming_cells(dataset):
         assert dataset.target is not None
         design, notes = prepare(dataset, options), list(dataset.notes)
-        if design.missing:
-            notes.append(f"Dropped {counted(design.missing, 'row')} for missing values.")
+        if design.tally.lost.rows:
+            notes.append(f"Dropped {counted(design.tally.lost.rows, 'row')} for missing values.")
         if options.outliers != "off" and (suspects := find_suspects(dataset, design)[0]):
             fate = "Dropped" if options.outliers == "drop" else "Kept"
             notes.append(f"{fate} {counted(len(suspects), 'suspect row')}; `fit` lists them.")
@@ -96,53 +97,53 @@ def compare_methods(
             scaled = problem.rescaled(method)
             best = scaled.solve() if own_optimum else exact
             try:
-                landscape = scaled.landscape(best)
+                descent = descent_on(scaled, best)
             except ScalebackError:
                 notes.append(f"Under `{method}` the cost overflows, so it is left out.")
                 continue
-            trial = _trial(scaled, landscape, horizon, budget)
+            trial = _trial(scaled, descent, horizon, budget)
             if with_paths and method in ("none", chosen):
-                trial = _with_paths(trial, scaled, landscape, pair, horizon, budget)
+                trial = _with_paths(trial, scaled, descent, pair, horizon, budget)
             trials.append(trial)
     rate_given = options.rate not in (None, "auto")
     target, rows = dataset.target.name, design.summary.rows
-    return Comparison(target, problem.logistic, rows, horizon, rate_given, chosen, trials, notes)
+    return Comparison(target, design.family, rows, horizon, rate_given, chosen, trials, notes)
 
 
 def _affordable_steps(design: Design) -> int:
     """About half a second's worth, judged by shape so that the result is repeatable."""
-    width = len(design.features.terms)
-    if design.classes is None:
+    width = design.features.width
+    if design.family.least_squares:
         return max(400_000_000 // (width * width + 20_000), 5)
     return max(300_000_000 // (design.summary.rows * (width + 16) + 50_000), 5)
 
 
-def _trial(problem: Problem, landscape: Landscape, horizon: int, budget: int) -> Trial:
+def _trial(problem: Problem, descent: GradientDescent, horizon: int, budget: int) -> Trial:
     given, start = problem.options.rate, start_of(problem)
-    rate = landscape.auto_rate if given is None or given == "auto" else given
-    run = _run(problem, landscape, rate, horizon)
-    steps, taken = (None, False) if run.diverged else _steps_needed(landscape, start, rate, budget)
+    rate = descent.auto_rate if given is None or given == "auto" else given
+    run = _run(problem, descent, rate, horizon)
+    steps, taken = (None, False) if run.diverged else _steps_needed(descent, start, rate, budget)
     least = None
-    if landscape.optimum is not None:
-        least = landscape.cost(landscape.optimum) * _unit(problem)
-    at_rates = [_run(problem, landscape, each, horizon) for each in RATES]
-    method, condition, limit = problem.options.scale, landscape.condition, landscape.max_rate
+    if descent.optimum is not None:
+        least = descent.cost(descent.optimum) * _unit(problem)
+    at_rates = [_run(problem, descent, each, horizon) for each in RATES]
+    method, condition, limit = problem.options.scale, descent.spectrum.condition, descent.max_rate
     return Trial(method, condition, limit, steps, taken, least, run, at_rates, [], None)
 
 
 def _with_paths(
     trial: Trial,
     problem: Problem,
-    landscape: Landscape,
+    descent: GradientDescent,
     pair: dict[int, str] | None,
     horizon: int,
     budget: int,
 ) -> Trial:
     rates = [float(f"{share * trial.max_rate:.2g}") for share in _SHARES_OF_LIMIT]
-    runs = [_run(problem, landscape, rate, horizon) for rate in rates]
+    runs = [_run(problem, descent, rate, horizon) for rate in rates]
     contours = None
     if pair is not None:
-        contours = contours_of(landscape, pair, start_of(problem), trial.run.rate, horizon, budget)
+        contours = contours_of(descent, pair, start_of(problem), trial.run.rate, horizon, budget)
     return trial._replace(around_limit=runs, contours=contours)
 
 
@@ -157,28 +158,26 @@ def _unit(problem: Problem) -> float:
     return spread * spread
 
 
-def _run(problem: Problem, landscape: Landscape, rate: float, steps: int) -> Run:
-    start = start_of(problem) * landscape.moves
-    cost = np.append(landscape.cost(start), landscape.walk(start, rate, steps)[1])
+def _run(problem: Problem, descent: GradientDescent, rate: float, steps: int) -> Run:
+    walk = descent.walk(start_of(problem), rate, steps)
     # Past the limit a quadratic cost may fall for a while, but it always ends by growing.
-    unstable = not problem.logistic and rate > landscape.max_rate
-    diverged = unstable or not cost[-1] <= cost[0] * (1 + 1e-12) + 1e-28
+    unstable = problem.design.family.least_squares and rate > descent.max_rate
     with np.errstate(over="ignore"):
-        return Run(rate, cost * _unit(problem), bool(diverged))
+        return Run(rate, walk.cost * _unit(problem), bool(unstable or walk.rose))
 
 
 def _steps_needed(
-    landscape: Landscape, theta: Floats, rate: float, budget: int
+    descent: GradientDescent, theta: Floats, rate: float, budget: int
 ) -> tuple[int | None, bool]:
     """Walk while the end is within the budget, then estimate the rest."""
     taken, stretch = 0, min(budget, 64)
-    while (left := landscape.steps_from(theta, rate)) is not None:
+    while (left := descent.steps_from(theta, rate)) is not None:
         if taken >= budget or (taken and left > 4 * budget):
             return taken + max(left, 1), False
         trail: list[Floats] = []
-        theta, cost, reached = landscape.walk(theta, rate, stretch, trail)
+        theta, cost, reached = descent.walk(theta, rate, stretch, trail)
         if reached:
-            before = bisect_left(trail, True, key=lambda at: landscape.steps_from(at, rate) == 0)
+            before = bisect_left(trail, True, key=lambda at: descent.steps_from(at, rate) == 0)
             return taken + min(before + 1, stretch), True
         if not math.isfinite(cost[-1]):
             break

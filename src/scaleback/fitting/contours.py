@@ -1,13 +1,14 @@
 """The cost over two coefficients, and a descent on it, with the others held at their optimum."""
 
-from copy import copy
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from scaleback.fitting.problem import Problem
 from scaleback.rows.devices import Floats
-from scaleback.solvers.gradient_descent import Landscape
+from scaleback.solvers.gradient_descent import GradientDescent
+from scaleback.solvers.objective import Evaluation, Objective
 from scaleback.solvers.solution import Solution
 
 _PATH_STEPS = 60
@@ -26,27 +27,40 @@ class Contours(NamedTuple):
     holds_others: bool
 
 
+class _Held(NamedTuple):
+    objective: Objective
+    others: Floats
+
+    def evaluate(self, theta: Floats) -> Evaluation:
+        return self.objective.evaluate(theta + self.others)
+
+
 def pair_to_show(problem: Problem, exact: Solution) -> dict[int, str] | None:
     """By their place in θ: the features most unlike in size.
 
     Where all are alike, the valley runs between a feature and the intercept.
     """
-    standard, names = problem.standard, problem.design.features.names
-    usable = [j for j in np.argsort(-standard.size[:-1]).tolist() if not standard.idle[j]]
-    usable = [j for j in usable if j not in exact.aliased]
+    data, features = problem.design.data, problem.design.features
+    names, size = features.names, data.x.size
+    usable = [j for j in np.argsort(-size).tolist() if not (data.x.inert[j] or j in exact.aliased)]
     # An indicator is a poor example of a unit.
-    numeric = [j for j in usable if problem.design.features.terms[j].level is None]
+    numeric = np.array(usable, dtype=np.intp)[~features.is_indicator[usable]].tolist()
     usable = numeric if len(numeric) > 1 else usable
-    unlike = len(usable) > 1 and standard.size[usable[0]] > 5 * standard.size[usable[-1]]
-    if unlike or (len(usable) > 1 and not standard.intercept):
+    unlike = len(usable) > 1 and size[usable[0]] > 5 * size[usable[-1]]
+    if unlike or (len(usable) > 1 and not data.intercept):
         return {j + 1: names[j] for j in (usable[0], usable[-1])}
-    if usable and standard.intercept:
+    if usable and data.intercept:
         return {usable[0] + 1: names[usable[0]], 0: "the intercept"}
     return None
 
 
 def contours_of(
-    whole: Landscape, pair: dict[int, str], start: Floats, rate: float, steps: int, budget: int
+    whole: GradientDescent,
+    pair: dict[int, str],
+    start: Floats,
+    rate: float,
+    steps: int,
+    budget: int,
 ) -> Contours | None:
     """None where descent starts at the optimum. A small `budget` of steps gets a coarse mesh."""
     assert whole.optimum is not None
@@ -54,9 +68,8 @@ def contours_of(
     free = np.eye(len(start))[places]
     best = whole.optimum[places]
     held = whole.optimum - best @ free
-    plane = copy(whole)
-    plane.moves, plane.optimum = np.isin(range(len(start)), places), None
-    plane.smooth = lambda theta: whole.smooth(theta + held)
+    moves = np.isin(range(len(start)), places)
+    plane = replace(whole, objective=_Held(whole.objective, held), moves=moves, optimum=None)
 
     least, away = plane.cost(best @ free), start[places] - best
     height = plane.cost(start[places] @ free) - least
@@ -78,13 +91,15 @@ def contours_of(
     return Contours(list(pair.values()), mesh, (costs - least) / height, path, best, others)
 
 
-def _root_of_curvature(plane: Landscape, best: Floats, free: Floats, away: Floats) -> Floats | None:
+def _root_of_curvature(
+    plane: GradientDescent, best: Floats, free: Floats, away: Floats
+) -> Floats | None:
     """R such that the cost near the optimum rises with ‖R·offset‖²."""
     nudges = 1e-4 * np.where(away > 0, away, away.max())
 
     def gradient(point: Floats) -> Floats:
         theta = point @ free
-        return np.asarray(free @ (plane.smooth(theta)[1] + plane.ridge * theta))
+        return np.asarray(free @ (plane.objective.evaluate(theta).gradient + plane.ridge * theta))
 
     hessian = np.array([gradient(best + step) - gradient(best - step) for step in np.diag(nudges)])
     hessian /= 2 * nudges[:, None]

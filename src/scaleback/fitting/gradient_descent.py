@@ -1,15 +1,26 @@
-"""Fit a problem by gradient descent, and word the verdict."""
+"""Fit a problem by gradient descent, and say honestly where it got to."""
+
+import math
 
 import numpy as np
 
-from scaleback.errors import UsageError
+from scaleback.errors import ScalebackError, UsageError
 from scaleback.fitting.problem import Problem, SeparableError
+from scaleback.model.training import Descent
 from scaleback.phrases import counted, short_number
-from scaleback.solvers.gradient_descent import Descent, descend
-from scaleback.solvers.least_squares import linear_metrics
-from scaleback.solvers.maximum_likelihood import logistic_metrics
-from scaleback.solvers.objective import LogLoss
+from scaleback.rows.devices import Floats
+from scaleback.solvers.equation import Equation
+from scaleback.solvers.gradient_descent import GradientDescent, Walk
+from scaleback.solvers.least_squares import line_metrics
 from scaleback.solvers.solution import Solution
+
+
+class DivergedError(ScalebackError):
+    """The cost ended above its start. `cost` is its history."""
+
+    def __init__(self, message: str, cost: Floats | None = None) -> None:
+        super().__init__(message)
+        self.cost = cost
 
 
 def exact_or_none(problem: Problem) -> tuple[Solution | None, str | None]:
@@ -22,10 +33,16 @@ def exact_or_none(problem: Problem) -> tuple[Solution | None, str | None]:
         return None, error.cause
 
 
-def start_of(problem: Problem) -> np.ndarray:
+def descent_on(problem: Problem, exact: Solution | None) -> GradientDescent:
+    data, family = problem.design.data, problem.design.family
+    aliasing = problem.options.steps is None
+    return GradientDescent.on(data, family, problem.affine, problem.penalty, exact, aliasing)
+
+
+def start_of(problem: Problem) -> Floats:
     """The scaled coefficients that descent starts from, intercept first."""
     start, intercept = problem.options.start, problem.options.intercept
-    theta = np.zeros(problem.standard.width + 1)
+    theta = np.zeros(problem.design.data.width + 1)
     if start is not None:
         if len(start) != len(theta) - (not intercept):
             layout = "the intercept, then one per feature" if intercept else "one per feature"
@@ -34,42 +51,59 @@ def start_of(problem: Problem) -> np.ndarray:
     return theta
 
 
-def run_descent(problem: Problem) -> tuple[Solution, Descent, np.ndarray]:
-    options, standard = problem.options, problem.standard
+def run_descent(problem: Problem) -> tuple[Solution, Descent, Floats]:
+    """Where it got to, the record of the run, and the scaled coefficients."""
+    options, data, family = problem.options, problem.design.data, problem.design.family
     start = start_of(problem)
     exact, unconverged = exact_or_none(problem)
-    rate = None if options.rate == "auto" else options.rate
-    theta, descent, reached = descend(problem.landscape(exact), start, rate, options.steps)
-    equation = problem.affine.unscale(theta[0], theta[1:]).anchored(standard.anchor[:-1])
-    if problem.logistic:
-        metrics = logistic_metrics(LogLoss(standard)(problem.affine, theta))
+    descent = descent_on(problem, exact)
+    rate = options.rate if isinstance(options.rate, float) else descent.auto_rate
+    walk = descent.walk(start, rate, options.steps)
+    if walk.rose:
+        raise _diverged(descent, walk, rate)
+    more = 0 if walk.reached else descent.steps_from(walk.theta, rate)
+    needed = None if more is None else len(walk.cost) - 1 + max(more, not walk.reached)
+    optimum = None if exact is None else exact.equation
+    condition = descent.spectrum.condition
+    record = Descent(walk.cost[1:], rate, descent.max_rate, condition, optimum, needed)
+
+    equation = problem.affine.equation(walk.theta, data.x.anchor)
+    if family.least_squares:
+        metrics = line_metrics(data, equation)
     else:
-        metrics = linear_metrics(standard, equation)
-    if exact is not None and not reached:
-        unconverged = _shortfall(problem, exact, equation.coefficients, equation.intercept, descent)
+        metrics = family.measures(*descent.objective.evaluate(walk.theta)[::2])
+    if exact is not None and not walk.reached:
+        unconverged = _shortfall(problem.design.features.names, exact, equation, record)
     aliased = [] if exact is None or options.steps is not None else exact.aliased
-    inflation = np.ones(standard.width) if exact is None else exact.inflation
-    return Solution(equation, aliased, metrics, inflation, None, unconverged), descent, theta
+    inflation = np.ones(data.width) if exact is None else exact.inflation
+    solution = Solution(equation, aliased, metrics, inflation, unconverged=unconverged)
+    return solution, record, walk.theta
 
 
-def _shortfall(
-    problem: Problem, exact: Solution, slopes: np.ndarray, intercept: float, descent: Descent
-) -> str:
-    best = np.append(exact.equation.coefficients, exact.equation.intercept)
-    shares = np.abs(np.append(slopes, intercept) - best) / np.where(best == 0, np.inf, np.abs(best))
-    worst = int(shares[:-1].argmax()) if shares[:-1].any() else -1
-    name = (
-        f"the coefficient of {problem.design.features.names[worst]}"
-        if worst >= 0
-        else "the intercept"
+def _diverged(descent: GradientDescent, walk: Walk, rate: float) -> DivergedError:
+    first, cost = walk.cost[0], walk.cost[1:]
+    ending = f"{walk.cost[-1]:.3g}" if math.isfinite(walk.cost[-1]) else "overflow"
+    return DivergedError(
+        f"Gradient descent diverged at rate {rate:g}: the cost rose from {first:.3g} to "
+        f"{ending} in {len(cost):,} steps. The largest stable rate is "
+        f"{short_number(descent.max_rate)}, and the condition number is "
+        f"{short_number(descent.spectrum.condition)}. Lower --rate, use --rate auto, or choose a "
+        "--scale that evens the features out.",
+        cost[np.isfinite(cost)],
     )
+
+
+def _shortfall(names: list[str], exact: Solution, reached: Equation, descent: Descent) -> str:
+    best = exact.equation.estimates
+    shares = np.abs(reached.estimates - best) / np.where(best == 0, np.inf, np.abs(best))
+    worst = 1 + int(shares[1:].argmax()) if shares[1:].any() else 0
+    name = f"the coefficient of {names[worst - 1]}" if worst else "the intercept"
     percent = 100 * shares[worst]
     away = f"{percent:,.0f}%" if percent >= 10 else f"{percent:.2g}%"
     gap = f": {name} is {away} from the optimum" if percent and not exact.aliased else ""
-    if descent.steps_needed is None:
+    if (needed := descent.steps_needed) is None:
         outlook = f"No number of steps would reach it at rate {descent.rate:g}."
     else:
-        needed = descent.steps_needed
         about = f"{needed:,}" if needed < 10**9 else short_number(needed)
         outlook = f"About {about} steps would reach it at this rate."
     return f"Descent stopped short after {counted(len(descent.cost), 'step')}{gap}. {outlook}"

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from scaleback.errors import ScalebackError, ScalebackWarning
+from scaleback.fitting.tally import Lost
 from scaleback.phrases import counted, listed
 from scaleback.rows.gaps import WEIGHTS, CellError
 from scaleback.tables.dataset import Dataset
@@ -44,15 +45,14 @@ def out_of_range() -> ScalebackError:
     )
 
 
-def too_many_gaps(
-    dataset: Dataset, lost: int, gaps: np.ndarray, only: object = None
-) -> ScalebackError:
+def too_many_gaps(dataset: Dataset, lost: Lost, only: object = None) -> ScalebackError:
     """`only` is the one value that the target would have left, if that is the trouble."""
+    gaps = lost.by_column
     names, order = column_names(dataset), np.argsort(-gaps, kind="stable")
     blamed = [f"{names[j]!r} ({gaps[j]:,} missing)" for j in order if gaps[j] > gaps.max() / 4]
     left = "" if only is None else f", and the target {names[-1]!r} is {only!r} in all the rest"
     return ScalebackError(
-        f"Missing cells would cost {lost:,} of {dataset.source.count:,} rows{left}. To blame: "
+        f"Missing cells would cost {lost.rows:,} of {dataset.source.count:,} rows{left}. To blame: "
         f"{listed(blamed)}. Leave those columns out with --ignore, or fill them with "
         "--missing mean."
     )

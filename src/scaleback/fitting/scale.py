@@ -1,53 +1,34 @@
-"""`scaleback.fit_scaling`: centres and spreads, with no model."""
+"""Centres and spreads, with no model."""
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from scaleback.errors import ScalebackError
 from scaleback.fitting.messages import column_names, naming_cells, warn_of_totals
+from scaleback.fitting.scaling_methods import CENTRING, center_and_spread
 from scaleback.fitting.screening.rows import screen
 from scaleback.fitting.screening.suspects import name_findings
-from scaleback.model.model import Suspect
+from scaleback.fitting.tally import Tally
 from scaleback.model.scaling import Scaling
-from scaleback.options import READING, Options
+from scaleback.model.training import Suspect
+from scaleback.options import Options
 from scaleback.rows.block import Block, column_of
 from scaleback.rows.devices import Floats, as_float64, namespace
 from scaleback.rows.gaps import check_weights, find_gaps, without, without_numbered
 from scaleback.rows.source import Source
 from scaleback.rows.summary import Summary, precision_of, summarize_around_gaps
-from scaleback.solvers.affine import CENTRING, center_and_spread, is_constant
+from scaleback.solvers.affine import Affine
 from scaleback.tables.dataset import Dataset, Schema
 from scaleback.tables.inputs import open_dataset
 from scaleback.terms.features import Features
 
-_COLUMNS = ("target", "features", "ignore", "categorical", "weights")
-_KEYWORDS = (*_COLUMNS, *READING, "scale", "ddof", "intercept", "outliers", "cluster")
 
-
-class Moments(NamedTuple):
-    """All that a scaling needs of some rows, but for quartiles."""
-
-    summary: Summary
-    precision: Floats
-    counts: bool
-
-    def merge(self, other: "Moments") -> "Moments":
-        precision = np.maximum(self.precision, other.precision)
-        return Moments(self.summary.merge(other.summary), precision, self.counts and other.counts)
-
-
-def fit_scaling(data: Any, **keywords: Any) -> Scaling:
-    """The centre and spread of each numeric column. Each leaves out its own gaps.
-
-    >>> fit_scaling([[1.0], [2.0], [6.0]], scale="mean").transform([[8.0]]).tolist()
-    [[1.0]]
-    """
-    options = Options.among(_KEYWORDS, keywords)
+def scale_with(data: Any, options: Options) -> Scaling:
     with open_dataset(data, None, options, target=False) as dataset:
-        warn_of_totals(dataset.skipped_rows, stacklevel=2)
+        warn_of_totals(dataset.skipped_rows, stacklevel=3)
         return scale_dataset(dataset, options)[0]
 
 
@@ -55,40 +36,40 @@ def scale_dataset(
     dataset: Dataset, options: Options, skip_binary: bool = False
 ) -> tuple[Scaling, list[Suspect]]:
     """The scaling, and any suspects. With `skip_binary` it leaves 0/1 columns out."""
-    rows, moments = dataset.source.map(_weighing), moments_of(dataset)
+    rows, tally = dataset.source.map(_weighing), tally_columns(dataset)
     suspects: list[Suspect] = []
     if options.outliers != "off":
         names, features = column_names(dataset), Features.of(dataset.columns)
-        findings, _ = screen(rows, features, moments.summary, moments.precision, names, False)
+        findings, _ = screen(rows, features, tally.summary, tally.precision, names, False)
         suspects = name_findings(dataset, findings)
         if suspects and options.outliers == "drop":
             rows = rows.map(partial(without_numbered, np.array([found.row for found in findings])))
-            moments = moments_of(replace(dataset, source=rows))
+            tally = tally_columns(replace(dataset, source=rows))
     schema = Schema(
         dataset.columns, dataset.named, dataset.layout, None, tuple(options.missing_value)
     )
-    scaling = scaling_from(moments, schema, options, rows)
+    scaling = scaling_from(tally, schema, options, rows)
     if skip_binary:
-        scaling = _without_binary(scaling, rows, moments.summary)
+        scaling = _without_binary(scaling, rows, tally.summary)
     return scaling, suspects
 
 
-def moments_of(dataset: Dataset) -> Moments:
+def tally_columns(dataset: Dataset) -> Tally:
     with naming_cells(dataset):
-        moments = dataset.source.try_fold(_moments, Moments.merge)
-    if moments is None:
+        tally = dataset.source.try_fold(_tally, Tally.merge)
+    if tally is None:
         raise ScalebackError(
             "There are no rows to scale by: none was read, or every weight is zero."
         )
-    return moments
+    return tally
 
 
 def _weighing(block: Block) -> Block:
     return without(block, check_weights(block)[0])
 
 
-def _moments(block: Block) -> Moments | None:
-    weightless, counts = check_weights(block)
+def _tally(block: Block) -> Tally | None:
+    weightless, whole = check_weights(block)
     block = without(block, weightless)
     if not block.size:
         return None
@@ -96,22 +77,22 @@ def _moments(block: Block) -> Moments | None:
     if not summary.is_finite():
         find_gaps(block)
         raise ScalebackError("Sums over a column pass float64's limit. Use larger units.")
-    return Moments(summary, precision_of(block), counts)
+    return Tally([summary], precision_of(block), whole)
 
 
-def scaling_from(moments: Moments, schema: Schema, options: Options, rows: Source) -> Scaling:
+def scaling_from(tally: Tally, schema: Schema, options: Options, rows: Source) -> Scaling:
     """Only `robust` needs the `rows`."""
-    summary, method = moments.summary, options.scale
+    summary, method = tally.summary, options.scale
     empty = summary.low > summary.high
     summary = summary._replace(
         low=np.where(empty, 0.0, summary.low), high=np.where(empty, 0.0, summary.high)
     )
-    constant = is_constant(summary, moments.precision)
-    center, spread = center_and_spread(options, summary, constant, moments.counts, rows)
+    constant = summary.is_constant(tally.precision)
+    affine = Affine(*center_and_spread(options, summary, constant, tally.whole_weights, rows))
     if not options.intercept or method not in CENTRING:
-        return Scaling(method, schema, center, spread)
-    jitter = np.maximum(summary.high - center, center - summary.low) * constant
-    return Scaling(method, schema, center, spread, jitter if jitter.any() else None)
+        return Scaling(method, schema, affine)
+    jitter = np.maximum(summary.high - affine.center, affine.center - summary.low) * constant
+    return Scaling(method, schema, affine, jitter if jitter.any() else None)
 
 
 def _without_binary(scaling: Scaling, rows: Source, summary: Summary) -> Scaling:
@@ -122,7 +103,9 @@ def _without_binary(scaling: Scaling, rows: Source, summary: Summary) -> Scaling
     kept = np.setdiff1d(np.arange(len(summary.low)), binary)
     schema = replace(scaling.schema, columns=tuple(scaling.schema.columns[j] for j in kept))
     jitter = None if scaling.jitter is None else scaling.jitter[kept]
-    return Scaling(scaling.method, schema, scaling.center[kept], scaling.spread[kept], jitter)
+    return Scaling(
+        scaling.method, schema, Affine(scaling.center[kept], scaling.spread[kept]), jitter
+    )
 
 
 def _fractions_in(columns: list[int], block: Block) -> Floats:

@@ -7,42 +7,42 @@ tests compare the two.
 import math
 
 _MANY = 2000.0
-"""From this many degrees of freedom, t is turned into a normal score by Hill's (1970) series."""
+"""From this many degrees of df, t is turned into a normal score by Hill's (1970) series."""
 
 
-def two_sided_tail(score: float, freedom: float | None) -> float:
-    """The chance of a score at least this far from 0. With no `freedom`, a normal one."""
-    if freedom is None or not 0 < abs(score) < 1e150:
+def two_sided_tail(score: float, df: float | None) -> float:
+    """The chance of a score at least this far from 0. With no `df`, a normal one."""
+    if df is None or not 0 < abs(score) < 1e150:
         return math.erfc(abs(score) / math.sqrt(2))
-    ratio = score * score / freedom
-    if freedom >= _MANY:
-        half = freedom - 0.5
+    ratio = score * score / df
+    if df >= _MANY:
+        half = df - 0.5
         square, b = half * math.log1p(ratio), 48 * half * half
         second = ((-0.4 * square - 3.3) * square - 24) * square - 85.5
         stretch = 1 + (square + 3 + second / (0.8 * square * square + 100 + b)) / b
         return math.erfc(math.sqrt(square / 2) * stretch)
-    a = freedom / 2
-    front = math.exp(_log_constant(freedom) - (a + 0.5) * math.log1p(ratio)) * abs(score)
+    a = df / 2
+    front = math.exp(_log_constant(df) - (a + 0.5) * math.log1p(ratio)) * abs(score)
     if ratio * (a + 1) > 1.5:
         return front / a * _beta_fraction(a, 0.5, 1 / (1 + ratio))
     return 1 - 2 * front * _beta_fraction(0.5, a, ratio / (1 + ratio))
 
 
-def critical_score(level: float, freedom: float | None) -> float:
+def critical_score(level: float, df: float | None) -> float:
     """The score within which this share of the distribution lies."""
     low, high = 0.0, 1.0
-    while two_sided_tail(high, freedom) > 1 - level:
+    while two_sided_tail(high, df) > 1 - level:
         low, high = high, 2 * high
     for _ in range(52):
         middle = (low + high) / 2
-        low, high = (middle, high) if two_sided_tail(middle, freedom) > 1 - level else (low, middle)
+        low, high = (middle, high) if two_sided_tail(middle, df) > 1 - level else (low, middle)
     return high
 
 
-def _log_constant(freedom: float) -> float:
+def _log_constant(df: float) -> float:
     """The log of the density at 0."""
-    gammas = math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)
-    return gammas - math.log(freedom * math.pi) / 2
+    gammas = math.lgamma((df + 1) / 2) - math.lgamma(df / 2)
+    return gammas - math.log(df * math.pi) / 2
 
 
 def _beta_fraction(a: float, b: float, x: float) -> float:

@@ -1,40 +1,52 @@
-"""Apply a fitted equation to blocks of columns."""
+"""All that a model needs to predict, applied to blocks of columns."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from scaleback.errors import ScalebackError
-from scaleback.inference.covariance import Inference
+from scaleback.expression import Expression, Number, Sum
+from scaleback.families.family import Family
+from scaleback.inference.covariance import Covariance
 from scaleback.rows.backends.tiles import matrix
 from scaleback.rows.block import Block, column_of
-from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_device_of, to_host
-from scaleback.rows.gaps import CellError, filled, fills_of, find_gaps
+from scaleback.rows.devices import Array, Floats, namespace, to_host
+from scaleback.rows.gaps import CellError, filled, find_gaps
 from scaleback.solvers.equation import Equation
+from scaleback.tables.dataset import Schema
+from scaleback.terms.column import fills_of
 from scaleback.terms.features import Features
+from scaleback.terms.term import Term
 
 
-class Predictor(NamedTuple):
-    features: Features
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    schema: Schema
+    terms: tuple[Term, ...]
     equation: Equation
-    fills: Floats | None
+    family: Family
 
-    @classmethod
-    def of(cls, features: Features, equation: Equation) -> "Predictor":
-        return cls(features, equation, fills_of([column.fill for column in features.columns]))
+    @cached_property
+    def features(self) -> Features:
+        return Features(self.schema.columns, self.terms)
+
+    @cached_property
+    def _fills(self) -> Floats | None:
+        return fills_of(self.schema.columns)
 
     def over_features(self, block: Block, compute: Callable[[Block], Array]) -> Array:
         """`compute` of the block's features, which are made a few rows at a time."""
-        if self.fills is not None:
-            block = filled(block, self.fills)
+        if self._fills is not None:
+            block = filled(block, self._fills)
         if self.features.are_columns:
             return compute(block)
         pieces = block.split(self.features.rows_at_a_time)
         return namespace(block.example).concat([compute(self.features.expand(p)) for p in pieces])
 
-    def values(self, block: Block) -> Array:
-        """The equation's value for each row; NaN where a cell is missing or a level unknown."""
+    def margins(self, block: Block) -> Array:
+        """Each row's linear predictor; NaN where a cell is missing or a level unknown."""
         xp = namespace(block.example)
         with np.errstate(invalid="ignore", over="ignore"):
             values = self.over_features(block, self.equation.evaluate)
@@ -48,7 +60,7 @@ class Predictor(NamedTuple):
         try:
             gaps = find_gaps(block)
         except CellError as error:
-            raise error.named(self.features.columns[error.column].name, error.row) from None
+            raise error.named(self.schema.columns[error.column].name, error.row) from None
         xp = namespace(values)
         lost = np.setdiff1d(to_host(xp.nonzero(~xp.isfinite(values))[0]), gaps.rows)
         if len(lost):
@@ -57,18 +69,18 @@ class Predictor(NamedTuple):
                 "1.8e308. Check that row's cells."
             )
 
-    def probabilities(self, block: Block) -> Array:
-        return sigmoid(self.values(block))
+    def means(self, block: Block) -> Array:
+        return self.family.mean(self.margins(block))
 
-    def bounds(self, inference: Inference, multiplier: float, block: Block) -> Array:
-        values = self.values(block)
-        reach = multiplier * self.over_features(block, inference.prediction_errors)
+    def bounds(self, covariance: Covariance, multiplier: float, block: Block) -> Array:
+        values = self.margins(block)
+        reach = multiplier * self.over_features(block, covariance.prediction_errors)
         return namespace(values).stack([values - reach, values + reach], axis=1)
 
     def far_outside(self, block: Block, low: Floats, high: Floats) -> Array:
         """Whether each row has a column beyond the fitted range by over half its width."""
-        plain = np.array([t.level is None and len(t.columns) == 1 for t in self.features.terms])
-        reach = np.where(plain, (high - low) / 2 + 1e-6 * np.abs(high), np.inf)
+        plain, reach = list(self.features.plain.values()), np.full(len(low), np.inf)
+        reach[plain] = ((high - low) / 2 + 1e-6 * np.abs(high))[plain]
 
         def outside(features: Block) -> Array:
             rows = matrix(features.x, features.size)
@@ -76,21 +88,12 @@ class Predictor(NamedTuple):
 
         return self.over_features(block, outside)
 
-
-def labels_for(classes: tuple[Any, ...], always_gappy: bool, margins: Array) -> Array:
-    """The likelier class. Gaps need NaN or None, which a lazy result must allow for."""
-    xp = namespace(margins)
-    gaps, positive = xp.isnan(margins), xp.astype(margins >= 0, xp.int8)
-    known = np.array(classes, dtype=object if isinstance(classes[0], str) else None)
-    if known.dtype == object:
-        return np.where(to_host(gaps), None, known[to_host(positive)])
-    labels = xp.take(to_device_of(margins, known), xp.astype(positive, xp.int64))
-    if always_gappy or xp.any(gaps):
-        return xp.where(gaps, np.nan, as_float64(labels))
-    return labels
-
-
-def sigmoid(margins: Array) -> Array:
-    xp = namespace(margins)
-    with np.errstate(over="ignore"):  # an overflow gives the right answer, 0
-        return 1.0 / (1.0 + xp.exp(-margins))
+    def expressions(self) -> dict[str | None, Expression]:
+        """`means` as trees, by the class whose probability each gives, if any."""
+        value, slopes, anchor, _ = self.equation
+        parts = (
+            term.contribution(slopes[at].tolist(), anchor[at].tolist())
+            for term, at in zip(self.terms, self.features.places, strict=True)
+        )
+        eta = Sum((Number(float(value)), *(each for part in parts for each in part.terms)))
+        return self.family.expressions(eta)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scaleback.errors import ScalebackError
 from scaleback.files import PathLike
 from scaleback.model.transform import Transform
-from scaleback.options import READING, Options
+from scaleback.options import Options, Reading
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Array, Floats
 from scaleback.rows.gaps import CellError
@@ -22,33 +22,44 @@ from scaleback.tables.arrays import as_array, as_matrix, is_a, is_lazy, is_table
 from scaleback.tables.dataset import Schema
 from scaleback.tables.inputs import labelled
 
-_NO_OPTIONS = Options()
-
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """`(x − center) / spread` for each of some columns."""
+    """`(x − center) / spread` for each of some columns. `fit_scaling` and `load` make one.
+
+    >>> import scaleback
+    >>> scaling = scaleback.fit_scaling([10.0, 20.0, 30.0])
+    >>> scaling.transform([40.0]).tolist(), scaling.inverse_transform([-1.0]).tolist()
+    ([2.0], [10.0])
+    """
 
     method: str
     schema: Schema
-    center: Floats
-    spread: Floats
+    affine: Affine
     jitter: Floats | None = None
     """For constant columns, how far rounding moved their cells from the centre."""
+
+    @property
+    def center(self) -> Floats:
+        return self.affine.center
+
+    @property
+    def spread(self) -> Floats:
+        return self.affine.spread
 
     @property
     def features(self) -> list[str]:
         return [column.name for column in self.schema.columns]
 
-    def transform(self, data: Any, **reading: Any) -> Any:
+    def transform(self, data: Any, **reading: Unpack[Reading]) -> Any:
         """A scaled copy, of the same kind as `data`. Gaps and other columns pass through."""
         return self._apply(data, False, reading)
 
-    def inverse_transform(self, data: Any, **reading: Any) -> Any:
+    def inverse_transform(self, data: Any, **reading: Unpack[Reading]) -> Any:
         return self._apply(data, True, reading)
 
-    def _apply(self, data: Any, inverse: bool, reading: dict[str, Any]) -> Any:
-        options = Options.among((*READING, "cluster"), reading) if reading else _NO_OPTIONS
+    def _apply(self, data: Any, inverse: bool, reading: Reading) -> Any:
+        options = Options.for_reading(reading)
         if is_table(table := labelled(data, self.schema)):
             from scaleback.tables.tabular import replace_columns
 
@@ -56,7 +67,7 @@ class Scaling:
             scaled = replace_columns(table, self.schema, options, compute)
             is_row = table is not data and is_a(data, "pandas", "Series")
             return scaled.iloc[0].rename(data.name) if is_row else scaled
-        transform = Transform(self.center, self.spread, self.jitter, inverse)
+        transform = Transform(self.affine, self.jitter, inverse)
         given = as_array(data, "X")
         x = as_matrix(given, len(self.center))
         apply = transform.apply
@@ -74,7 +85,7 @@ class Scaling:
 
     def scale_block(self, inverse: bool, block: Block) -> dict[str, Array]:
         """A block with one part per column, scaled or unscaled, by name."""
-        transform = Transform(self.center, self.spread, self.jitter, inverse)
+        transform = Transform(self.affine, self.jitter, inverse)
         room = np.empty((len(self.center), block.size, 1))  # one large allocation faults in faster
 
         def scale(j: int) -> Array:
@@ -105,9 +116,8 @@ class Scaling:
         if target is not None and len(target.center) != 1:
             raise ScalebackError("target must be the scaling of one column: fit_scaling(y).")
         of_target = () if target is None else (float(target.center[0]), float(target.spread[0]))
-        level = float(np.asarray(intercept).item())
-        line = Affine(self.center, self.spread, *of_target).unscale(level, slopes)
-        return line.intercept, line.coefficients
+        theta = Affine(self.center, self.spread, *of_target).unscale(np.append(intercept, slopes))
+        return float(theta[0]), theta[1:]
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -1,30 +1,22 @@
-"""Saved models and scalings: JSON that mirrors the result's own fields. docs/format.md has it."""
+"""Write and open saved files. `saved` has their schema, and docs/format.md describes it."""
 
-import dataclasses
 import hashlib
 import json
-import math
-import types
-import typing
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from scaleback.errors import ScalebackError
 from scaleback.files import PathLike, replacing
-from scaleback.model.model import Model
-from scaleback.model.scaling import Scaling
-from scaleback.rows.devices import Floats
+from scaleback.model.codec import UnknownKeyError
+from scaleback.model.migration import from_version_1
+from scaleback.model.saved import FORMATS
 
-FORMAT_VERSION = 1
-_KINDS = {"scaleback model": Model, "scaleback scaling": Scaling}
+FORMAT_VERSION = 2
 
 
-def save(result: Model | Scaling, path: PathLike) -> None:
-    content = _encode(result)
-    kind = next(name for name, cls in _KINDS.items() if isinstance(result, cls))
+def save(result: object, path: PathLike) -> None:
+    kind = next(name for name, record in FORMATS.items() if isinstance(result, record.kind))
+    content = FORMATS[kind].encode(result)
     document = {"format": kind, "format_version": FORMAT_VERSION, "sha256": _digest(content)}
     text = json.dumps(document | {"content": content}, allow_nan=False, ensure_ascii=False)
     with replacing(path) as draft:
@@ -32,14 +24,21 @@ def save(result: Model | Scaling, path: PathLike) -> None:
 
 
 def load(path: PathLike) -> Any:
-    """Open a saved `Model` or `Scaling`."""
+    """Open a `Model` or `Scaling` that this release, or any earlier one, saved.
+
+    >>> import scaleback, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     scaleback.fit([1, 2, 3], [2.0, 4.0, 6.5]).save(f"{folder}/model.json")
+    ...     load(f"{folder}/model.json").coefficients.round(9).tolist()
+    [2.25]
+    """
     try:
         document = json.loads(Path(path).read_bytes())
     except OSError as error:
         raise ScalebackError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, RecursionError):
         raise _damaged(path, "it is not complete JSON") from None
-    if not isinstance(document, dict) or str(document.get("format")) not in _KINDS:
+    if not isinstance(document, dict) or str(document.get("format")) not in FORMATS:
         raise ScalebackError(f"{path} is not a saved model or scaling. Make one with --save.")
     version = document.get("format_version")
     if type(version) is int and version > FORMAT_VERSION:
@@ -48,9 +47,15 @@ def load(path: PathLike) -> Any:
             f"({FORMAT_VERSION}). Upgrade scaleback."
         )
     try:
-        if version != FORMAT_VERSION or document["sha256"] != _digest(document["content"]):
+        content = document["content"]
+        if version not in (1, FORMAT_VERSION) or document["sha256"] != _digest(content):
             raise _damaged(path, "it has changed since it was saved")
-        return _decode(_KINDS[document["format"]], document["content"])
+        content = from_version_1(content) if version == 1 else content
+        return FORMATS[document["format"]].decode(content)
+    except UnknownKeyError as error:
+        raise ScalebackError(
+            f"{path} holds {error.args[0]!r}, which is newer than this release. Upgrade scaleback."
+        ) from None
     except (KeyError, TypeError, AttributeError, RecursionError):
         raise _damaged(path, "a part of it is missing") from None
 
@@ -63,42 +68,3 @@ def _digest(content: Any) -> str:
     """Blind to layout, to the order of keys, and to whether 2 is written `2` or `2.0`."""
     values = json.loads(json.dumps(content), parse_int=float)
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
-
-
-def _fields(cls: Any) -> list[str]:
-    if dataclasses.is_dataclass(cls):
-        return [f.name for f in dataclasses.fields(cls) if f.metadata.get("saved", True)]
-    return list(getattr(cls, "_fields", ()))
-
-
-def _encode(value: Any) -> Any:
-    if names := _fields(type(value)):
-        return {name: _encode(getattr(value, name)) for name in names}
-    if isinstance(value, np.ndarray):
-        return np.where(np.isfinite(value), value, np.array(None)).tolist()
-    if isinstance(value, dict):
-        return {key: _encode(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_encode(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)  # only as a spelling of "missing"
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _decode(kind: Any, value: Any) -> Any:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if value is None:
-        return None
-    if origin in (types.UnionType, typing.Union):
-        return _decode(arguments[0], value)
-    if kind == Floats:
-        return np.array(value, dtype=np.float64)
-    if origin in (list, tuple):
-        return origin(_decode(arguments[0], item) for item in value)
-    if names := _fields(kind):
-        hints = _hints(kind)
-        return kind(**{name: _decode(hints[name], value[name]) for name in names if name in value})
-    return value
-
-
-_hints = cache(typing.get_type_hints)

@@ -12,6 +12,7 @@ from scaleback.rows.block import Block
 from scaleback.rows.devices import Array, Floats, as_float64, is_sparse, namespace, to_device_of
 from scaleback.rows.gaps import find_gaps
 from scaleback.rows.threads import in_order
+from scaleback.solvers.affine import Affine
 
 WOULD_FILL_IN = (
     "Subtracting a centre would fill this sparse matrix in. Use scale='maxabs', or "
@@ -22,8 +23,7 @@ _TASK_CELLS = 1 << 20
 
 
 class Transform(NamedTuple):
-    center: Floats
-    spread: Floats
+    affine: Affine
     jitter: Floats | None
     """How far a constant column's cells lay from its centre. That close scales to exactly 0."""
     inverse: bool
@@ -72,7 +72,7 @@ class Transform(NamedTuple):
             else [(x[:, j], out[:, j], slice(j, j + 1)) for j in range(x.shape[1])]
         )
         for cells, scaled, j in runs:
-            if scale_run(cells, scaled, self.center[j], self.spread[j], self.inverse):
+            if scale_run(cells, scaled, self.affine.center[j], self.affine.spread[j], self.inverse):
                 raise OverflowError
 
     def _by_rows(self, x: Array, out: Array, where: slice) -> None:
@@ -98,7 +98,7 @@ class Transform(NamedTuple):
 
     def _each(self, change: Callable[[Floats], Array]) -> "Transform":
         jitter = None if self.jitter is None else change(self.jitter)
-        return Transform(change(self.center), change(self.spread), jitter, self.inverse)
+        return Transform(Affine(*map(change, self.affine[:2])), jitter, self.inverse)
 
     def _cells(self, x: Array, out: Array | None = None) -> Array:
         direct = {"out": out} if out is not None and out.dtype == np.float64 else {}
@@ -106,23 +106,22 @@ class Transform(NamedTuple):
         if xp.count_nonzero(xp.isinf(x)):
             raise OverflowError
         if self.inverse:
-            cells = xp.multiply(x, self.spread, **direct)
-            cells += self.center
+            cells = xp.multiply(x, self.affine.spread, **direct)
+            cells += self.affine.center
         else:
-            cells = xp.subtract(x, self.center, **direct)
+            cells = xp.subtract(x, self.affine.center, **direct)
             if self.jitter is not None:
                 cells[xp.abs(cells) <= self.jitter] = 0.0
-            cells /= self.spread
+            cells /= self.affine.spread
         if out is None or direct:
             return cells
         out[...] = cells
         return out
 
     def _sparse(self, x: Array) -> Array:
-        if self.center.any():
+        if self.affine.center.any():
             raise ScalebackError(WOULD_FILL_IN)
-        values = Transform(np.zeros(1), self.spread.take(x.indices), None, self.inverse)._cells(
-            x.data
-        )
+        stored = Affine(np.zeros(1), self.affine.spread.take(x.indices))
+        values = Transform(stored, None, self.inverse)._cells(x.data)
         values = values.astype(np.float32) if x.dtype == np.float32 else values
         return type(x)((values, x.indices.copy(), x.indptr.copy()), shape=x.shape)

@@ -29,6 +29,10 @@ class Block(NamedTuple):
     """Each row's index among the table's data rows, from 0, ascending."""
     y: Array | None = None
     weights: Array | None = None
+    offset: Array | None = None
+    """What is added to each row's linear predictor, with no coefficient."""
+    groups: tuple[Array, ...] = ()
+    """For each way in which rows are clustered, each row's group."""
     large: bool = False
     """Whether the whole table is large enough to repay loading the compiled kernels."""
 
@@ -81,14 +85,13 @@ class Block(NamedTuple):
             positions, positions + rows.start if isinstance(rows, range) else rows[positions]
         )
 
+    def where(self, chosen: Array) -> "Block":
+        return self.take(to_host(namespace(chosen).nonzero(chosen)[0]))
+
     def _select(self, where: slice | Indices, rows: range | NDArray[np.int64]) -> "Block":
-        return Block(
-            tuple(_rows_of(part, where) for part in self.x),
-            rows,
-            None if self.y is None else _rows_of(self.y, where),
-            None if self.weights is None else _rows_of(self.weights, where),
-            self.large,
-        )
+        y, weights, offset = (None if own is None else _rows_of(own, where) for own in self[2:5])
+        x, groups = (tuple(_rows_of(own, where) for own in each) for each in (self.x, self.groups))
+        return Block(x, rows, y, weights, offset, groups, self.large)
 
 
 def _rows_of(part: Array, where: slice | Indices) -> Array:
@@ -168,6 +171,8 @@ def gather(blocks: Sequence[Block]) -> Block:
         np.concatenate([block.row_numbers for block in blocks]),
         _stacked([block.y for block in blocks]),
         _stacked([block.weights for block in blocks]),
+        _stacked([block.offset for block in blocks]),
+        tuple(_stacked(list(each)) for each in zip(*(b.groups for b in blocks), strict=True)),
     )
 
 

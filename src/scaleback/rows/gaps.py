@@ -1,6 +1,5 @@
 """Find, fill and drop the cells and rows that a fit can't use."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -48,14 +47,14 @@ class CellError(ScalebackError):
         return ScalebackError(self.about(name, f"row {row + 1:,} (index {row})"))
 
 
-class Gaps(NamedTuple):
+class GapPlaces(NamedTuple):
     """The row (within its block) and the column (`y` last) of each NaN cell."""
 
     rows: Indices
     columns: Indices
 
 
-def find_gaps(block: Block, allowed: bool = True) -> Gaps:
+def find_gaps(block: Block, allowed: bool = True) -> GapPlaces:
     """An infinite cell is a `CellError`, and so is NaN unless it is `allowed`."""
     found = [(np.empty(0, dtype=np.intp),) * 2 + (np.empty(0, dtype=bool),)]
     first = 0
@@ -70,7 +69,7 @@ def find_gaps(block: Block, allowed: bool = True) -> Gaps:
         at = faults[rows[faults].argmin()]
         value = np.inf if infinite[at] else np.nan
         raise CellError(int(block.rows[rows[at]]), int(columns[at]), value)
-    return Gaps(rows, columns)
+    return GapPlaces(rows, columns)
 
 
 def _not_finite(part: Array) -> tuple[Indices, Indices, np.ndarray]:
@@ -131,9 +130,3 @@ def filled(block: Block, fills: Floats) -> Block:
             part = xp.where(gaps, to_device_of(part, own), as_float64(part))
         parts.append(part)
     return block._replace(x=tuple(parts))
-
-
-def fills_of(values: Sequence[float | None]) -> Floats | None:
-    if all(value is None for value in values):
-        return None
-    return np.array(values, dtype=np.float64)

@@ -1,7 +1,6 @@
 """The small, mergeable summary of many rows that scaling and linear fits work from."""
 
 import math
-from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -48,9 +47,14 @@ class Summary(NamedTuple):
 
     def deviation(self, ddof: int = 0) -> Floats:
         """Standard deviations; 0 where there are too few rows to have one."""
-        freedom = self.weight - ddof
-        deviation: Floats = np.sqrt(self.squares * ((freedom > 0) / _nonzero(freedom))) * self.unit
+        df = self.weight - ddof
+        deviation: Floats = np.sqrt(self.squares * ((df > 0) / _nonzero(df))) * self.unit
         return deviation
+
+    def is_constant(self, precision: Floats) -> np.ndarray:
+        """Whether each column varies by no more than a few roundings of its own dtype."""
+        constant: np.ndarray = self.high - self.low <= 4 * precision * self.magnitude
+        return constant
 
     def merge(self, other: "Summary") -> "Summary":
         """The summary of both sets of rows."""
@@ -73,12 +77,6 @@ class Summary(NamedTuple):
         if (ratio == 1).all():
             return self.cross
         return self.cross * ratio * (ratio if self.cross.ndim == 1 else ratio[:, None])
-
-    def select(self, columns: Sequence[int]) -> "Summary":
-        at = np.array(columns, dtype=np.intp)
-        cross = self.cross[at] if self.cross.ndim == 1 else self.cross[at[:, None], at]
-        picked = (self.origin[at], self.offset[at], cross, self.unit[at], self.low[at])
-        return Summary(self.rows, self.weight, *picked, self.high[at])
 
     def is_finite(self) -> bool:
         """False where a cell was NaN or infinite."""

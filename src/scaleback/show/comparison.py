@@ -12,7 +12,7 @@ from scaleback.show.text import WIDTH, aligned, printable
 def comparison_record(comparison: Comparison) -> dict[str, Any]:
     """`steps` is null where no number would do, and `cost` where descent diverges."""
     record = {
-        "model": "logistic" if comparison.logistic else "linear",
+        "model": comparison.family.name,
         "target": comparison.target,
         "rows": comparison.rows,
         "cost_after": comparison.horizon,
@@ -63,16 +63,12 @@ def comparison_text(comparison: Comparison) -> str:
         _wrapped(f"Gradient descent for {comparison.target} on {counted(comparison.rows, 'row')}:"),
         aligned(speeds),
         _wrapped(
-            f"The cost after {counted(comparison.horizon, 'step')} ({cost_name(comparison)}):"
+            f"The cost after {counted(comparison.horizon, 'step')} ({comparison.family.cost_name}):"
         ),
         aligned(costs),
         [line for note in [key] * estimated + comparison.notes for line in _wrapped(note)],
     ]
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
-
-
-def cost_name(comparison: Comparison) -> str:
-    return "log loss" if comparison.logistic else "half the mean squared error, in original units"
 
 
 def steps_text(trial: Trial) -> str:

@@ -1,14 +1,23 @@
 """What there is to say about a model, in words and rows that any display can lay out."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from scaleback.model.model import Model, Suspect
+from scaleback.model.model import Model
+from scaleback.model.training import Suspect
 from scaleback.phrases import counted, listed, short_number
 from scaleback.show.formula import equation_words
 from scaleback.show.penalty import spellings
+
+_MEASURES: dict[str, Callable[[float], str]] = {
+    "r2": lambda value: f"R² {value:.6g}",
+    "rmse": lambda value: f"RMSE {number(value)}",
+    "log_loss": lambda value: f"log loss {value:.6g}",
+    "accuracy": lambda value: f"accuracy {100 * value:.4g}%",
+}
 
 
 class Table(NamedTuple):
@@ -26,22 +35,22 @@ def number(value: float, digits: int = 6) -> str:
 
 def coefficient_table(model: Model, intervals: bool = True) -> Table:
     """A row for the intercept, then one per feature."""
-    nothing, scaled = [math.nan], model.scaled.copy()
+    nothing, scaled = [math.nan], model.training.scaled.copy()
     if abs(scaled[0]) < 1e-13 * np.abs(scaled).max():
         scaled[0] = 0.0  # rounding, where centring makes it 0
-    original = np.append(model.intercept, model.equation.coefficients)
+    original = np.append(model.intercept, model.predictor.equation.coefficients)
     columns = {
-        "centre": [number(v) for v in nothing + model.affine.center.tolist()],
-        "spread": [number(v) for v in nothing + model.affine.spread.tolist()],
+        "centre": [number(v) for v in nothing + model.training.affine.center.tolist()],
+        "spread": [number(v) for v in nothing + model.training.affine.spread.tolist()],
         "scaled": [number(v) for v in scaled],
         "original": [number(v) for v in original],
     }
-    if model.descent is not None and (best := model.descent.optimum) is not None:
+    if model.training.descent is not None and (best := model.training.descent.optimum) is not None:
         columns["optimum"] = [number(v) for v in (best.intercept, *best.coefficients)]
-    if model.classes is not None:
+    if ratio := model.family.ratio_name:
         with np.errstate(over="ignore"):
-            columns["odds ratio"] = [number(v, 4) for v in (math.nan, *np.exp(original[1:]))]
-    if (inference := model.inference) is not None:
+            columns[ratio] = [number(v, 4) for v in (math.nan, *np.exp(original[1:]))]
+    if (inference := model.training.inference) is not None:
         columns["std. error"] = [number(v, 4) for v in inference.standard_errors]
         columns["p"] = ["<1e-99" if p < 1e-99 else number(p, 2) for p in inference.p_values]
         if intervals:
@@ -50,35 +59,29 @@ def coefficient_table(model: Model, intervals: bool = True) -> Table:
     rows = [
         list(row) for row in zip(["(intercept)", *model.features], *columns.values(), strict=True)
     ]
-    return Table(["feature", *columns], rows[not model.has_intercept :])
+    return Table(["feature", *columns], rows[not model.training.has_intercept :])
 
 
 def verdict(model: Model) -> str:
-    if model.unconverged is not None:
-        return f"unconverged. {model.unconverged}"
-    if model.descent is not None:
-        return f"converged, within {counted(len(model.descent.cost), 'step')}."
+    if model.training.unconverged is not None:
+        return f"unconverged. {model.training.unconverged}"
+    if model.training.descent is not None:
+        return f"converged, within {counted(len(model.training.descent.cost), 'step')}."
     return "converged: this is the exact optimum." if model.rows else "as fitted elsewhere."
 
 
 def facts(model: Model) -> list[tuple[str, str]]:
     """Labelled sentences: the scaling, the fit's quality, and the account of rows and columns."""
     found = [("Scaling", _scaling(model))]
-    if metrics := model.metrics:
-        if model.classes is None:
-            found.append(("Fit", f"R² {metrics['r2']:.6g}, RMSE {number(metrics['rmse'])}"))
-        else:
-            quality = (
-                f"log loss {metrics['log_loss']:.6g}, accuracy {100 * metrics['accuracy']:.4g}%"
-            )
-            found.append(("Fit", quality))
-    if (penalty := model.penalty) is not None:
+    if model.metrics:
+        found.append(("Fit", ", ".join(_MEASURES[k](v) for k, v in model.metrics.items())))
+    if (penalty := model.training.penalty) is not None:
         strengths = {"ridge": penalty.ridge, "lasso": penalty.lasso}
         text = " and ".join(f"{name} {value:.6g}" for name, value in strengths.items() if value)
         chosen = ", chosen by cross-validation" if penalty.tuned else ""
         found.append(("Penalty", f"{text} on the {penalty.penalize} slopes{chosen}"))
         found += [("", f"{library}: {call}") for library, call in spellings(model).items()]
-    if (descent := model.descent) is not None:
+    if (descent := model.training.descent) is not None:
         found.append((
             "Descent",
             f"{counted(len(descent.cost), 'step')} at rate {descent.rate:.3g}, cost "
@@ -98,18 +101,18 @@ def facts(model: Model) -> list[tuple[str, str]]:
     if model.aliased:
         why = "constant, or a combination of earlier features: coefficient 0"
         found.append(("Aliased", f"{listed(model.aliased, 12)} ({why})"))
-    if model.collinear:
+    if model.training.collinear:
         why = "nearly combinations of the others, so their separate slopes are unsteady"
-        found.append(("Collinear", f"{listed(model.collinear, 12)} ({why})"))
+        found.append(("Collinear", f"{listed(model.training.collinear, 12)} ({why})"))
     return found + [("Note", note) for note in model.notes]
 
 
 def _scaling(model: Model) -> str:
-    affine = model.affine
+    affine = model.training.affine
     if (affine.target_center, affine.target_spread) == (0, 1):
-        return model.method
+        return model.training.method
     center, spread = number(affine.target_center), number(affine.target_spread)
-    return f"{model.method}; {model.target} has centre {center} and spread {spread}"
+    return f"{model.training.method}; {model.target} has centre {center} and spread {spread}"
 
 
 def suspect_line(suspect: Suspect) -> str:
@@ -118,15 +121,17 @@ def suspect_line(suspect: Suspect) -> str:
 
 
 def suspects_heading(model: Model) -> str:
-    assert model.screening is not None
-    count = len(model.screening.suspects)
+    assert model.training.screening is not None
+    count = len(model.training.screening.suspects)
     rows = f"{counted(count, 'row')} {'looks' if count == 1 else 'look'} plainly wrong"
-    return f"{rows}, {'dropped' if model.screening.dropped else 'kept (see --outliers drop)'}"
+    return (
+        f"{rows}, {'dropped' if model.training.screening.dropped else 'kept (see --outliers drop)'}"
+    )
 
 
 def other_equation(model: Model) -> tuple[str, list[str]] | None:
     """The equation on the other side of the suspects, with its label."""
-    screening = model.screening
+    screening = model.training.screening
     if screening is None or screening.other is None or screening.other_features is None:
         return None
     label = "With them" if screening.dropped else "Without them"

@@ -15,19 +15,21 @@ _MOST_FIELDS = 300
 
 def form_of(model: Model) -> dict[str, Any] | None:
     """None where there are more columns than anyone would type."""
-    if len(model.schema.columns) > _MOST_FIELDS:
+    if len(model.predictor.schema.columns) > _MOST_FIELDS:
         return None
     recipe, fields = Recipe.of(model), []
     for j, column in enumerate(recipe.columns):
         # A median is a value that occurs, so it suits counts and flags too.
-        values = None if model.sample is None else np.sort(model.sample.x[0][:, j])
+        values = (
+            None if model.training.sample is None else np.sort(model.training.sample.x[0][:, j])
+        )
         usual = None if values is None else float(values[len(values) // 2])
         if isinstance(column, Category) or column.kind == "truth":
             levels = column.levels if isinstance(column, Category) else ("FALSE", "TRUE")
             own = {"type": "select", "levels": levels, "value": round(usual or 0)}
         else:
             own = _typed_field(model, column, usual)
-        fields.append({"name": column.name, "unit": model.schema.columns[j].unit, **own})
+        fields.append({"name": column.name, "unit": model.predictor.schema.columns[j].unit, **own})
     return {
         "fields": fields,
         "titles": list(map(recipe.title, recipe.outputs)),
@@ -38,9 +40,13 @@ def form_of(model: Model) -> dict[str, Any] | None:
 
 def _typed_field(model: Model, quantity: Quantity, usual: float | None) -> dict[str, Any]:
     ends, features = [], model.features
-    if model.low is not None and model.high is not None and quantity.name in features:
+    if (
+        model.training.low is not None
+        and model.training.high is not None
+        and quantity.name in features
+    ):
         at = features.index(quantity.name)
-        ends = [float(model.low[at]), float(model.high[at])]
+        ends = [float(model.training.low[at]), float(model.training.high[at])]
     kind: str = quantity.kind
     if kind == "date" and not (ends and all(value.is_integer() for value in (*ends, usual or 0.0))):
         kind = "datetime-local"

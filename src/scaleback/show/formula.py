@@ -12,7 +12,7 @@ _SHARE = 1e-7
 
 
 def left_side(model: Model) -> str:
-    return model.target if model.classes is None else f"P({model.target} = {model.classes[1]})"
+    return model.family.outcome(model.target)
 
 
 def right_side(
@@ -22,16 +22,22 @@ def right_side(
 
     Slopes of 0 are left out. Only ASCII operators are used, so the text can be typed in.
     """
-    equation = equation or model.equation
+    equation = equation or model.predictor.equation
     names = names or model.features
     slopes, anchor, reach = equation.coefficients, equation.anchor, np.ones(len(names))
-    if model.low is not None and model.high is not None:
-        ranges = dict(zip(model.features, np.maximum(-model.low, model.high).tolist(), strict=True))
+    if model.training.low is not None and model.training.high is not None:
+        ranges = dict(
+            zip(
+                model.features,
+                np.maximum(-model.training.low, model.training.high).tolist(),
+                strict=True,
+            )
+        )
         reach = np.array([ranges.get(name, 1.0) for name in names])
-    allowed = _SHARE * (model.target_deviation if model.classes is None else 1.0)
+    allowed = _SHARE * model.family.eta_unit(model.training.target_deviation)
     constant = equation.intercept
     if 1e-15 * float(np.abs(slopes) @ reach) > allowed and anchor.any():
-        constant, reach = equation.level, np.abs(reach - np.abs(anchor)) + np.abs(anchor) / 128
+        constant, reach = equation.at_anchor, np.abs(reach - np.abs(anchor)) + np.abs(anchor) / 128
     else:
         anchor = 0 * anchor
     allowed /= np.count_nonzero(slopes) + 1
@@ -50,9 +56,9 @@ def equation_words(
 ) -> list[str]:
     """The whole equation, in pieces between which a line may break."""
     terms = right_side(model, equation, names)
-    if model.classes is not None:
-        terms[0] = f"1 / (1 + exp(-({terms[0]}"
-        terms[-1] += ")))"
+    before, after = model.family.inverse_link_text
+    terms[0] = before + terms[0]
+    terms[-1] += after
     return [f"{left_side(model)} =", *terms]
 
 

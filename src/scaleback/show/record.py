@@ -5,44 +5,45 @@ from typing import Any
 
 import numpy as np
 
-from scaleback.model.model import Model, Screening
+from scaleback.model.model import Model
+from scaleback.model.training import Screening
 from scaleback.rows.devices import Floats
 from scaleback.show.penalty import spellings
 from scaleback.solvers.equation import Equation
 
 
 def to_record(model: Model) -> dict[str, Any]:
-    affine = model.affine
+    affine = model.training.affine
     record: dict[str, Any] = {
         "model": model.kind,
         "target": model.target,
         "classes": model.classes and list(model.classes),
         "features": model.features,
-        **_line(model.equation),
-        "scaled": _split(model.scaled),
+        **_line(model.predictor.equation),
+        "scaled": _split(model.training.scaled),
         "scaling": {
-            "method": model.method,
+            "method": model.training.method,
             "center": affine.center.tolist(),
             "spread": affine.spread.tolist(),
             "target_center": affine.target_center,
             "target_spread": affine.target_spread,
         },
         "status": model.status,
-        "reason": model.unconverged,
+        "reason": model.training.unconverged,
         "ignored": dict(model.ignored),
         "aliased": list(model.aliased),
-        "collinear": list(model.collinear) or None,
+        "collinear": list(model.training.collinear) or None,
         "metrics": dict(model.metrics) or None,
         "notes": list(model.notes) or None,
     }
-    if model.equation.anchor.any():
+    if model.predictor.equation.anchor.any():
         record["anchored"] = {
-            "level": model.equation.level,
-            "anchor": model.equation.anchor.tolist(),
+            "level": model.predictor.equation.at_anchor,
+            "anchor": model.predictor.equation.anchor.tolist(),
         }
     if (rows := model.rows) is not None:
         record["rows"] = {"read": rows.read, "used": rows.used, "dropped": dict(rows.dropped)}
-    if (descent := model.descent) is not None:
+    if (descent := model.training.descent) is not None:
         record |= {
             "cost": descent.cost.tolist(),
             "optimum": descent.optimum and _line(descent.optimum),
@@ -51,29 +52,31 @@ def to_record(model: Model) -> dict[str, Any]:
             "condition": descent.condition,
             "steps_needed": descent.steps_needed,
         }
-    if (inference := model.inference) is not None:
+    if (inference := model.training.inference) is not None:
         lower, upper = inference.intervals()
         record["standard_errors"] = _split(inference.standard_errors)
         record["p_values"] = _split(inference.p_values)
         record["intervals"] = {"level": 0.95, "lower": _split(lower), "upper": _split(upper)}
-    if model.classes is not None:
+    if model.family.ratio_name:
         with np.errstate(over="ignore"):
-            record["odds_ratios"] = _numbers(np.exp(model.equation.coefficients))
-    if (penalty := model.penalty) is not None:
+            record[model.family.ratio_name.replace(" ", "_") + "s"] = _numbers(
+                np.exp(model.predictor.equation.coefficients)
+            )
+    if (penalty := model.training.penalty) is not None:
         record["penalty"] = {"ridge": penalty.ridge, "lasso": penalty.lasso}
         if penalty.values is not None and penalty.losses is not None:
             path = {"values": penalty.values.tolist(), "losses": penalty.losses.tolist()}
             record["penalty"]["path"] = path
         record["equivalents"] = spellings(model)
-    if model.screening is not None:
-        record |= _screening(model, model.screening)
+    if model.training.screening is not None:
+        record |= _screening(model, model.training.screening)
     return {key: value for key, value in record.items() if value is not None}
 
 
 def _screening(model: Model, screening: Screening) -> dict[str, Any]:
     record: dict[str, Any] = {"suspects": [suspect._asdict() for suspect in screening.suspects]}
     if screening.suspects and screening.dropped:
-        record["without_suspects"] = _line(model.equation)
+        record["without_suspects"] = _line(model.predictor.equation)
     if screening.other is not None and screening.other_features is not None:
         other = _line(screening.other)
         if screening.other_features.names != model.features:  # the suspects held a whole level

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from scaleback import __version__
 from scaleback.files import PathLike, replacing
 from scaleback.model.model import Model
 from scaleback.show.facts import (
@@ -22,6 +21,7 @@ from scaleback.show.facts import (
 )
 from scaleback.show.form import form_of
 from scaleback.show.formula import equation_words, left_side
+from scaleback.version import __version__
 
 
 def write_report(model: Model, path: PathLike) -> None:
@@ -71,7 +71,7 @@ def _summary(model: Model, most_rows: int, most_suspects: int) -> dict[str, Any]
     suspects = model.suspects
     return {
         "equation": equation_words(model),
-        "converged": model.unconverged is None,
+        "converged": model.training.unconverged is None,
         "verdict": verdict(model),
         "coefficients": coefficient_table(model),
         "most_rows": most_rows,
@@ -89,7 +89,11 @@ def _worked(model: Model) -> dict[str, Any]:
     def shown(value: float) -> str:
         return f"({number(value, 8)})" if value < 0 else number(value, 8)
 
-    affine, first, slopes = model.affine, float(model.scaled[0]), model.scaled[1:]
+    affine, first, slopes = (
+        model.training.affine,
+        float(model.training.scaled[0]),
+        model.training.scaled[1:],
+    )
     unit = shown(affine.target_spread)
     rows = [
         [name, f"{shown(scaled)} × {unit} / {shown(spread)}", number(original, 8)]
@@ -98,7 +102,7 @@ def _worked(model: Model) -> dict[str, Any]:
         )
     ]
     shift = float(np.sum(slopes * (affine.center / affine.spread)))
-    first = 0.0 if abs(first) < 1e-13 * np.abs(model.scaled).max() else first
+    first = 0.0 if abs(first) < 1e-13 * np.abs(model.training.scaled).max() else first
     return {
         "slopes": Table(["feature", "scaled × target's spread / spread", "original"], rows),
         "intercept": f"({shown(first)} − {shown(shift)}) × {unit} + {shown(affine.target_center)}",

@@ -4,9 +4,8 @@ A summary alone can't be refined or checked for redundant features, since that n
 rows come from a QR factorisation, which keeps the digits that cross-products lose.
 """
 
-from dataclasses import fields
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +14,8 @@ from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats, to_host
 from scaleback.rows.double_double import EPSILON
 from scaleback.rows.source import LocalSource, Source
-from scaleback.solvers.standardized import Standardized
+from scaleback.rows.summary import Summary
+from scaleback.solvers.standardized import Standardized, standardize
 
 
 class Condensed(NamedTuple):
@@ -28,27 +28,25 @@ class Condensed(NamedTuple):
         return cls(origin, source.fold(partial(_triangle, origin), _stacked))
 
     @classmethod
-    def from_summary(cls, standard: Standardized) -> "Condensed":
+    def from_summary(cls, summary: Summary, precision: Floats, intercept: bool) -> "Condensed":
         """Where the rows are gone. This holds only the digits that the summary does."""
-        shares, axes = np.linalg.eigh(standard.gram)
+        scales, gram = standardize(summary, precision, intercept)
+        shares, axes = np.linalg.eigh(gram)
         shares[shares < 1e-14 * len(shares)] = 0.0
-        summary, rest = standard.summary, np.sqrt(shares)[:, None] * axes.T * standard.size
-        mean = (summary.origin - standard.anchor) + summary.offset
+        rest = np.sqrt(shares)[:, None] * axes.T * scales.size
         rows = np.column_stack([np.zeros(len(rest)), rest])
-        if not standard.intercept:  # these rows already hold the mean's part
-            mean = 0 * mean
-        return cls(
-            standard.anchor, _stacked(np.append(1.0, mean)[None], rows) * summary.weight**0.5
-        )
+        triangle = _stacked(np.append(1.0, scales.offset)[None], rows)
+        return cls(scales.anchor, triangle * summary.weight**0.5)
 
-    def standing_in(self, standard: Standardized) -> Standardized:
-        """`standard` with these rows as its source, and allowance made for their rounding."""
-        reach = np.hypot((standard.anchor + standard.offset) / standard.size, 1.0)
-        changes: dict[str, Any] = {
-            "source": LocalSource.of(self._rows(standard.anchor)),
-            "precision": standard.precision + 256 * EPSILON / reach,
-        }
-        return _Rebased(**{f.name: getattr(standard, f.name) for f in fields(standard)} | changes)
+    def standing_in(self, summary: Summary, precision: Floats, intercept: bool) -> Standardized:
+        """The summary with these rows as its source, and allowance made for their rounding."""
+        scales, _ = standardize(summary, precision, intercept)
+        precision = precision + 256 * EPSILON / np.hypot(scales.center / scales.size, 1.0)
+        data = Standardized.of(
+            LocalSource.of(self._rows(scales.anchor)), summary, precision, intercept
+        )
+        data.anchored = True  # adding the anchor back would round the rows
+        return data
 
     def merge(self, other: "Condensed") -> "Condensed":
         """Both must have the same origin."""
@@ -64,14 +62,6 @@ class Condensed(NamedTuple):
         table = np.concatenate([mean + reach, mean - reach])
         weights = np.full(len(table), weight / len(table))
         return Block((table[:, :-1],), range(len(table)), table[:, -1], weights)
-
-
-class _Rebased(Standardized):
-    """Its rows have had the anchor taken off already: adding it back would round them."""
-
-    @property
-    def shift(self) -> Shift:
-        return Shift(0 * self.anchor, super().shift.factor)
 
 
 def _triangle(origin: Floats, block: Block) -> Floats:

@@ -37,55 +37,53 @@ class Factor(NamedTuple):
         return self.root @ (gradient @ self.root)
 
 
-def factorize(standard: Standardized, candidates: Indices, ridge: Floats | None = None) -> Factor:
+def factorize(data: Standardized, candidates: Indices, ridge: Floats | None = None) -> Factor:
     """Factor `gram + diag(ridge)` over those candidates that are no combination of earlier ones."""
-    if standard.products and ridge is None and standard.precision[:-1].max() > 1e-10:
-        standard, candidates = _settle_coarse_columns(standard, candidates)
-    width = standard.width
-    gram = standard.gram[:width, :width]
-    most = standard.summary.rows - standard.intercept
+    if data.products and ridge is None and data.x.precision.max() > 1e-10:
+        data, candidates = _settle_coarse_columns(data, candidates)
+    width = data.width
+    gram = data.gram
+    most = data.summary.rows - data.intercept
     if ridge is not None:
         gram, most = gram + np.diag(ridge), width
-    judge = _Judge(standard, ridge is not None)
+    rounding = _Rounding(data, ridge is not None)
     original, replaced = gram, np.empty(0, dtype=np.intp)
     for attempt in range(_ROUNDS):
-        kept, root, doubtful = _orthogonalize(gram, candidates, most, judge)
+        kept, root, doubtful = _orthogonalize(gram, candidates, most, rounding)
         if not doubtful or attempt == _ROUNDS - 1:
             break
-        remainders = judge.in_features(np.stack(list(doubtful.values()), axis=1))
-        basis = np.eye(width) if judge.basis is None else judge.basis
+        remainders = rounding.in_features(np.stack(list(doubtful.values()), axis=1))
+        basis = np.eye(width) if rounding.basis is None else rounding.basis
         basis[:, list(doubtful)] = remainders
-        judge.basis, replaced = basis, np.union1d(replaced, list(doubtful))
-        gram = _gram_from_rows(standard, original, basis[:, replaced], replaced, ridge)
-    root = judge.in_features(root)
+        rounding.basis, replaced = basis, np.union1d(replaced, list(doubtful))
+        gram = _gram_from_rows(data, original, basis[:, replaced], replaced, ridge)
+    root = rounding.in_features(root)
     return Factor(kept, root, (root * root).sum(axis=1))
 
 
-def _settle_coarse_columns(
-    standard: Standardized, candidates: Indices
-) -> tuple[Standardized, Indices]:
+def _settle_coarse_columns(data: Standardized, candidates: Indices) -> tuple[Standardized, Indices]:
     """float32 rounding can make a column redundant, and its products with it, but no other product.
 
     Products are made in float64 from the very cells that the plain features hold.
     """
-    products, standard = standard.products, replace(standard, products={})
+    products, data = data.products, replace(data, products={})
     plain = np.array([j for j in candidates.tolist() if j not in products], dtype=np.intp)
-    kept = set(factorize(standard, plain).kept.tolist())
-    gone = set(plain.tolist()) - kept | set(indices_of(standard.idle).tolist())
+    kept = set(factorize(data, plain).kept.tolist())
+    gone = set(plain.tolist()) - kept | set(indices_of(data.x.inert).tolist())
     left = [j for j in candidates.tolist() if not gone.intersection(products.get(j, (j,)))]
-    exact = EPSILON * np.array([len(products.get(j, (j,))) for j in range(len(standard.size))])
-    return replace(standard, precision=exact), np.array(left, dtype=np.intp)
+    exact = EPSILON * np.array([len(products.get(j, (j,))) for j in range(data.width)])
+    return replace(data, x=data.x._replace(precision=exact)), np.array(left, dtype=np.intp)
 
 
-class _Judge:
+class _Rounding:
     """Knows how much of a remainder could be mere rounding of the cells that made it."""
 
-    def __init__(self, standard: Standardized, ridged: bool) -> None:
+    def __init__(self, data: Standardized, ridged: bool) -> None:
         """A ridge has one optimum however the cells were rounded, so only arithmetic counts."""
         self.basis: Floats | None = None
-        center = standard.offset if ridged else standard.anchor + standard.offset
-        self.reach = np.hypot(center / standard.size, 1.0)[:-1]
-        self.precision = np.full(standard.width, EPSILON) if ridged else standard.precision[:-1]
+        center = data.x.offset if ridged else data.x.center
+        self.reach = np.hypot(center / data.x.size, 1.0)
+        self.precision = np.full(data.width, EPSILON) if ridged else data.x.precision
 
     def in_features(self, combinations: Floats) -> Floats:
         if self.basis is None:
@@ -100,9 +98,9 @@ class _Judge:
         coarsest = float(self.reach @ self.precision)  # a quick bound that settles most
         if self.basis is None and 2 * cancelled * coarsest * coarsest < 1:
             return True
-        return bool(self.rounding(root).max() < 1)
+        return bool(self.mean_square(root).max() < 1)
 
-    def rounding(self, combinations: Floats) -> Floats:
+    def mean_square(self, combinations: Floats) -> Floats:
         """The mean square of that rounding, for each column of `combinations`."""
         terms = self.in_features(combinations).T
         terms = np.abs(terms) * self.reach[: terms.shape[1]]
@@ -113,7 +111,7 @@ class _Judge:
 
 
 def _orthogonalize(
-    gram: Floats, candidates: Indices, most: int, judge: _Judge
+    gram: Floats, candidates: Indices, most: int, rounding: _Rounding
 ) -> tuple[Indices, Floats, dict[int, Floats]]:
     """The kept columns, their root, and each doubtful column's remainder as a combination."""
     width = len(gram)
@@ -123,7 +121,7 @@ def _orthogonalize(
         among = gram if len(candidates) == width else gram.take(candidates, 0).take(candidates, 1)
         if (inverse := _inverse_root_or_none(among)) is not None:
             root[candidates] = inverse
-            if judge.accepts(root, squares):
+            if rounding.accepts(root, squares):
                 return candidates, root, {}
             root[:] = 0.0
     kept: list[int] = []
@@ -140,7 +138,7 @@ def _orthogonalize(
         remainders[panel, np.arange(count)] = 1.0
 
         inverse = _inverse_root_or_none(rest) if len(kept) + count <= most else None
-        if inverse is not None and judge.accepts(together := remainders @ inverse, squares):
+        if inverse is not None and rounding.accepts(together := remainders @ inverse, squares):
             root[:end, len(kept) : len(kept) + count] = together
             kept += panel.tolist()
             continue
@@ -150,8 +148,8 @@ def _orthogonalize(
                 return np.array(kept, dtype=np.intp), root, doubtful
             remainder, left = remainders[:, i], rest[i, i]
             cancelled = squares[:end] @ (remainder * remainder)
-            rounding = judge.rounding(remainder[:, None])[0]
-            if left + 64 * EPSILON * cancelled <= rounding:
+            noise = rounding.mean_square(remainder[:, None])[0]
+            if left + 64 * EPSILON * cancelled <= noise:
                 continue
             if left <= _TRUSTED * cancelled:
                 doubtful[column] = np.pad(remainder, (0, width - end))
@@ -189,24 +187,22 @@ def _inverse_root_or_none(matrix: Floats) -> Floats | None:
 
 
 def _gram_from_rows(
-    standard: Standardized,
+    data: Standardized,
     gram: Floats,
     combinations: Floats,
     replaced: Indices,
     ridge: Floats | None,
 ) -> Floats:
     """The gram matrix with the `replaced` columns swapped for these combinations of features."""
-    whole = standard.shift
-    assert whole.factor is not None
-    shift = Shift(whole.origin[:-1], whole.factor[:-1])
-    per = 1 / (standard.size * whole.factor)[:-1]
-    slopes, center = combinations * per[:, None], (standard.offset * whole.factor)[:-1]
+    unit = data.x.power_of_two
+    shift, ratio = Shift(data.shift.origin[:-1], 1 / unit), unit / data.x.size
+    slopes, center = combinations * ratio[:, None], data.x.offset / unit
     visit = partial(_project, shift, slopes, center @ slopes)
-    sums = standard.source.total(visit) / standard.weight
+    sums = data.source.total(visit) / data.weight
     width = len(gram)
-    means = sums[-1] * standard.intercept
-    with_features = (sums[:width] - center[:, None] * means) * per[:, None]
-    with_features[standard.idle[:-1]] = 0.0
+    means = sums[-1] * data.intercept
+    with_features = (sums[:width] - center[:, None] * means) * ratio[:, None]
+    with_features[data.x.inert] = 0.0
     together = sums[width:-1] - means[:, None] * means
     if ridge is not None:
         with_features += ridge[:, None] * combinations
@@ -217,14 +213,14 @@ def _gram_from_rows(
     return gram
 
 
-def _project(shift: Shift, slopes: Floats, levels: Floats, block: Block) -> Floats:
-    """With z = shifted x · slopes − levels: the weighted sums xᵀz, zᵀz and Σz, stacked."""
+def _project(shift: Shift, slopes: Floats, offsets: Floats, block: Block) -> Floats:
+    """With z = shifted x · slopes − offsets: the weighted sums xᵀz, zᵀz and Σz, stacked."""
     xp = namespace(block.example)
-    moved, lowered = to_device_of(block.example, slopes), to_device_of(block.example, levels)
-    total = np.zeros((len(slopes) + len(levels) + 1, len(levels)))
-    for tile in tiles(block, least=256, most=max(256, (1 << 22) // len(levels))):
+    moved, means = to_device_of(block.example, slopes), to_device_of(block.example, offsets)
+    total = np.zeros((len(slopes) + len(offsets) + 1, len(offsets)))
+    for tile in tiles(block, least=256, most=max(256, (1 << 22) // len(offsets))):
         rows = matrix(tile.x, tile.size, shift)
-        z = rows @ moved - lowered
+        z = rows @ moved - means
         heavy = weighted(z, tile.weights)
         total += to_host(xp.concat([rows.T @ heavy, z.T @ heavy, xp.sum(heavy, axis=0)[None, :]]))
     return total

@@ -1,272 +1,176 @@
-"""Batch gradient descent on the scaled problem, with an honest account of where it got to."""
+"""Batch gradient descent on the scaled problem, with proximal steps for the lasso."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from scaleback.errors import ScalebackError
-from scaleback.phrases import short_number
+from scaleback.families.family import Family
 from scaleback.rows.devices import Floats
 from scaleback.rows.double_double import EPSILON
 from scaleback.solvers.affine import Affine
-from scaleback.solvers.equation import Equation
-from scaleback.solvers.objective import LogLoss, bordered
+from scaleback.solvers.hessian import Hessian
+from scaleback.solvers.loop import iterate
+from scaleback.solvers.objective import Evaluation, Likelihood, Objective, Quadratic, Scaled
+from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.solution import Solution
-from scaleback.solvers.standardized import Penalty, Standardized
+from scaleback.solvers.spectrum import Spectrum
+from scaleback.solvers.standardized import Standardized
 
 TOLERANCE = 1e-8
 MOST_STEPS = 100_000
 
 
-class DivergedError(ScalebackError):
-    """The cost ended above its start. `cost` is its history."""
-
-    def __init__(self, message: str, cost: Floats | None = None) -> None:
-        super().__init__(message)
-        self.cost = cost
-
-
-class Descent(NamedTuple):
-    """The record of a run."""
-
+class Walk(NamedTuple):
+    theta: Floats
     cost: Floats
-    """After each step, in scaled units."""
-    rate: float
-    max_rate: float
-    """The largest stable rate."""
-    condition: float
-    optimum: Equation | None
+    """At the start, and after each step."""
+    reached: bool
+
+    @property
+    def rose(self) -> bool:
+        return not self.cost[-1] <= self.cost[0] * (1 + 1e-12) + 1e-28
+
+
+@dataclass(frozen=True, eq=False)
+class GradientDescent:
+    """Over scaled coefficients θ, intercept first. Those that don't move stay at 0."""
+
+    objective: Objective
+    ridge: Floats
+    lasso: Floats
+    moves: np.ndarray
+    optimum: Floats | None
     """None where the classes are separable."""
-    steps_needed: int | None
-    """In all, from the same start at this rate; None if no number would do."""
+    spectrum: Spectrum
+    """At the optimum."""
+    steepest: float
+    """A bound on the curvature everywhere."""
 
-
-class Landscape:
-    """The cost over scaled coefficients θ, intercept first. Without an intercept θ₀ stays 0."""
-
-    def __init__(
-        self,
-        standard: Standardized,
+    @classmethod
+    def on(
+        cls,
+        data: Standardized,
+        family: Family,
         affine: Affine,
         penalty: Penalty | None,
         exact: Solution | None,
-        logistic: bool,
         aliasing: bool,
-    ) -> None:
-        """`penalty` is in scaled coordinates. With `aliasing`, redundant slopes stay at 0."""
-        self.affine, self.standard = affine, standard
-        self.equation = None if exact is None else exact.equation
-        self.optimum = None if exact is None else affine.rescale(exact.equation)
-        none = np.zeros(standard.width)
-        self.ridge, self.lasso = (np.append(0.0, each) for each in penalty or (none, none))
-
+    ) -> "GradientDescent":
+        """With `aliasing`, redundant slopes stay at 0."""
+        assert family.max_curvature is not None
+        weights = (penalty or Penalty(0.0, 0.0, affine.spread)).weights(*affine[1::2])
+        ridge, lasso = (np.append(0.0, each) for each in weights)
         # A constant column that was centred is exact zeros.
-        zeros = standard.idle[:-1] & (affine.center != 0)
-        self.moves = np.append(standard.intercept, ~zeros)
+        moves = np.append(data.intercept, ~(data.x.inert & (affine.center != 0)))
         aliased = np.array([] if exact is None else exact.aliased, dtype=np.intp) + 1
-        if aliasing:
-            self.moves[aliased] = False
-        self._flat = int(self.moves[aliased].sum())
+        moves[aliased] &= not aliasing
+        local, flat = affine.about(data.x.anchor), int(moves[aliased].sum())
 
-        size = np.where(standard.idle, 0.0, standard.size)
-        mean = (standard.anchor[:-1] - affine.center) + standard.offset[:-1]
-        self._bound = self._curvatures(mean, size[:-1], standard.gram[:-1, :-1])
-        self.smooth: Callable[[Floats], tuple[float, Floats]]
-        if logistic:
-            self._bound = self._bound._replace(weight=0.25)
-            self.smooth = self._log_loss
-        else:
-            assert exact is not None
-            self._set_quadratic(mean, size, exact.metrics["rmse"])
-            self.smooth = self._quadratic
+        def spectrum_of(hessian: Hessian) -> Spectrum:
+            return Spectrum.of(hessian.matrix, hessian.lift(local)[:, moves], ridge[moves], flat)
 
-        near = self._bound
-        if logistic and self.equation is not None:
-            bend = LogLoss(standard).curvature(self.equation)
-            weight = bend.hessian[0, 0]
-            near = self._curvatures(
-                bend.affine.center - affine.center,
-                bend.affine.spread,
-                bend.hessian[1:, 1:] / weight,
-            )._replace(weight=weight)
-        self._values, self._vectors = self._spectrum(near)
-        self._steepest = float(
-            (self._spectrum(self._bound)[0] if logistic else self._values).max(initial=EPSILON)
-        )
-
-    def _curvatures(self, mean: Floats, size: Floats, gram: Floats) -> "_Curvatures":
-        lift = np.diag(np.append(1.0, size / self.affine.spread))
-        lift[0, 1:] = mean / self.affine.spread
-        return _Curvatures(lift * self.moves, bordered(gram), 1.0)
-
-    def _spectrum(self, near: "_Curvatures") -> tuple[Floats, Floats]:
-        """The Hessian's eigenvalues and vectors, ascending, less any flat directions."""
-        moves = self.moves
-        hessian = (near.hessian() + np.diag(self.ridge))[moves][:, moves]
-        if not np.isfinite(hessian).all():
-            raise ScalebackError("The columns are too large to descend on. Use --scale zscore.")
-        values, vectors = np.linalg.eigh(hessian)
-        if len(values) > self._flat and values[self._flat] < 1e-12 * values[-1]:
-            # Small eigenvalues are lost to rounding, and the singular values of a root are not.
-            shares, axes = np.linalg.eigh(near.gram)
-            root = np.sqrt(np.maximum(shares, 0) * near.weight)[:, None] * (axes.T @ near.lift)
-            _, singular, rows = np.linalg.svd(np.vstack([root, np.diag(self.ridge**0.5)])[:, moves])
-            values, vectors = singular[::-1] ** 2, rows[::-1].T
-        return np.maximum(values[self._flat :], 1e-300), vectors[:, self._flat :]
-
-    @property
-    def condition(self) -> float:
-        values = self._values.tolist() or [1.0]
-        return min(float(values[-1] / values[0]), 1e300)
+        bound = Hessian.uniform(data, family.max_curvature)
+        near = spectrum = spectrum_of(bound)
+        likelihood, optimum = Likelihood(data, family), None
+        objective: Objective = Scaled(likelihood, local)
+        if exact is not None:
+            optimum = affine.coefficients_of(exact.equation)
+            if family.least_squares:
+                objective = _quadratic(data, local, bound, exact, optimum, ridge, lasso)
+            else:
+                near = spectrum_of(likelihood.with_hessian(exact.equation.theta)[1])
+        return cls(objective, ridge, lasso, moves, optimum, near, spectrum.largest)
 
     @property
     def max_rate(self) -> float:
-        return 2 / self._steepest
+        return 2 / self.steepest
 
     @property
     def auto_rate(self) -> float:
         """The fastest for the steepest and the flattest direction together, kept clear of 2/L."""
-        flattest = float(self._values.min(initial=self._steepest))
-        return 2 / (self._steepest + max(flattest, self._steepest / 20))
-
-    def _set_quadratic(self, mean: Floats, size: Floats, rmse: float) -> None:
-        """Expand about the optimum, so that a cost near 0 is not a difference of large terms."""
-        standard, affine, best = self.standard, self.affine, self.optimum
-        assert best is not None
-        self._hessian = self._bound.hessian()
-        self._least = 0.5 * (rmse / affine.target_spread) ** 2
-        # There the loss's gradient balances the penalty's; a slope held at 0 keeps its own.
-        self._tilt = -self.ridge * best - self.lasso * np.sign(best)
-        held = np.flatnonzero((best == 0) & (self.lasso > 0))
-        slopes = best[1:] * size[:-1] / affine.spread
-        pull = standard.gram[:-1, :-1] @ slopes
-        pull -= standard.gram[:-1, -1] * size[-1] / affine.target_spread
-        self._tilt[held] = (pull * size[:-1] / affine.spread)[held - 1]
-
-    def _quadratic(self, theta: Floats) -> tuple[float, Floats]:
-        assert self.optimum is not None
-        away = theta - self.optimum
-        gradient = self._hessian @ away + self._tilt
-        return self._least + 0.5 * float(away @ (gradient + self._tilt)), gradient
-
-    def _log_loss(self, theta: Floats) -> tuple[float, Floats]:
-        loss = LogLoss(self.standard)(self.affine, theta)
-        return loss.value, loss.gradient
+        flattest = float(self.spectrum.values.min(initial=self.steepest))
+        return 2 / (self.steepest + max(flattest, self.steepest / 20))
 
     def cost(self, theta: Floats) -> float:
-        return self.smooth(theta)[0] + Penalty(self.ridge, self.lasso).value(theta)
+        return self.objective.evaluate(theta).value + self._penalty(theta)
 
-    def _remaining(self, theta: Floats) -> Floats:
-        """The way from the optimum to θ, less any part along which the cost is flat."""
-        assert self.optimum is not None
-        away: Floats = theta - self.optimum
-        if self._flat:
-            away[self.moves] = self._vectors @ (away[self.moves] @ self._vectors)
-        return away
-
-    def arrival_test(self) -> Callable[[Floats], bool]:
-        """Whether a remainder is negligible. A huge intercept must not excuse the slopes."""
-        if self.optimum is None:
-            return lambda _: False
-        whole, slopes = (math.hypot(*self.optimum[first:].tolist()) for first in (0, 1))
-        floor = 64 * EPSILON * (whole or 1.0)
-        whole, slopes = (max(TOLERANCE * size, floor) for size in (whole, slopes))
-        if not self.optimum[1:].any():
-            whole = slopes = max(whole, TOLERANCE)
-
-        def arrived(away: Floats) -> bool:
-            return bool(abs(away[0]) <= whole and away[1:] @ away[1:] <= slopes * slopes)
-
-        return arrived
-
-    def steps_from(self, theta: Floats, rate: float) -> int | None:
-        """How many steps remain, were the curvature that of the optimum all the way."""
-        if self.optimum is None or rate * self._values.max(initial=0) >= 2:
-            return None
-        arrived, away = self.arrival_test(), np.zeros(len(theta))
-        modes = self._remaining(theta)[self.moves] @ self._vectors
-        with np.errstate(divide="ignore"):
-            shrink = rate * self._values
-            decay = np.log1p(-np.minimum(shrink, 2 - shrink))
-        flips = np.where(shrink > 1, -1.0, 1.0)
-
-        def enough(steps: int) -> bool:
-            left = np.exp(decay * float(steps)) * flips ** (steps % 2) if steps else 1.0
-            away[self.moves] = self._vectors @ (modes * left)
-            return arrived(away)
-
-        low, high = -1, 1
-        while not enough(high):
-            low, high = high, 2 * high
-            if high > 1 << 200:
-                return None
-        while high - low > 1 + (high >> 30):
-            middle = (low + high) // 2
-            low, high = (low, middle) if enough(middle) else (middle, high)
-        return high
+    def _penalty(self, theta: Floats) -> float:
+        return float(0.5 * (self.ridge * theta) @ theta + self.lasso @ np.abs(theta))
 
     def walk(
         self, start: Floats, rate: float, steps: int | None, trail: list[Floats] | None = None
-    ) -> tuple[Floats, Floats, bool]:
-        """The last θ, the cost after each step, and whether the optimum was reached."""
-        theta = start * self.moves
+    ) -> Walk:
+        """Take exactly `steps`, or else as many as reach the optimum."""
+        theta, costs = start * self.moves, []
         stride, threshold = rate * self.moves, rate * self.lasso
-        penalty = Penalty(self.ridge, self.lasso)
         ridged, lassoed = bool(self.ridge.any()), bool(self.lasso.any())
-        arrived = self.arrival_test()
-        costs: list[float] = []
-        with np.errstate(over="ignore", invalid="ignore"):
-            gradient = self.smooth(theta)[1]
-            for _ in range(steps or MOST_STEPS):
+
+        def distances() -> Iterator[float]:
+            nonlocal theta
+            while True:
+                cost, gradient, _ = self.objective.evaluate(theta)
+                cost += self._penalty(theta) if ridged or lassoed else 0.0
+                costs.append(cost if cost < 1e300 else math.inf)
+                if not cost < 1e300:
+                    yield math.nan
+                yield self.distance(theta) if steps is None and len(costs) > 1 else math.inf
                 theta = theta - stride * (gradient + self.ridge * theta if ridged else gradient)
                 if lassoed:
                     theta -= np.clip(theta, -threshold, threshold)
-                cost, gradient = self.smooth(theta)
-                if ridged or lassoed:
-                    cost += penalty.value(theta)
-                if not cost < 1e300:
-                    return theta, np.array([*costs, math.inf]), False
-                costs.append(cost)
                 if trail is not None:
                     trail.append(theta)
-                if steps is None and self.optimum is not None and arrived(self._remaining(theta)):
-                    break
-        reached = self.optimum is not None and arrived(self._remaining(theta))
-        return theta, np.array(costs), reached
 
-
-class _Curvatures(NamedTuple):
-    lift: Floats
-    gram: Floats
-    weight: float
-
-    def hessian(self) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):
-            return self.weight * (self.lift.T @ self.gram @ self.lift)
+            iterate(distances(), TOLERANCE, 1 + (MOST_STEPS if steps is None else steps))
+            return Walk(theta, np.array(costs), self.distance(theta) <= TOLERANCE)
+
+    def distance(self, theta: Floats) -> float:
+        """From the optimum, relatively, less any part along which the cost is flat."""
+        if self.optimum is None:
+            return math.inf
+        away, vectors = (theta - self.optimum)[self.moves], self.spectrum.vectors
+        return self._size(away if len(vectors.T) == len(away) else vectors @ (away @ vectors))
+
+    def steps_from(self, theta: Floats, rate: float) -> int | None:
+        """How many steps remain, were the curvature that of the optimum all the way."""
+        if self.optimum is None:
+            return None
+        away = (theta - self.optimum)[self.moves]
+        return self.spectrum.steps_until(lambda left: self._size(left) <= TOLERANCE, away, rate)
+
+    def _size(self, away: Floats) -> float:
+        """The intercept and the slopes are judged apart: a huge intercept must not excuse them."""
+        (whole, of_slopes), first = self._yardsticks, int(self.moves[0])
+        slopes = away[first:]
+        return max(math.sqrt(slopes @ slopes) / of_slopes, first and abs(away[0]) / whole)
+
+    @cached_property
+    def _yardsticks(self) -> tuple[float, float]:
+        assert self.optimum is not None
+        whole, slopes = (math.hypot(*self.optimum[first:].tolist()) for first in (0, 1))
+        floor = 64 * EPSILON / TOLERANCE * (whole or 1.0)
+        return (max(whole, floor), max(slopes, floor)) if slopes else (max(whole, 1.0),) * 2
 
 
-def descend(
-    landscape: Landscape, start: Floats, rate: float | None, steps: int | None
-) -> tuple[Floats, Descent, bool]:
-    """The scaled coefficients reached, the record of the run, and whether it converged."""
-    rate = landscape.auto_rate if rate is None else rate
-    theta, cost, reached = landscape.walk(start, rate, steps)
-    first = landscape.cost(start * landscape.moves)
-    if cost[-1] > first * (1 + 1e-12) + 1e-28:
-        ending = f"{cost[-1]:.3g}" if math.isfinite(cost[-1]) else "overflow"
-        raise DivergedError(
-            f"Gradient descent diverged at rate {rate:g}: the cost rose from {first:.3g} to "
-            f"{ending} in {len(cost):,} steps. The largest stable rate is "
-            f"{short_number(landscape.max_rate)}, and the condition number is "
-            f"{short_number(landscape.condition)}. Lower --rate, use --rate auto, or choose a "
-            "--scale that evens the features out.",
-            cost[np.isfinite(cost)],
-        )
-    more = 0 if reached else landscape.steps_from(theta, rate)
-    needed = None if more is None else len(cost) + max(more, not reached)
-    record = Descent(
-        cost, rate, landscape.max_rate, landscape.condition, landscape.equation, needed
-    )
-    return theta, record, reached
+def _quadratic(
+    data: Standardized,
+    affine: Affine,
+    hessian: Hessian,
+    exact: Solution,
+    optimum: Floats,
+    ridge: Floats,
+    lasso: Floats,
+) -> Quadratic:
+    # At the optimum the loss's gradient balances the penalty's; a slope held at 0 keeps its own.
+    ratio = data.x.size / affine.spread
+    own = data.gram @ (optimum[1:] * ratio) - data.with_target * data.y.size / affine.target_spread
+    held = (optimum == 0) & (lasso > 0)
+    balance = -ridge * optimum - lasso * np.sign(optimum)
+    gradient = np.where(held, np.append(0.0, own * ratio), balance)
+    least, lift = 0.5 * (exact.pearson / affine.target_spread) ** 2, hessian.lift(affine)
+    lift[:, 1:][:, data.x.inert & (affine.center + data.x.anchor != 0)] = 0.0
+    return Quadratic(optimum, Evaluation(least, gradient), lift.T @ hessian.matrix @ lift)

@@ -1,56 +1,67 @@
-"""Minimise `½ uᵀHu − bᵀu + Σ lasso·|u|`: a whole linear fit, or one step of a logistic one."""
+"""Minimise `½ uᵀHu − bᵀu + Σ lasso·|u|`: a whole linear fit, or one step of any other."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from scaleback.rows.devices import Floats
+from scaleback.solvers.loop import Status, iterate
 
 _ROUNDS = 1000
 
 
 def minimize_quadratic(
-    hessian: Floats, pull: Floats, lasso: Floats, start: Floats
+    hessian: Floats, linear: Floats, lasso: Floats, start: Floats
 ) -> tuple[Floats, bool]:
-    """The minimum, its zeros exact, and whether the optimality conditions were met.
+    """The minimum, its zeros exact, and whether the optimality conditions were met."""
+    slopes = start.copy()
+    status = iterate(_active_set_steps(hessian, linear, lasso, slopes), 0, _ROUNDS)
+    return slopes, status is Status.CONVERGED
 
-    Coordinate steps let slopes enter; a Newton step then solves for all that are in play, and
-    stops short where one would change sign. Both lower the cost, so the search can't cycle.
+
+def _active_set_steps(
+    hessian: Floats, linear: Floats, lasso: Floats, slopes: Floats
+) -> Iterator[float]:
+    """Move the slopes in place, and yield how many violate the optimality conditions.
+
+    A Newton step solves for the active slopes; coordinate descent then activates the worst
+    violators. Both lower the cost, so the search can't cycle.
     """
-    slopes, squares = start.copy(), np.maximum(hessian.diagonal(), 0)
-    for _ in range(_ROUNDS):
-        _solve_in_play(hessian, pull, lasso, slopes)
-        slack = pull - hessian @ slopes
-        noise = 1e-14 * (np.abs(pull) + np.sqrt(squares) * (np.sqrt(squares) @ np.abs(slopes)))
+    squares = np.maximum(hessian.diagonal(), 0)
+    while True:
+        _solve_active(hessian, linear, lasso, slopes)
+        slack = linear - hessian @ slopes
+        noise = 1e-14 * (np.abs(linear) + np.sqrt(squares) * (np.sqrt(squares) @ np.abs(slopes)))
         excess = np.where(
             slopes == 0, np.abs(slack) - lasso, np.abs(slack - lasso * np.sign(slopes))
         )
-        unhappy = np.flatnonzero((excess > noise) & (squares > 0))
-        if not len(unhappy):
-            return slopes, True
-        # The most unhappy first, and few at a time: most of a correlated crowd would leave again.
-        unhappy = unhappy[np.argsort(-excess[unhappy], kind="stable")]
-        for j in unhappy[: max(32, np.count_nonzero(slopes))].tolist():
+        violators = np.flatnonzero((excess > noise) & (squares > 0))
+        yield len(violators)
+        # Few at a time: most of a correlated crowd would leave again.
+        violators = violators[np.argsort(-excess[violators], kind="stable")]
+        for j in violators[: max(32, np.count_nonzero(slopes))].tolist():
             free = slopes[j] * squares[j] + slack[j]
             moved = np.sign(free) * max(abs(free) - lasso[j], 0.0) / squares[j]
             slack -= (moved - slopes[j]) * hessian[j]
             slopes[j] = moved + 0.0  # never a negative zero
-    return slopes, False
 
 
-def _solve_in_play(hessian: Floats, pull: Floats, lasso: Floats, slopes: Floats) -> None:
-    playing = np.flatnonzero((slopes != 0) | ((lasso == 0) & (hessian.diagonal() > 0)))
-    while len(playing):
-        now, limits = slopes[playing], lasso[playing]
-        local = hessian[playing[:, None], playing]
-        slack = pull[playing] - local @ now - limits * np.sign(now)
+def _solve_active(hessian: Floats, linear: Floats, lasso: Floats, slopes: Floats) -> None:
+    """A slope that would change sign stops at 0, and leaves the active set."""
+    active = np.flatnonzero((slopes != 0) | ((lasso == 0) & (hessian.diagonal() > 0)))
+    while len(active):
+        now, limits = slopes[active], lasso[active]
+        local = hessian[active[:, None], active]
+        slack = linear[active] - local @ now - limits * np.sign(now)
         # Damping turns a flat direction into a long step, which ends where a slope reaches 0.
-        local.flat[:: len(playing) + 1] *= 1 + 1e-14 * len(playing)
+        local.flat[:: len(active) + 1] *= 1 + 1e-14 * len(active)
         step = np.linalg.solve(local, slack)
         crosses = np.flatnonzero((now * (now + step) < 0) & (limits > 0))
         if not len(crosses):
-            slopes[playing] = now + step
+            slopes[active] = now + step
             return
         shares = -now[crosses] / step[crosses]
         first = crosses[shares.argmin()]
-        slopes[playing] = now + shares.min() * step
-        slopes[playing[first]] = 0.0
-        playing = playing[(slopes[playing] != 0) | (limits == 0)]
+        slopes[active] = now + shares.min() * step
+        slopes[active[first]] = 0.0
+        active = active[(slopes[active] != 0) | (limits == 0)]

@@ -1,86 +1,103 @@
-"""The mean log loss over a source, as a function of scaled coefficients (intercept first)."""
+"""The mean loss as a function of the coefficients, which is all that a solver sees of the rows."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from scaleback.families.family import Family
 from scaleback.rows.backends import backend_for
+from scaleback.rows.backends.interface import LossSums, RowLoss
 from scaleback.rows.backends.tiles import Shift
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats, namespace, to_host
 from scaleback.rows.summary import Summary, summarize
 from scaleback.solvers.affine import Affine
 from scaleback.solvers.equation import Equation
-from scaleback.solvers.standardized import Standardized
+from scaleback.solvers.hessian import Hessian
+from scaleback.solvers.standardized import Standardized, standardize
 
 
-class Loss(NamedTuple):
+class Evaluation(NamedTuple):
     value: float
     gradient: Floats
-    wrong: float
-    """The share of rows that are not strictly on their own side."""
+    error: float = np.nan
+    """The mean of the family's `RowTerms.error`."""
 
 
-class Curvature(NamedTuple):
-    """The loss near a point, in coordinates that give the Hessian an even diagonal."""
+class Objective(Protocol):
+    def evaluate(self, theta: Floats) -> Evaluation: ...
 
-    affine: Affine
+
+class Quadratic(NamedTuple):
+    """Least squares from its Gram matrix. About the optimum, so that a cost near 0 keeps digits."""
+
+    optimum: Floats
+    at_optimum: Evaluation
     hessian: Floats
-    loss: Loss
+
+    def evaluate(self, theta: Floats) -> Evaluation:
+        away, (least, slope, _) = theta - self.optimum, self.at_optimum
+        gradient = self.hessian @ away + slope
+        return Evaluation(least + 0.5 * float(away @ (gradient + slope)), gradient)
 
 
-class LogLoss:
-    def __init__(self, standard: Standardized) -> None:
-        self.standard = standard
-        self.anchor = standard.anchor[:-1]
+class Likelihood(NamedTuple):
+    """Any family's loss, at one pass over the rows a call. θ is an `Equation.theta`."""
 
-    def __call__(self, affine: Affine, theta: Floats) -> Loss:
-        line = affine.unscale(theta[0], theta[1:]).anchored(self.anchor)
-        return self._loss(affine, self.standard.source.total(partial(_sums, line)))
+    data: Standardized
+    family: Family
 
-    def curvature(self, equation: Equation) -> Curvature:
-        standard = self.standard
-        visit = partial(_sums_and_summary, equation.anchored(self.anchor))
-        sums, summary = standard.source.fold(visit, _merge)
-        # The loss bends only where rows are in doubt, so centre on those: an outlier far out
-        # on its own side then costs no digits.
-        local = Standardized.of(
-            standard.source, summary, standard.precision[:-1], standard.intercept
-        )
-        affine = Affine(local.anchor + local.offset, local.size)
-        hessian = bordered(local.gram * (summary.weight / standard.weight))
-        hessian[0, 0] = summary.weight / standard.weight
-        return Curvature(affine, hessian, self._loss(affine, sums))
+    def equation(self, theta: Floats) -> Equation:
+        return Equation.of(theta, self.data.x.anchor)
 
-    def _loss(self, affine: Affine, sums: Floats) -> Loss:
-        means = sums / self.standard.weight
-        gradient = means[2:]
-        gradient[1:] = (gradient[1:] - (affine.center - self.anchor) * gradient[0]) / affine.spread
-        return Loss(float(means[0]), gradient, float(means[1]))
+    def evaluate(self, theta: Floats) -> Evaluation:
+        visit = partial(_sums, self.family.row_loss, self.equation(theta))
+        return self._evaluation(self.data.source.total(visit))
+
+    def with_hessian(self, theta: Floats) -> tuple[Evaluation, Hessian]:
+        data = self.data
+        visit = partial(_sums_and_summary, self.family.row_loss, self.equation(theta))
+        sums, summary = data.source.fold(visit, _merge)
+        # Centred and scaled by the Hessian's own weights, so that an outlier far out on its own
+        # side costs no digits.
+        own, gram = standardize(summary, data.x.precision, data.intercept)
+        affine = Affine((own.anchor - data.x.anchor) + own.offset, own.size)
+        return self._evaluation(sums), Hessian.of(data, summary.weight / data.weight, affine, gram)
+
+    def _evaluation(self, sums: Floats) -> Evaluation:
+        means = sums / self.data.weight
+        return Evaluation(float(means[0]), means[2:], float(means[1]))
 
 
-def bordered(matrix: Floats) -> Floats:
-    """The matrix with a first row and column for the intercept: a 1, then zeros."""
-    result = np.zeros((len(matrix) + 1, len(matrix) + 1))
-    result[0, 0], result[1:, 1:] = 1.0, matrix
-    return result
+class Scaled(NamedTuple):
+    """An objective over the coefficients of scaled features."""
+
+    objective: Objective
+    affine: Affine
+
+    def evaluate(self, theta: Floats) -> Evaluation:
+        value, gradient, error = self.objective.evaluate(self.affine.unscale(theta))
+        return Evaluation(value, self.affine.scale_gradient(gradient), error)
 
 
-def _sums(line: Equation, block: Block) -> Floats:
-    log_loss = backend_for(block).log_loss
-    sums: Floats = log_loss(block, Shift(line.anchor), line.coefficients, line.level, False)[0]
-    return sums
+def loss_of(row_loss: RowLoss, line: Equation, block: Block, **per_row: bool) -> LossSums:
+    loss = backend_for(block).loss
+    return loss(block, Shift(line.anchor), line.coefficients, line.at_anchor, row_loss, **per_row)
 
 
-def _sums_and_summary(line: Equation, block: Block) -> tuple[Floats, Summary]:
-    log_loss = backend_for(block).log_loss
-    sums, bends = log_loss(block, Shift(line.anchor), line.coefficients, line.level, True)
-    bending = block._replace(y=None, weights=bends + 1e-300)
-    summary = summarize(bending)
+def _sums(row_loss: RowLoss, line: Equation, block: Block) -> Floats:
+    return loss_of(row_loss, line, block).sums
+
+
+def _sums_and_summary(row_loss: RowLoss, line: Equation, block: Block) -> tuple[Floats, Summary]:
+    sums, _, weights = loss_of(row_loss, line, block, hessian_weights=True)
+    assert weights is not None
+    weighted = block._replace(y=None, weights=weights + 1e-300)
+    summary = summarize(weighted)
     if (summary.unit > 1).any():  # a cell so large that even that weight would count
-        (positions,) = namespace(bends).nonzero(bends)
-        summary = summarize(bending.take(to_host(positions))) if len(positions) else summary
+        (positions,) = namespace(weights).nonzero(weights)
+        summary = summarize(weighted.take(to_host(positions))) if len(positions) else summary
     return sums, summary
 
 

@@ -1,4 +1,4 @@
-"""Choose a penalty by k-fold cross-validation over a path of values."""
+"""A path of penalties, and the loss of each on rows that its fit did not see."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -6,23 +6,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaleback.rows.backends.tiles import Shift, matrix, tiles, weighted
+from scaleback.families.family import Family
+from scaleback.rows.backends.interface import RowLoss
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Floats, as_float64, namespace, to_device_of, to_host
+from scaleback.rows.devices import Floats
 from scaleback.rows.source import Source
 from scaleback.rows.summary import Summary
+from scaleback.solvers.equation import Equation
 from scaleback.solvers.factor import inverse_root
 from scaleback.solvers.lasso import minimize_quadratic
-from scaleback.solvers.maximum_likelihood import Search
-from scaleback.solvers.standardized import Penalty, Standardized
+from scaleback.solvers.loop import iterate
+from scaleback.solvers.maximum_likelihood import null_theta, start
+from scaleback.solvers.objective import Likelihood, loss_of
+from scaleback.solvers.penalty import Penalty
+from scaleback.solvers.standardized import Standardized
 
 PATH_LENGTH = 100
+_TOLERANCE = 5e-7
 
 
 class Fold(NamedTuple):
     train: Standardized
-    per: Floats
-    """A standard slope times this is the penalised slope, by the training rows' own scaling."""
+    penalty_scale: Floats
+    """By the training rows' own scaling."""
     held: Summary
     held_rows: Source
 
@@ -36,91 +42,86 @@ class Path(NamedTuple):
     @classmethod
     def over(
         cls,
-        standard: Standardized,
-        per: Floats,
+        data: Standardized,
+        family: Family,
+        penalty_scale: Floats,
         ridge: float | None,
         lasso: float | None,
-        logistic: bool,
     ) -> "Path":
         """None marks a penalty to choose. Two are chosen together, as an even elastic net."""
-        live = ~standard.idle[:-1]
+        ratio = penalty_scale / data.x.size
         if lasso is None:
-            pull = standard.gram[:-1, -1] * standard.size[-1]
-            if logistic and not standard.intercept:  # with no slopes the odds are even
-                pull = pull - 0.5 * (standard.summary.mean / standard.size)[:-1]
-            target = 1.0 if logistic else standard.size[-1]
-            largest = float(np.abs(pull / per).max(initial=0)) or 1.0  # zeroes every slope
-            least = 1e-4 if standard.summary.rows > standard.width else 1e-2
+            target, gradient = 1.0, data.with_target * data.y.size
+            if family.least_squares:
+                target = data.y.size
+            else:
+                null = Likelihood(data, family).evaluate(null_theta(data, family)).gradient
+                gradient = np.where(data.x.inert, 0.0, null[1:] / data.x.size)
+            largest = float(np.abs(gradient / ratio).max(initial=0)) or 1.0  # zeroes every slope
+            least = 1e-4 if data.summary.rows > data.width else 1e-2
             lassos = largest * np.geomspace(1, least, PATH_LENGTH)
-            ridges = lassos * standard.weight / target if ridge is None else ridge + 0 * lassos
+            ridges = lassos * data.weight / target if ridge is None else ridge + 0 * lassos
             return cls(ridges, lassos)
-        curvature = np.clip(per[live] if live.any() else np.ones(1), 1e-100, 1e100) ** -2
-        ridges = np.geomspace(
-            100 * standard.weight * curvature.max(),
-            1e-4 * min(1, standard.weight) * curvature.min(),
-            PATH_LENGTH,
-        )
+        varying = ratio[data.varying] if len(data.varying) else np.ones(1)
+        curvature = np.clip(varying, 1e-100, 1e100) ** -2
+        ends = 100 * data.weight * curvature.max(), 1e-4 * min(1, data.weight) * curvature.min()
+        ridges = np.geomspace(*ends, PATH_LENGTH)
         return cls(ridges, lasso + 0 * ridges)
 
-    def penalties(self, fold: Fold, target: float) -> list[Penalty]:
-        pairs = zip(self.ridges.tolist(), self.lassos.tolist(), strict=True)
-        return [Penalty.of(*pair, fold.train.weight, fold.per, target) for pair in pairs]
+    def penalties(self, fold: Fold) -> list[Penalty]:
+        pairs = zip((self.ridges / fold.train.weight).tolist(), self.lassos.tolist(), strict=True)
+        return [Penalty(*pair, fold.penalty_scale) for pair in pairs]
 
+    def held_out_losses(self, folds: Iterable[Fold], family: Family) -> Floats:
+        """The mean loss of every row under the fit that did not see it, for each penalty."""
+        total, weight = np.zeros(PATH_LENGTH), 0.0
+        for fold in folds:
+            if family.least_squares:
+                total += _squared_errors(fold, self._least_squares_slopes(fold))
+            else:
+                visit = partial(_losses, family.row_loss, self._equations(fold, family))
+                total += fold.held_rows.total(visit)
+            weight += fold.held.weight
+        return total / weight
 
-def cross_validate(folds: Iterable[Fold], path: Path, logistic: bool) -> Floats:
-    """The mean loss of every row under the fit that did not see it, for each penalty."""
-    total, weight = np.zeros(PATH_LENGTH), 0.0
-    for fold in folds:
-        total += (_logistic_losses if logistic else _linear_losses)(fold, path)
-        weight += fold.held.weight
-    return total / weight
-
-
-def _linear_losses(fold: Fold, path: Path) -> Floats:
-    train, held = fold.train, fold.held
-    gram, pull = train.gram[:-1, :-1], train.gram[:-1, -1]
-    if path.lassos.any():
-        slopes = np.zeros((PATH_LENGTH + 1, train.width))
-        for at, penalty in enumerate(path.penalties(fold, train.size[-1])):
-            hessian = gram + np.diag(penalty.ridge) if path.ridges[at] else gram
-            slopes[at + 1], _ = minimize_quadratic(hessian, pull, penalty.lasso, slopes[at])
-        slopes = slopes[1:]
-    else:
+    def _least_squares_slopes(self, fold: Fold) -> Floats:
+        train = fold.train
+        weights = [penalty.weights(train.x.size, train.y.size) for penalty in self.penalties(fold)]
+        if self.lassos.any():
+            slopes = [np.zeros(train.width)]
+            for ridge, lasso in weights:
+                hessian = train.gram + np.diag(ridge) if ridge.any() else train.gram
+                slopes.append(minimize_quadratic(hessian, train.with_target, lasso, slopes[-1])[0])
+            return np.array(slopes[1:])
         # One eigendecomposition, about the middle of the path, solves for all of it.
-        middle = path.ridges[PATH_LENGTH // 2]
-        ridge = Penalty.of(middle, 0.0, train.weight, fold.per, 1.0).ridge
-        hessian = gram + np.diag(np.maximum(ridge, 1e-13 * train.width))
-        root = inverse_root(hessian)
+        ridge, times = weights[PATH_LENGTH // 2][0], self.ridges / self.ridges[PATH_LENGTH // 2]
+        root = inverse_root(train.gram + np.diag(np.maximum(ridge, 1e-13 * train.width)))
         shares, axes = np.linalg.eigh(root.T @ (ridge[:, None] * root))
         root, shares = root @ axes, np.clip(shares, 0, 1)
-        slopes = (pull @ root / (1 - shares + path.ridges[:, None] / middle * shares)) @ root.T
+        found: Floats = (train.with_target @ root / (1 - shares + times[:, None] * shares)) @ root.T
+        return found
 
-    vectors = np.column_stack([-slopes, np.ones(PATH_LENGTH)])
-    apart = ((held.origin - train.anchor) + held.offset - train.offset) / train.size
-    per = held.unit / train.size
-    within = ((vectors * per) @ held.cross * (vectors * per)).sum(axis=1)
+    def _equations(self, fold: Fold, family: Family) -> list[Equation]:
+        """Each fit starts from the last one's optimum and Hessian."""
+        newton, lines = start(fold.train, family, fold.train.varying), []
+        for penalty in self.penalties(fold):
+            iterate(newton.steps(penalty, _TOLERANCE, certify=False), _TOLERANCE, 100)
+            lines.append(newton.objective.equation(newton.optimum))
+        return lines
+
+
+def _squared_errors(fold: Fold, slopes: Floats) -> Floats:
+    """Halved and summed, from the held rows' summary alone."""
+    x, y, held = fold.train.x, fold.train.y, fold.held
+    anchor, offset, size = (np.append(*pair) for pair in zip(x[:3], y[:3], strict=True))
+    vectors = np.column_stack([-slopes, np.ones(len(slopes))])
+    apart, in_units = ((held.origin - anchor) + held.offset - offset) / size, held.unit / size
+    within = ((vectors * in_units) @ held.cross * (vectors * in_units)).sum(axis=1)
     squares = np.maximum(within, 0) + held.weight * (vectors @ apart) ** 2
     with np.errstate(over="ignore"):
-        losses: Floats = np.minimum(0.5 * squares * train.size[-1] * train.size[-1], 1e300)
+        losses: Floats = np.minimum(0.5 * squares * y.size * y.size, 1e300)
     return losses
 
 
-def _logistic_losses(fold: Fold, path: Path) -> Floats:
-    search = Search.start(fold.train, np.flatnonzero(~fold.train.idle[:-1]))
-    lines = [search.follow(penalty) for penalty in path.penalties(fold, 1.0)]
-    slopes = np.stack([line.coefficients for line in lines], axis=1)
-    levels = np.array([line.level for line in lines])
-    return fold.held_rows.total(partial(_log_losses, Shift(lines[0].anchor), slopes, levels))
-
-
-def _log_losses(shift: Shift, slopes: Floats, levels: Floats, block: Block) -> Floats:
-    xp = namespace(block.y)
-    moved, raised = to_device_of(block.y, slopes), to_device_of(block.y, levels)
-    total = np.zeros(len(levels))
-    for tile in tiles(block, most=1024 if xp is np else 1 << 18):
-        margins = matrix(tile.x, tile.size, shift) @ moved + raised
-        wrongness = (1 - 2 * as_float64(tile.y))[:, None] * margins
-        size = xp.abs(wrongness)
-        losses = xp.log1p(xp.exp(-size)) + 0.5 * (wrongness + size)
-        total += to_host(xp.sum(weighted(losses, tile.weights), axis=0))
-    return total
+def _losses(row_loss: RowLoss, lines: list[Equation], block: Block) -> Floats:
+    return np.array([loss_of(row_loss, line, block).sums[0] for line in lines])

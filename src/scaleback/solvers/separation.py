@@ -1,21 +1,24 @@
-"""Evidence that a line splits the classes, so that the log loss has no finite minimum."""
+"""Evidence that the loss falls for ever in some direction, as where a line splits the classes."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from scaleback.errors import ScalebackError
+from scaleback.families.family import Family
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_host
+from scaleback.rows.devices import Array, Floats, Indices, namespace
 from scaleback.rows.summary import Summary, summarize
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.factor import factorize
 from scaleback.solvers.standardized import Standardized
 
 _GAIN = 0.1
-"""A change of a row's log odds that counts. Newton's step gives a separated row about 1."""
+"""A change of a row's linear predictor that counts. Newton's step gives a separated row about 1."""
+_PATIENCE = 4
 _CERTAIN = 745.0
-"""Log odds past which the other class's probability underflows to 0."""
+"""A linear predictor past which the other outcome's chance underflows to 0."""
 
 
 class SeparationError(ScalebackError):
@@ -24,78 +27,105 @@ class SeparationError(ScalebackError):
         self.features = features
 
 
-def separating_features(standard: Standardized, kept: np.ndarray) -> list[int]:
-    """Those that split the classes on their own, ties on the boundary allowed."""
-    negative, positive = (
-        standard.source.map(partial(_one_class, label)).fold(
-            partial(summarize, diagonal=True), Summary.merge
-        )
-        for label in (False, True)
-    )
-    splits = np.zeros(standard.width, dtype=bool)
-    for lower, upper in ((negative, positive), (positive, negative)):
-        if standard.intercept:
-            splits |= lower.high <= upper.low
-        else:
-            splits |= (lower.high <= 0) & (upper.low >= 0)
-    return [int(j) for j in kept if splits[j]]
+@dataclass
+class Separation:
+    """Watches Newton's steps, and raises a `SeparationError` once it is sure."""
+
+    data: Standardized
+    family: Family
+    kept: Indices
+    seen: int = 0
+    suspect: Equation | None = None
+
+    @property
+    def is_possible(self) -> bool:
+        return self.family.recession(np.zeros(1)) is not None
+
+    def watch(self, direction: Equation, flat: bool) -> None:
+        self.seen += 1
+        if self.seen < _PATIENCE:
+            return
+        if self.seen == _PATIENCE and (alone := self.features_alone()):
+            raise SeparationError(alone)
+        harm, gain = self._extremes(direction)
+        if gain > _GAIN and harm < 1e-6 * gain:
+            self.suspect = direction
+            # A row that is merely far out looks the same until its pull has died away.
+            if flat and not self._others_fix_every_slope(direction):
+                self.confirm(direction)
+            if flat:
+                self.suspect = None
+
+    def conclude(self) -> None:
+        """The steps have ended short of an optimum."""
+        if self.suspect is not None and not self._others_fix_every_slope(self.suspect):
+            self.confirm(self.suspect)
+
+    def confirm(self, direction: Equation) -> None:
+        shares = np.abs(direction.coefficients * self.data.x.size)
+        order = np.argsort(-shares, kind="stable").tolist()
+        main = [j for j in order if shares[j] > 0.1 * shares.max()]
+        raise SeparationError(self.features_alone() or main)
+
+    def moves_a_row(self, line: Equation, direction: Equation, limit: float) -> bool:
+        """A step that looks short can still move a far row that pulls, and so the Hessian."""
+        if np.abs(direction.coefficients) @ (self.data.x.high - self.data.x.low) < limit:
+            return False
+        visit = partial(_largest_move, self.family, line, direction)
+        return self.data.source.fold(visit, max) > limit
+
+    def features_alone(self) -> list[int]:
+        """Those that separate the rows on their own, ties on the boundary allowed."""
+        data, summarize_each = self.data, partial(summarize, diagonal=True)
+        sides = [data.source.map(partial(_harmed_by, self.family, way)) for way in (1, -1)]
+        first, second = (side.try_fold(summarize_each, Summary.merge) for side in sides)
+        if first is None or second is None:
+            return []
+        splits = np.zeros(data.width, dtype=bool)
+        for lower, upper in ((first, second), (second, first)):
+            if data.intercept:
+                splits |= lower.high <= upper.low
+            else:
+                splits |= (lower.high <= 0) & (upper.low >= 0)
+        return [j for j in self.kept.tolist() if splits[j]]
+
+    def _extremes(self, direction: Equation) -> Floats:
+        """The most that a row is harmed, and the most that one is helped."""
+        visit = partial(_extreme_gains, self.family, direction)
+        extremes: Floats = self.data.source.fold(visit, np.maximum)
+        return extremes
+
+    def _others_fix_every_slope(self, direction: Equation) -> bool:
+        """Whether the rows that `direction` does not help have full rank.
+
+        If so it moves them too, however slightly, and the rows that it helps are merely far out.
+        """
+        kept, data = self.kept, self.data
+        rest = data.of_rows(data.source.map(partial(_not_helped, self.family, direction)))
+        if rest is None or rest.x.inert[kept].any():
+            return False
+        return len(factorize(rest, kept).kept) == len(kept)
 
 
-def separates(standard: Standardized, direction: Equation) -> bool:
-    """Whether moving this way helps some row a good deal, and harms none."""
-    harm, gain = standard.source.fold(partial(_extreme_changes, direction), _larger)
-    return bool(gain > _GAIN and harm < 1e-6 * gain)
+def _harmed_by(family: Family, way: int, block: Block) -> Block:
+    return block._replace(y=None).where(family.recession(block.y) != way)
 
 
-def largest_move(standard: Standardized, line: Equation, direction: Equation) -> float:
-    """The most that `direction` changes the log odds of a row that still pulls on `line`."""
-    return standard.source.fold(partial(_largest_move, line, direction), max)
+def _gains(family: Family, direction: Equation, block: Block) -> Array:
+    change, way = direction.evaluate(block), family.recession(block.y)
+    xp = namespace(change)
+    return -xp.abs(change) if way is None else xp.where(way == 0, -xp.abs(change), way * change)
 
 
-def others_fix_every_slope(standard: Standardized, kept: np.ndarray, direction: Equation) -> bool:
-    """Whether the rows that `direction` does not help have full rank.
-
-    If so it moves them too, however slightly, and the rows that it helps are merely far out.
-    """
-    others = standard.source.map(partial(_not_helped, direction))
-    summary = others.try_fold(summarize, Summary.merge)
-    if summary is None:
-        return False
-    rest = Standardized.of(others, summary, standard.precision, standard.intercept)
-    rest.products = standard.products
-    return not rest.idle[kept].any() and len(factorize(rest, kept).kept) == len(kept)
-
-
-def main_features(standard: Standardized, direction: Equation) -> list[int]:
-    shares = np.abs(direction.coefficients * standard.size[:-1])
-    order = np.argsort(-shares, kind="stable")
-    return [int(j) for j in order if shares[j] > 0.1 * shares.max()]
-
-
-def _larger(a: Floats, b: Floats) -> Floats:
-    return np.maximum(a, b)
-
-
-def _one_class(label: bool, block: Block) -> Block:
-    xp = namespace(block.y)
-    (positions,) = xp.nonzero(as_float64(block.y) == float(label))
-    return block._replace(y=None).take(to_host(positions))
-
-
-def _gains(direction: Equation, block: Block) -> Array:
-    return (2 * as_float64(block.y) - 1) * direction.evaluate(block)
-
-
-def _largest_move(line: Equation, direction: Equation, block: Block) -> float:
-    xp, pulls = namespace(block.y), _gains(line, block) < _CERTAIN
+def _largest_move(family: Family, line: Equation, direction: Equation, block: Block) -> float:
+    xp, pulls = namespace(block.y), _gains(family, line, block) < _CERTAIN
     return float(xp.max(xp.where(pulls, xp.abs(direction.evaluate(block)), 0.0)))
 
 
-def _not_helped(direction: Equation, block: Block) -> Block:
-    (positions,) = namespace(block.y).nonzero(_gains(direction, block) <= _GAIN)
-    return block.take(to_host(positions))
+def _not_helped(family: Family, direction: Equation, block: Block) -> Block:
+    return block.where(_gains(family, direction, block) <= _GAIN)
 
 
-def _extreme_changes(direction: Equation, block: Block) -> Floats:
-    xp, gains = namespace(block.y), _gains(direction, block)
+def _extreme_gains(family: Family, direction: Equation, block: Block) -> Floats:
+    xp, gains = namespace(block.y), _gains(family, direction, block)
     return np.array([-float(xp.min(gains)), float(xp.max(gains))])

@@ -6,16 +6,11 @@ from scaleback.rows.devices import Floats
 from scaleback.solvers.equation import Equation
 
 
-class Covariance(NamedTuple):
-    """The equation's variance at x is `level + ‖(x − center) @ root‖²`, times `noise`².
-
-    A slope's standard error is therefore `noise` times the length of its row of `root`.
-    """
+class InverseHessian(NamedTuple):
+    """Of the summed loss, as `root @ root.T`, over the columns `[1, x − center]`."""
 
     center: Floats
     root: Floats
-    level: float
-    noise: float
 
 
 class Solution(NamedTuple):
@@ -24,7 +19,9 @@ class Solution(NamedTuple):
     metrics: dict[str, float]
     inflation: Floats
     """Each slope's variance inflation factor."""
-    covariance: Covariance | None = None
+    inverse_hessian: InverseHessian | None = None
     """For unpenalised fits."""
+    pearson: float = 1.0
+    """The root mean square of the Pearson residuals, where the family has a dispersion."""
     unconverged: str | None = None
     """Why the optimum was not reached, if it wasn't."""

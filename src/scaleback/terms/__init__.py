@@ -1,0 +1,1 @@
+"""Terms: how a table's columns become a model's features."""

@@ -1,6 +1,11 @@
 """A column of the user's table, as a model knows it."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
+
+import numpy as np
+
+from scaleback.rows.devices import Floats
 
 
 class Column(NamedTuple):
@@ -22,3 +27,9 @@ class Column(NamedTuple):
     """The value that stands in for a missing cell."""
     heading: str | None = None
     """The table's own name for it, where `name` is a tidied one. Exports use this."""
+
+
+def fills_of(columns: Sequence[Column]) -> Floats | None:
+    """NaN for a column that has none; None if no column has."""
+    fills = [column.fill for column in columns]
+    return None if fills.count(None) == len(fills) else np.array(fills, dtype=np.float64)

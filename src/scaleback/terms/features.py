@@ -1,27 +1,23 @@
-"""The columns that a model reads, and the features that it makes of them."""
+"""A model's columns and terms together, which turn a block of columns into one of features."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import combinations_with_replacement
-from typing import NamedTuple
+from functools import cached_property, lru_cache
+from itertools import accumulate, combinations_with_replacement, groupby, pairwise
 
 import numpy as np
 
 from scaleback.errors import ScalebackError
 from scaleback.options import MAX_FEATURES
-from scaleback.rows.block import Block, column_of, select_columns
-from scaleback.rows.devices import Array, as_float64, is_sparse, namespace, to_device_of
+from scaleback.rows.block import Block, select_columns
+from scaleback.rows.devices import Array, Floats, is_sparse
+from scaleback.rows.double_double import EPSILON
+from scaleback.rows.source import Source
+from scaleback.terms.category import Category
 from scaleback.terms.column import Column
-
-
-class Term(NamedTuple):
-    """One feature: a product of numeric columns, or the indicator of one level of a category."""
-
-    columns: tuple[int, ...]
-    level: int | None = None
+from scaleback.terms.numeric import Monomial, Numeric
+from scaleback.terms.term import ColumnValues, Term
 
 
 @dataclass(frozen=True)
@@ -32,20 +28,15 @@ class Features:
     @classmethod
     def of(cls, columns: Sequence[Column], degree: int = 1, intercept: bool = True) -> "Features":
         """Columns in their order, then products. A category's first level is its baseline."""
-        terms: list[Term] = []
-        numeric = []
-        needs_baseline = intercept
-        for index, column in enumerate(columns):
+        terms, numeric = list(_each_column(len(columns))), []
+        needs_baseline, count = intercept, 0
+        for j, column in enumerate(columns):
             if column.kind == "category":
-                levels = range(needs_baseline, len(column.levels))
-                terms += [Term((index,), level) for level in levels]
-                needs_baseline = True
+                terms[j] = Category.of(j, len(column.levels), 0 if needs_baseline else None)
+                needs_baseline, count = True, count + terms[j].width
             else:
-                terms.append(Term((index,)))
-                numeric.append(index)
-        count = len(terms)
-        if degree > 1:
-            count += math.comb(len(numeric) + degree, degree) - 1 - len(numeric)
+                numeric.append(j)
+        count += math.comb(len(numeric) + degree, degree) - 1
         if count > MAX_FEATURES:
             shown = f"{count:,}" if count < 10**12 else "over a trillion"
             raise ScalebackError(
@@ -53,57 +44,65 @@ class Features:
                 "columns with --features or --ignore, or a lower --degree."
             )
         for power in range(2, degree + 1):
-            terms += map(Term, combinations_with_replacement(numeric, power))
+            terms += map(Monomial, combinations_with_replacement(numeric, power))
         return cls(tuple(columns), tuple(terms))
-
-    def with_every_level(self) -> "Features":
-        """With no baselines, which can be chosen only once it is known which levels occur."""
-        terms: list[Term] = []
-        for index, column in enumerate(self.columns):
-            levels = range(len(column.levels)) if column.kind == "category" else [None]
-            terms += [Term((index,), level) for level in levels]
-        return Features(self.columns, (*terms, *(t for t in self.terms if len(t.columns) > 1)))
-
-    @cached_property
-    def categories(self) -> list[int]:
-        return [index for index, column in enumerate(self.columns) if column.kind == "category"]
-
-    @property
-    def products(self) -> dict[int, tuple[int, ...]]:
-        """For each product's place among the features, the places of its factors."""
-        places = {term: index for index, term in enumerate(self.terms)}
-        return {
-            index: tuple(places[Term((column,))] for column in term.columns)
-            for term, index in places.items()
-            if len(term.columns) > 1
-        }
-
-    @cached_property
-    def names(self) -> list[str]:
-        return [self._name(term) for term in self.terms]
-
-    def _name(self, term: Term) -> str:
-        first = self.columns[term.columns[0]]
-        if term.level is not None:
-            return f"{first.name}={first.levels[term.level]}"
-        if len(term.columns) == 1:
-            return first.name
-        return "*".join(
-            self.columns[index].name + (f"^{power}" if power > 1 else "")
-            for index, power in Counter(term.columns).items()
-        )
 
     @cached_property
     def are_columns(self) -> bool:
         """Whether every feature is simply the column at its own position."""
-        return len(self.terms) == len(self.columns) and all(
-            term == ((index,), None) for index, term in enumerate(self.terms)
-        )
+        return self.terms == _each_column(len(self.columns))
+
+    @cached_property
+    def categories(self) -> list[int]:
+        return [j for j, column in enumerate(self.columns) if column.kind == "category"]
+
+    @cached_property
+    def places(self) -> list[slice]:
+        """Where each term's features lie."""
+        edges = accumulate((term.width for term in self.terms), initial=0)
+        return [slice(*pair) for pair in pairwise(edges)]
+
+    @property
+    def width(self) -> int:
+        return len(self.terms) if self.are_columns else self.places[-1].stop
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [name for term in self.terms for name in term.names(self.columns)]
+
+    @cached_property
+    def plain(self) -> dict[int, int]:
+        """The place among the features of each column that is one as it stands."""
+        placed = zip(self.terms, self.places, strict=True)
+        return {term.column: at.start for term, at in placed if isinstance(term, Numeric)}
+
+    @property
+    def is_indicator(self) -> np.ndarray:
+        kinds = [isinstance(term, Category) for term in self.terms]
+        return np.repeat(kinds, [term.width for term in self.terms])
+
+    @property
+    def products(self) -> dict[int, tuple[int, ...]]:
+        """For each product's place among the features, the places of its factors."""
+        return {
+            at.start: tuple(self.plain[j] for j in term.factors)
+            for term, at in zip(self.terms, self.places, strict=True)
+            if isinstance(term, Monomial)
+        }
+
+    def precision(self, of_columns: Floats) -> Floats:
+        """The relative rounding of each feature, given that of the columns; `y` last in both."""
+        if self.are_columns:
+            return of_columns
+        own = of_columns.copy()
+        own[self.categories] = EPSILON
+        each = [own[list(term.inputs)].sum() for term in self.terms]
+        return np.append(np.repeat(each, [term.width for term in self.terms]), own[-1])
 
     @property
     def rows_at_a_time(self) -> int:
         """How many rows to expand at once: few enough for the cache, enough for a wide summary."""
-        width = len(self.terms) + 1
+        width = self.width + 1
         return max((1 << 20) // width, min(4 * width, (1 << 24) // width))
 
     def expand(self, block: Block) -> Block:
@@ -111,52 +110,23 @@ class Features:
         if self.are_columns:
             return block
         parts: list[Array] = []
-        for kind, terms in self._runs:
-            if kind == "plain":
-                parts += select_columns(block.x, [term.columns[0] for term in terms])
-            elif kind == "product":
-                parts += _products(block.x, terms)
-            else:
-                codes = column_of(block.x, terms[0].columns[0])
-                levels = to_device_of(
-                    codes, np.array([term.level for term in terms], dtype=np.float64)
-                )
-                indicators = levels[:, None] == as_float64(codes)[None, :]
-                parts.append(indicators.T)
+        values = ColumnValues(block.x)
+        with np.errstate(over="ignore", invalid="ignore"):  # the summary reports what overflowed
+            for is_plain, terms in groupby(self.terms, lambda term: isinstance(term, Numeric)):
+                if is_plain:
+                    parts += select_columns(block.x, [term.inputs[0] for term in terms])
+                else:
+                    parts += [term.evaluate(values) for term in terms if term.width]
+        if len(parts) > 1 and all(map(is_sparse, parts)):
+            from scipy.sparse import hstack
+
+            parts = [hstack(parts, format="csr")]
         return block._replace(x=tuple(parts))
 
-    @cached_property
-    def _runs(self) -> list[tuple[str, list[Term]]]:
-        """Neighbouring terms that can be made in one go."""
-        runs: list[tuple[str, list[Term]]] = []
-        for term in self.terms:
-            kind = "plain" if len(term.columns) == 1 else "product"
-            if term.level is not None:
-                kind = f"levels of {term.columns[0]}"
-            if not runs or runs[-1][0] != kind:
-                runs.append((kind, []))
-            runs[-1][1].append(term)
-        return runs
+    def expanded(self, rows: Source) -> Source:
+        return rows if self.are_columns else rows.map(self.expand, rows=self.rows_at_a_time)
 
 
-def _products(parts: Sequence[Array], terms: list[Term]) -> list[Array]:
-    """Each product is a shorter one times a column, in float64 so that integers can't overflow."""
-    used = sorted({index for term in terms for index in term.columns})
-    made: dict[tuple[int, ...], Array]
-    if any(map(is_sparse, parts)):
-        from scipy.sparse import csc_array, hstack
-
-        table = hstack([part if is_sparse(part) else np.c_[part] for part in parts], format="csc")
-        made = {(index,): csc_array(table[:, [index]], dtype=np.float64) for index in used}
-        return [hstack([_product(made, term.columns) for term in terms], format="csr")]
-    made = {(index,): as_float64(column_of(parts, index)) for index in used}
-    if namespace(parts[0]) is np:
-        made = {key: np.ascontiguousarray(column) for key, column in made.items()}
-    with np.errstate(over="ignore", invalid="ignore"):  # the summary reports what overflowed
-        return [_product(made, term.columns) for term in terms]
-
-
-def _product(made: dict[tuple[int, ...], Array], columns: tuple[int, ...]) -> Array:
-    if columns not in made:
-        made[columns] = _product(made, columns[:-1]) * made[columns[-1:]]
-    return made[columns]
+@lru_cache(maxsize=16)
+def _each_column(count: int) -> tuple[Term, ...]:
+    return tuple(map(Numeric, range(count)))

@@ -44,7 +44,7 @@ class Line(NamedTuple):
         # Copies of a row add no evidence.
         keys = np.sort(y + columns @ np.sqrt(np.arange(2, columns.shape[1] + 2)))
         distinct = 1 + np.count_nonzero(np.diff(keys))
-        if distinct < max(FEWEST_ROWS, ROWS_PER_COEFFICIENT * (len(features.terms) + 1)):
+        if distinct < max(FEWEST_ROWS, ROWS_PER_COEFFICIENT * (features.width + 1)):
             return None
         if np.count_nonzero(y == np.sort(y)[len(y) // 2]) > len(y) / 2:
             return None  # mostly one value: the trimmed fit would call every other value wrong
@@ -96,17 +96,16 @@ class Line(NamedTuple):
         summary = others.try_fold(summarize, Summary.merge)
         if summary is None:
             return np.zeros(found.size)
-        standard = Standardized.of(others, summary, precision, intercept=True)
-        factor = factorize(standard, np.flatnonzero(~standard.idle[:-1]))
-        rows = matrix(features.expand(found).with_target(), found.size)
-        rows = (rows - standard.anchor - standard.offset) / standard.size
-        whitened = rows[:, :-1] @ factor.root
-        leftovers = rows - whitened @ (factor.root.T @ standard.gram[:-1])
+        data = Standardized.of(others, summary, precision, intercept=True)
+        x, y, root = data.x, data.y, factorize(data, data.varying).root
+        rows = (matrix(features.expand(found).x, found.size) - x.anchor - x.offset) / x.size
+        whitened = rows @ root
+        residuals = (found.y - y.anchor - y.offset) - whitened @ (data.with_target @ root) * y.size
         # A level that only these rows hold is new to the refit.
-        is_level = standard.idle[:-1] | [term.level is not None for term in features.terms]
-        familiar = (np.abs(leftovers[:, :-1][:, is_level]) < 1e-6).all(axis=1)
+        unexplained = (rows - whitened @ (root.T @ data.gram))[:, x.inert | features.is_indicator]
+        familiar = (np.abs(unexplained) < 1e-6).all(axis=1)
         leverage = (whitened * whitened).sum(axis=1) / summary.weight
-        misses = np.abs(leftovers[:, -1]) * standard.size[-1] / np.sqrt(1 + leverage) / self.sigma
+        misses = np.abs(residuals) / np.sqrt(1 + leverage) / self.sigma
         judged: Floats = misses * (familiar & (self.misses(found) > 0))
         return judged
 

@@ -35,13 +35,9 @@ def screen(
     `summary` is of the features, `names` of the columns. With `by_line`, `y` is a number, and
     rows are judged against a robust fit; otherwise only the cells of `x` are, gaps allowed.
     """
-    width = len(features.terms)
+    width = features.width
     by_line = by_line and width <= _WIDEST_LINE
-    places = {
-        term.columns[0]: index
-        for index, term in enumerate(features.terms)
-        if term.level is None and len(term.columns) == 1
-    } | ({len(features.columns): width} if by_line else {})
+    places = features.plain | ({len(features.columns): width} if by_line else {})
     size = min(10_000, (1 << 17) // width) if by_line else 2000
     sample = source.sample(max(size, 2 * ROWS_PER_COEFFICIENT * width * by_line))
     if sample is None or not places:

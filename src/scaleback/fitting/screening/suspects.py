@@ -9,7 +9,7 @@ from scaleback.fitting.design import Design, prepare
 from scaleback.fitting.messages import column_names
 from scaleback.fitting.screening.reasons import Finding
 from scaleback.fitting.screening.rows import screen
-from scaleback.model.model import Suspect
+from scaleback.model.training import Suspect
 from scaleback.options import Options
 from scaleback.rows.block import Block, gather
 from scaleback.rows.gaps import without_numbered
@@ -18,9 +18,9 @@ from scaleback.tables.dataset import Dataset
 
 def find_suspects(dataset: Dataset, design: Design) -> tuple[list[Suspect], Block | None]:
     """The suspects, and their rows. Only a linear fit has a line to judge them by."""
-    names, linear = column_names(dataset), design.classes is None
+    names, linear = column_names(dataset), design.family.least_squares
     findings, rows = screen(
-        design.rows, design.features, design.summary, design.standard.precision, names, linear
+        design.rows, design.features, design.summary, design.data.precision, names, linear
     )
     return name_findings(dataset, findings), rows
 
@@ -39,7 +39,7 @@ def prepare_without(
     rows = np.array([suspect.row - 1 for suspect in suspects])
     rest = replace(dataset, source=dataset.source.map(partial(without_numbered, rows)))
     # Losing rows must not turn one kind of model into the other.
-    return prepare(rest, replace(options, model="linear" if design.classes is None else "logistic"))
+    return prepare(rest, replace(options, model=design.family.name))
 
 
 def sample_with(marked: Block, screened: Design, shown: Design) -> Block | None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from scaleback.fitting.screening.tails import middle_and_scale
 from scaleback.rows.devices import Floats, Indices
-from scaleback.solvers.equation import Equation
+from scaleback.solvers.equation import Equation, anchor_for
 
 _SHARE = 0.75
 _SEARCH_ROWS = 1500
@@ -38,8 +38,7 @@ def trimmed_fit(x: Floats, y: Floats, groups: list[Indices]) -> tuple[Equation, 
         fit = _least_squares(table[near])
     slopes = fit[1:] / scale[:-1] * scale[-1]
     line = Equation.through(float(fit[0] * scale[-1] + middle[-1]), slopes, middle[:-1])
-    huge = np.abs(middle[:-1]) > 1000 * scale[:-1]  # elsewhere a pass need subtract nothing
-    return line.anchored(middle[:-1] * huge), float(sigma * scale[-1])
+    return line.anchored(anchor_for(middle[:-1], 4 * scale[:-1])), float(sigma * scale[-1])
 
 
 class _Search:

@@ -1,11 +1,11 @@
-"""The arithmetic done per row. `portable` defines each kernel; the others are faster twins."""
+"""Back ends: `portable` works anywhere and is the specification; the others are faster twins."""
 
 from functools import cache
-from types import ModuleType
 
 import numpy as np
 
 from scaleback.rows.backends import portable
+from scaleback.rows.backends.interface import Backend
 from scaleback.rows.block import Block
 from scaleback.rows.devices import is_sparse, namespace
 
@@ -20,7 +20,7 @@ def can_compile() -> bool:
     return not config.DISABLE_JIT
 
 
-def backend_for(block: Block) -> ModuleType:
+def backend_for(block: Block) -> Backend:
     """Chosen from the table's kind and shape alone, so that digits repeat from run to run."""
     if not block.large or namespace(block.example) is not np or not can_compile():
         return portable

@@ -1,4 +1,4 @@
-"""SIMD twins of the kernels in `portable`, which says what each one computes.
+"""The back end for large tables in memory, in SIMD instructions through numba.
 
 Each copies `TILE` rows at a time into a column-major tile and works on `LANES` rows at once.
 Sums stay spread over the lanes until the block ends.
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from scaleback.rows.backends.interface import LossSums, Products, RowLoss
 from scaleback.rows.backends.machine import (
     COLUMN,
     LANES,
@@ -19,7 +20,6 @@ from scaleback.rows.backends.machine import (
     Lanes,
     Layout,
     aligned_zeros,
-    as_exponent,
     check_lengths,
     fill,
     fma,
@@ -32,8 +32,8 @@ from scaleback.rows.backends.machine import (
     splat,
     store,
 )
-from scaleback.rows.backends.portable import Products
 from scaleback.rows.backends.tiles import Shift
+from scaleback.rows.backends.tracing import SPAN, Traced, weighted_terms
 from scaleback.rows.block import Block, width_of
 from scaleback.rows.devices import Array, Floats
 from scaleback.rows.double_double import DoubleDouble
@@ -50,10 +50,10 @@ def _inputs(block: Block, parts: tuple[Array, ...], shift: Shift) -> tuple[Any, 
     layout, alive = layout_of(columns)
     tile = scratch(width_of(parts) + 4)
     tile[width_of(parts)] = 1.0
-    shifts = np.ones((2, len(shift.origin)))
-    shifts[0] = shift.origin
+    shifts, moved = np.zeros((2, width_of(parts))), len(shift.origin)
+    shifts[0, :moved], shifts[1] = shift.origin, 1.0
     if shift.factor is not None:
-        shifts[1] = shift.factor
+        shifts[1, :moved] = shift.factor
     return (layout, block.size, shifts, tile), alive
 
 
@@ -245,91 +245,68 @@ def _tile_margins(
             store(out + at, fma(shifted, slope, load(out + at)))
 
 
-def log_loss(
-    block: Block, shift: Shift, slopes: Floats, level: float, curvature: bool
-) -> tuple[Floats, Array | None]:
+def loss(
+    block: Block,
+    shift: Shift,
+    slopes: Floats,
+    level: float,
+    row_loss: RowLoss,
+    gradients: bool = False,
+    hessian_weights: bool = False,
+) -> LossSums:
     check_lengths(width_of(block.with_target()) - 1, shift.origin, slopes)
-    inputs, _alive = _inputs(block, block.with_target(), shift)
-    totals = aligned_zeros(3 + len(slopes), LANES)
-    bends = np.empty(block.size + TILE if curvature else 0)
-    _log_loss(*inputs, np.array(slopes), float(level), totals, bends)
-    return totals.sum(axis=1), bends[: block.size] if curvature else None
+    extra = () if block.offset is None else (block.offset,)  # a last feature, of slope 1
+    inputs, _alive = _inputs(block, (*block.x, *extra, block.y), shift)
+    totals, width = aligned_zeros(4 + len(slopes), LANES), len(slopes)
+    kept = [np.empty((block.size + TILE) * wanted) for wanted in (gradients, hessian_weights)]
+    work = scratch(5)
+    work[4] = row_loss.parameter
+    slopes = np.append(slopes, np.ones(len(extra)))
+    _loss(*inputs, slopes, float(level), Traced(row_loss.terms), work, totals, *kept)
+    first, second = (each[: block.size] if len(each) else None for each in kept)
+    return LossSums(totals.sum(axis=1)[: 3 + width], first, second)
 
 
 @kernel
-def _log_loss(
+def _loss(
     layout: Layout,
     size: int,
     shifts: Floats,
     tile: Floats,
     slopes: Floats,
     level: float,
+    row_loss: Any,
+    work: Floats,
     totals: Floats,
-    bends: Floats,
+    gradients: Floats,
+    hessian_weights: Floats,
 ) -> None:
-    width, out = len(slopes), np.int64(totals.ctypes.data)
-    zero, one = splat(0.0), splat(1.0)
+    """`work` has a column for each of the `RowTerms`, then one that holds the parameter."""
+    width, out, terms = len(slopes), np.int64(totals.ctypes.data), np.int64(work.ctypes.data)
     for start in range(0, size, TILE):
         cells = _next_tile(layout, start, size, tile)
-        targets = cells + width * PITCH
-        weights, pulls, smalls = targets + PITCH, targets + 2 * PITCH, targets + 3 * PITCH
-        _tile_margins(layout, start, cells, shifts, slopes, level, pulls)
+        y = cells + width * PITCH
+        _tile_margins(layout, start, cells, shifts, slopes, level, terms)
+        for at in range(0, COLUMN, 8 * SPAN):
+            weighted_terms(row_loss, terms + 4 * PITCH, terms + at, y + at, y + PITCH + at)
+        losses = errors = of_level = splat(0.0)
         for at in range(0, COLUMN, STEP):
-            margin = load(pulls + at)
-            store(smalls + at, _exp(if_less(margin, zero, margin, zero - margin)))
-        losses, wrong, pulled = zero, zero, zero
-        for at in range(0, COLUMN, STEP):
-            sign, weight = fma(splat(-2.0), load(targets + at), one), load(weights + at)
-            wrongness, small = sign * load(pulls + at), load(smalls + at)
-            likelier = one / (one + small)
-            unlikelier = small * likelier
-            loss = _log1p(small) + if_less(wrongness, zero, zero, wrongness)
-            losses = fma(weight, loss, losses)
-            wrong = wrong + if_less(wrongness, zero, zero, weight)
-            pull = weight * sign * if_less(wrongness, zero, unlikelier, likelier)
-            pulled = pulled + store(pulls + at, pull)
-            if len(bends):
-                store(np.int64(bends.ctypes.data) + 8 * start + at, weight * likelier * unlikelier)
+            gradient = load(terms + PITCH + at)
+            losses, errors = losses + load(terms + at), errors + load(terms + 3 * PITCH + at)
+            of_level = of_level + gradient
+            if len(gradients):
+                store(np.int64(gradients.ctypes.data) + 8 * start + at, gradient)
+            if len(hessian_weights):
+                second = load(terms + 2 * PITCH + at)
+                store(np.int64(hessian_weights.ctypes.data) + 8 * start + at, second)
         _add_to(out, losses)
-        _add_to(out + STEP, wrong)
-        _add_to(out + 2 * STEP, pulled)
+        _add_to(out + STEP, errors)
+        _add_to(out + 2 * STEP, of_level)
         for j in range(width):
-            total = zero
+            total = splat(0.0)
             for at in range(0, COLUMN, STEP):
-                total = fma(load(cells + j * PITCH + at), load(pulls + at), total)
+                total = fma(load(cells + j * PITCH + at), load(terms + PITCH + at), total)
             _add_to(out + (3 + j) * STEP, total)
-
-
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
-_ATANH_SERIES = tuple(2 / (2 * power + 1) for power in range(9, -1, -1))
-_LN2 = math.log(2)
-_LN2_ERROR = 2.3190468138462996e-17
-_ROUNDER = 1.5 * 2.0**52 + 1023
-
-
-@kernel
-def _exp(x: Lanes) -> Lanes:
-    """e to the x, for x ≤ 0: a power of two times a series in what is left."""
-    x = if_less(x, splat(-700.0), splat(-700.0), x)
-    rounded = fma(x, splat(1 / _LN2), splat(_ROUNDER))
-    power = rounded - splat(_ROUNDER)
-    rest = fma(power, splat(-_LN2_ERROR), fma(power, splat(-_LN2), x))
-    series = splat(0.0)
-    for term in _EXP_SERIES:
-        series = fma(series, rest, splat(term))
-    return series * as_exponent(rounded)
-
-
-@kernel
-def _log1p(x: Lanes) -> Lanes:
-    """log(1 + x) for x from 0 to 1, as 2·atanh of a number below 0.18."""
-    zero, middle = splat(0.0), splat(math.sqrt(2) - 1)
-    halved = if_less(x, middle, zero, splat(1.0))
-    ratio = (x - halved) / (x + splat(2.0) + halved)
-    square, series = ratio * ratio, zero
-    for term in _ATANH_SERIES:
-        series = fma(series, square, splat(term))
-    return fma(series, ratio, halved * splat(_LN2))
 
 
 def residuals(block: Block, shift: Shift, vector: Floats, constant: float) -> DoubleDouble:
@@ -374,8 +351,8 @@ def _residuals(
         for at in range(0, COLUMN, STEP):
             weight = load(weights + at)
             residual, low = _add_product(load(highs + at), zero, load(lows + at), splat(1.0))
-            pull, low = _add_product(zero, low * weight, residual, weight)
-            squares = fma(store(highs + at, pull), residual, squares)
+            heavy, low = _add_product(zero, low * weight, residual, weight)
+            squares = fma(store(highs + at, heavy), residual, squares)
             store(lows + at, low)
             store(ones + at, splat(1.0))  # its product is the sum of r
         _add_to(out, squares)

@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import caching, cgutils, codegen, types
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 from numpy.typing import NDArray
 
 from scaleback.errors import ScalebackError
@@ -111,7 +111,7 @@ def _instruction(result: Any, emit: Callable[..., Any], *arguments: Any) -> Any:
     return result(*arguments), lambda _context, builder, _signature, values: emit(builder, *values)
 
 
-def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+def call_llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
     kind = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
@@ -137,10 +137,10 @@ _lanewise(operator.add, "fadd")
 _lanewise(operator.sub, "fsub")
 _lanewise(operator.mul, "fmul")
 _lanewise(operator.truediv, "fdiv")
-_intrinsic = cast(Callable[[Any], Any], intrinsic)
+intrinsic = cast(Callable[[Any], Any], numba.extending.intrinsic)
 
 
-@_intrinsic
+@intrinsic
 def load(_: Any, address: Any) -> Any:
     def emit(builder: Any, address: Any) -> Any:
         return builder.load(_pointer(builder, address, _VECTOR), align=1)
@@ -148,7 +148,7 @@ def load(_: Any, address: Any) -> Any:
     return _instruction(_LANES, emit, types.int64)
 
 
-@_intrinsic
+@intrinsic
 def store(_: Any, address: Any, value: Any) -> Any:
     def emit(builder: Any, address: Any, value: Any) -> Any:
         builder.store(value, _pointer(builder, address, _VECTOR), align=1)
@@ -157,7 +157,7 @@ def store(_: Any, address: Any, value: Any) -> Any:
     return _instruction(_LANES, emit, types.int64, _LANES)
 
 
-@_intrinsic
+@intrinsic
 def splat(_: Any, value: Any) -> Any:
     """The same number in every lane."""
 
@@ -168,17 +168,17 @@ def splat(_: Any, value: Any) -> Any:
     return _instruction(_LANES, emit, types.float64)
 
 
-@_intrinsic
+@intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """`a · b + c` with a single rounding."""
 
     def emit(builder: Any, *values: Any) -> Any:
-        return _call(builder, f"llvm.fma.v{LANES}f64", _VECTOR, *values)
+        return call_llvm(builder, f"llvm.fma.v{LANES}f64", _VECTOR, *values)
 
     return _instruction(_LANES, emit, _LANES, _LANES, _LANES)
 
 
-@_intrinsic
+@intrinsic
 def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
@@ -186,31 +186,19 @@ def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return _instruction(_LANES, emit, _LANES, _LANES, _LANES, _LANES)
 
 
-@_intrinsic
-def as_exponent(_: Any, value: Any) -> Any:
-    """Two to the power (the low bits of `value`, less 1023)."""
-
-    def emit(builder: Any, value: Any) -> Any:
-        integers = ir.VectorType(ir.IntType(64), LANES)
-        moved = builder.shl(builder.bitcast(value, integers), ir.Constant(integers, [52] * LANES))
-        return builder.bitcast(moved, _VECTOR)
-
-    return _instruction(_LANES, emit, _LANES)
-
-
-@_intrinsic
+@intrinsic
 def prefetch(_: Any, address: Any) -> Any:
     """A hint only: any address is safe."""
 
     def emit(builder: Any, address: Any) -> Any:
         pointer = _pointer(builder, address, ir.IntType(8))
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _LANE(0), _LANE(3), _LANE(1))
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _LANE(0), _LANE(3), _LANE(1))
         return address
 
     return _instruction(types.int64, emit, types.int64)
 
 
-@_intrinsic
+@intrinsic
 def _read(_: Any, address: Any, dtype: Any) -> Any:
     """One cell of this dtype, as float64."""
     kind = dtype.instance_type
@@ -222,7 +210,7 @@ def _read(_: Any, address: Any, dtype: Any) -> Any:
     return types.float64(types.int64, dtype), emit
 
 
-@_intrinsic
+@intrinsic
 def _read_lanes(_: Any, address: Any, stride: Any, dtype: Any) -> Any:
     """`LANES` cells of this dtype, `stride` bytes apart, as float64."""
     kind = dtype.instance_type

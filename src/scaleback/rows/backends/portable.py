@@ -1,10 +1,10 @@
 """Each kernel in the array API, for NumPy, SciPy sparse and any device. Results are on the host."""
 
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
+from scaleback.rows.backends.interface import LossSums, Products, RowLoss
 from scaleback.rows.backends.tiles import (
     Shift,
     dot,
@@ -25,28 +25,6 @@ from scaleback.rows.devices import (
     to_host,
 )
 from scaleback.rows.double_double import DoubleDouble, slices, two_product, two_sum
-
-
-class Products(NamedTuple):
-    """Weighted sums over the shifted columns (`y` last), and their unshifted extremes."""
-
-    weight: float
-    sums: Floats
-    cross: Floats
-    """All cross-products, or only the squares."""
-    low: Floats
-    high: Floats
-
-    def absorb(self, more: "Products") -> "Products":
-        """The sums of both, made in this one's matrix."""
-        np.add(self.cross, more.cross, out=self.cross)
-        return Products(
-            self.weight + more.weight,
-            self.sums + more.sums,
-            self.cross,
-            np.minimum(self.low, more.low),
-            np.maximum(self.high, more.high),
-        )
 
 
 def products(block: Block, shift: Shift, diagonal: bool) -> Products:
@@ -88,7 +66,6 @@ def _sparse_products(tile: Block, shift: Shift, diagonal: bool) -> Products:
 
 
 def margins(block: Block, shift: Shift, slopes: Floats, level: float) -> Array:
-    """`level + shifted x · slopes` for each row, left on the block's device."""
     example = block.example
     xp = namespace(example)
     moved = to_device_of(example, slopes)
@@ -96,45 +73,35 @@ def margins(block: Block, shift: Shift, slopes: Floats, level: float) -> Array:
     return pieces[0] if len(pieces) == 1 else xp.concat(pieces)
 
 
-def log_loss(
-    block: Block, shift: Shift, slopes: Floats, level: float, curvature: bool
-) -> tuple[Floats, Array | None]:
-    """The weighted sums [loss, misclassified rows, gradient in the level, gradient in the slopes].
-
-    With `curvature`, also each row's weight in the Hessian.
-    """
+def loss(
+    block: Block,
+    shift: Shift,
+    slopes: Floats,
+    level: float,
+    row_loss: RowLoss,
+    gradients: bool = False,
+    hessian_weights: bool = False,
+) -> LossSums:
     xp = namespace(block.y)
-    moved = to_device_of(block.y, slopes)
-    total = np.zeros(3 + len(slopes))
-    bends = []
+    moved, total = to_device_of(block.y, slopes), np.zeros(3 + len(slopes))
+    firsts, seconds = [], []
     for tile in tiles(block):
         rows = matrix(tile.x, tile.size, shift)
-        sign = 1.0 - 2.0 * as_float64(tile.y)
-        wrongness = sign * (rows @ moved + level)
-        small = xp.exp(-xp.abs(wrongness))  # never overflows, however large the margin
-        likelier = 1.0 / (1.0 + small)
-        is_wrong = wrongness >= 0.0
-        wrong = as_float64(is_wrong)
-        pull = weighted(sign * xp.where(is_wrong, likelier, small * likelier), tile.weights)
-        loss = xp.log1p(small) + wrong * wrongness
-        total[0] += float(xp.sum(weighted(loss, tile.weights)))
-        total[1] += float(xp.sum(weighted(wrong, tile.weights)))
-        total[2] += float(xp.sum(pull))
-        total[3:] += to_host(dot(pull, rows))
-        if curvature:
-            bends.append(weighted(small * likelier * likelier, tile.weights))
-    return total, xp.concat(bends) if curvature else None
+        eta = rows @ moved + (level if tile.offset is None else level + tile.offset)
+        terms = row_loss.terms(xp, eta, as_float64(tile.y), row_loss.parameter)
+        losses, gradient, second, error = (weighted(each, tile.weights) for each in terms)
+        total[:3] += [float(xp.sum(each)) for each in (losses, error, gradient)]
+        total[3:] += to_host(dot(gradient, rows))
+        firsts += [gradient] * gradients
+        seconds += [second] * hessian_weights
+    return LossSums(total, *(xp.concat(each) if each else None for each in (firsts, seconds)))
 
 
 _ROW_BITS = 26
 
 
 def residuals(block: Block, shift: Shift, vector: Floats, constant: float) -> DoubleDouble:
-    """With r = constant + shifted (x, y) · vector: the weighted sums [r², r, r · each column].
-
-    They hold about 80 bits. Shifted cells must be within ±1: cut to their leading bits, they
-    multiply short slices of a vector with no rounding at all, in any order of summation.
-    """
+    """Cut to their leading bits, the cells multiply short slices of a vector with no rounding."""
     xp = namespace(block.y)
     bits = 53 - _ROW_BITS - len(vector).bit_length()
     cuts = to_device_of(block.y, np.stack(slices(vector, bits, 3), axis=1))
@@ -149,15 +116,15 @@ def residuals(block: Block, shift: Shift, vector: Floats, constant: float) -> Do
         high, low = two_sum(exact[:, 0], constant)
         high, more = two_sum(high, exact[:, 1])
         high, low = two_sum(high, low + more + exact[:, 2] + tail @ to_device_of(block.y, vector))
-        pull = high
+        heavy = high
         if tile.weights is not None:
-            pull, more = two_product(high, as_float64(tile.weights))
+            heavy, more = two_product(high, as_float64(tile.weights))
             low = weighted(low, tile.weights) + more
-        pulls = slices(pull, 53 - _ROW_BITS - tile.size.bit_length(), 4)
-        stacked = xp.stack([*pulls[:-1], pulls[-1] + low])
+        pieces = slices(heavy, 53 - _ROW_BITS - tile.size.bit_length(), 4)
+        stacked = xp.stack([*pieces[:-1], pieces[-1] + low])
         sums = np.zeros((5, 2 + len(vector)))
         sums[:4, 1], sums[:4, 2:] = to_host(xp.sum(stacked, axis=1)), to_host(dot(stacked, head))
-        sums[4, 0], sums[4, 2:] = float(xp.sum(pull * high)), to_host(pull @ tail)
+        sums[4, 0], sums[4, 2:] = float(xp.sum(heavy * high)), to_host(heavy @ tail)
         for row in sums:
             total = total.plus(DoubleDouble(row, 0.0))
     return total

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from scaleback.errors import ScalebackError
-from scaleback.expression import Call, Expression, Input, Lookup, Number, Product, Sum
+from scaleback.expression import Expression, Input, Lookup
 from scaleback.model.model import Model
 from scaleback.tables.values import dates
 from scaleback.tables.values import spelling as sp
@@ -21,24 +21,6 @@ _COMMON_GAPS = ("", "na", "n/a", "nan", "nat", "null", "none", "<na>")
 
 Outputs = dict[str | None, Expression]
 """The target's value under None, or each class's probability under its label."""
-
-
-def outputs_of(model: Model) -> Outputs:
-    columns, equation = model.schema.columns, model.equation
-    effects = {j: [0.0] * len(columns[j].levels) for j in model.expansion.categories}
-    constants, terms = [float(equation.level)], []
-    for term, slope, anchor in zip(
-        model.terms, equation.coefficients.tolist(), equation.anchor.tolist(), strict=True
-    ):
-        if term.level is not None:
-            effects[term.columns[0]][term.level] = slope
-            constants.append(-slope * anchor)
-        elif slope:
-            feature = Product(tuple(map(Input, term.columns)))
-            terms.append(slope * (feature - anchor if anchor else feature))
-    terms += [Lookup(j, tuple(own)) for j, own in effects.items()]
-    eta = Sum((Number(math.fsum(constants)), *terms))
-    return {None: eta} if model.classes is None else {str(model.classes[1]): Call("sigmoid", eta)}
 
 
 class Quantity(NamedTuple):
@@ -79,16 +61,16 @@ class Recipe(NamedTuple):
 
     @classmethod
     def of(cls, model: Model) -> "Recipe":
-        gaps, outputs = Gaps.of(model.schema.missing_value), outputs_of(model)
+        gaps, outputs = Gaps.of(model.predictor.schema.missing_value), model.predictor.expressions()
         return cls(
             model.target,
             outputs,
             tuple(
                 _category(column) if column.kind == "category" else _quantity(column, gaps)
-                for column in model.schema.columns
+                for column in model.predictor.schema.columns
             ),
             tuple(dict.fromkeys([*_COMMON_GAPS, *map(str.lower, gaps.texts)])),
-            _size_of_terms(model) > 100 * (model.target_deviation if None in outputs else 1.0),
+            _size_of_terms(model) > 100 * model.family.eta_unit(model.training.target_deviation),
         )
 
     def title(self, label: str | None) -> str:
@@ -111,11 +93,11 @@ class Recipe(NamedTuple):
 
 
 def _size_of_terms(model: Model) -> float:
-    if model.low is None or model.high is None:
+    if model.training.low is None or model.training.high is None:
         return math.inf
-    equation = model.equation
-    reach = np.maximum(equation.anchor - model.low, model.high - equation.anchor)
-    return abs(equation.level) + float(np.abs(equation.coefficients) @ reach)
+    equation = model.predictor.equation
+    reach = np.maximum(equation.anchor - model.training.low, model.training.high - equation.anchor)
+    return abs(equation.at_anchor) + float(np.abs(equation.coefficients) @ reach)
 
 
 def _quantity(column: Column, gaps: Gaps) -> Quantity:

@@ -49,21 +49,23 @@ def draw_probabilities(model: Model, points: Points, place: FigureBase) -> None:
 def draw_coefficients(model: Model, place: FigureBase) -> None:
     """Slopes have different units, so the axis holds what each does to the target."""
     slopes, names = model.coefficients, model.features
-    span, over = model.affine.spread, "per spread of the feature"
-    if model.low is not None and model.high is not None:
-        span, over = model.high - model.low, "over the feature's range"
+    span, over = model.training.affine.spread, "per spread of the feature"
+    if model.training.low is not None and model.training.high is not None:
+        span, over = model.training.high - model.training.low, "over the feature's range"
     effects = slopes * span
     shown = np.argsort(-np.abs(effects), kind="stable")[:_FEATURES_SHOWN]
-    what = shorten(model.target, 20) if model.classes is None else "log odds"
+    what = model.family.link_name.format(shorten(model.target, 20))
     axes = new_axes(place, "", f"change in {what}\n{over}", "")
-    title = "Coefficients" if model.inference is None else "Coefficients, with 95% intervals"
+    title = (
+        "Coefficients" if model.training.inference is None else "Coefficients, with 95% intervals"
+    )
     if len(shown) < len(names):
         title += f"\nthe {len(shown)} strongest of {len(names):,}"
     axes.set_title(title, fontsize=11)
     places = np.arange(len(shown))
     axes.axvline(0, color=GREY, linewidth=1)
-    if model.inference is not None:
-        lower, upper = (model.inference.intervals()[:, 1:] * span)[:, shown]
+    if model.training.inference is not None:
+        lower, upper = (model.training.inference.intervals()[:, 1:] * span)[:, shown]
         known = np.isfinite(lower + upper)
         axes.hlines(places[known], lower[known], upper[known], color=BLUE, linewidth=1.5)
     axes.plot(effects[shown], places, "o", color=BLUE, markersize=4.5)

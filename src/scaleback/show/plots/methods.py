@@ -74,7 +74,7 @@ def _cost_curves(
     comparison: Comparison, place: FigureBase, title: str, runs: dict[str, Run]
 ) -> Axes:
     """All such panels share one range, which a run that diverges leaves."""
-    unit = "log loss" if comparison.logistic else f"{shorten(comparison.target, 16)}²"
+    unit = comparison.family.cost_unit.format(shorten(comparison.target, 16))
     axes = new_axes(place, title, "step", f"cost ({unit})")
     every = [run for trial in comparison.trials for run in (trial.run, *trial.around_limit)]
     top = 2 * max(float(run.cost[0]) for run in every) or 1.0

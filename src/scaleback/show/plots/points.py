@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scaleback.model.model import Model
-from scaleback.model.predictor import sigmoid
 from scaleback.phrases import counted
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats
@@ -23,12 +22,16 @@ class Points(NamedTuple):
 
     @classmethod
     def of(cls, model: Model) -> "Points | None":
-        if (sample := model.sample) is None:
+        if (sample := model.training.sample) is None:
             return None
         rows = [suspect.row for suspect in model.suspects]
         suspect = np.isin(sample.row_numbers + 1, rows)
         label = f"row {rows[0]:,}" if len(rows) == 1 else counted(int(suspect.sum()), "row")
-        fate = "dropped" if model.screening and model.screening.dropped else "suspect"
+        fate = (
+            "dropped"
+            if model.training.screening and model.training.screening.dropped
+            else "suspect"
+        )
         x = sample.x[0]
         return cls(x, np.asarray(sample.y), response(model, x), suspect, f"{fate}: {label}")
 
@@ -52,13 +55,12 @@ class Points(NamedTuple):
 
 def margins(model: Model, x: Floats) -> Floats:
     """The equation's value for rows of columns."""
-    return np.asarray(model.predictor.values(Block((x,), range(len(x)))))
+    return np.asarray(model.predictor.margins(Block((x,), range(len(x)))))
 
 
 def response(model: Model, x: Floats) -> Floats:
     """The prediction; of a logistic model, the probability."""
-    values = margins(model, x)
-    return np.asarray(values if model.classes is None else sigmoid(values))
+    return np.asarray(model.family.mean(margins(model, x)))
 
 
 def class_label(model: Model, which: int, most: int = 24) -> str:
@@ -70,10 +72,10 @@ def class_label(model: Model, which: int, most: int = 24) -> str:
 
 
 def sampling_note(model: Model) -> str | None:
-    if model.sample is None or model.rows is None:
+    if model.training.sample is None or model.rows is None:
         return None
     rows = model.rows.used + model.rows.dropped.get("suspect", 0)
-    if model.sample.size >= rows:
+    if model.training.sample.size >= rows:
         return None
     added = ", with suspects added" if model.suspects else ""
-    return f"The points are a sample: {model.sample.size:,} of {rows:,} rows{added}."
+    return f"The points are a sample: {model.training.sample.size:,} of {rows:,} rows{added}."

@@ -7,7 +7,6 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import FigureBase
 
 from scaleback.model.model import Model
-from scaleback.model.predictor import sigmoid
 from scaleback.rows.devices import Floats
 from scaleback.show.plots.canvas import BLUE, COLOURS, INK, ORANGE, add_legend, entry, new_axes
 from scaleback.show.plots.lettering import shorten
@@ -15,15 +14,14 @@ from scaleback.show.plots.points import Points, class_label, margins, response
 from scaleback.show.plots.ticks import longest_label, mark_numbers
 from scaleback.tables.values.dates import DURATION
 from scaleback.terms.column import Column
-from scaleback.terms.features import Term
 
 
 def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:
     """One curve, or one for each level of the category."""
-    columns, categories = model.schema.columns, model.expansion.categories
+    columns, categories = model.predictor.schema.columns, model.predictor.features.categories
     j = next(j for j in range(len(columns)) if j not in categories)
-    straight = model.classes is None and all(len(term.columns) == 1 for term in model.terms)
-    up = shorten(model.target, 32) if model.classes is None else f"P({class_label(model, 1, 26)})"
+    straight = not model.family.inverse_link_text[0] and not model.predictor.features.products
+    up = shorten(model.family.outcome(shorten(model.target, 32)), 36)
     axes = new_axes(place, f"The fitted {'line' if straight else 'curve'}", _label(model, j), up)
     along = _sweep(model, points, j, 300)
     for code, level in enumerate(columns[categories[0]].levels if categories else [None]):
@@ -44,8 +42,10 @@ def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:
 
 def draw_surface(model: Model, points: Points | None, place: FigureBase) -> None:
     axes: Any = place.add_subplot(projection="3d", computed_zorder=False)
-    axes.set_title(f"The fitted {'plane' if len(model.terms) == 2 else 'surface'}", fontsize=11)
-    across, along, height = _grid(model, points, 13 if len(model.terms) == 2 else 21)
+    axes.set_title(
+        f"The fitted {'plane' if len(model.predictor.terms) == 2 else 'surface'}", fontsize=11
+    )
+    across, along, height = _grid(model, points, 13 if len(model.predictor.terms) == 2 else 21)
     axes.plot_surface(
         across, along, height, color=ORANGE, alpha=0.3, shade=False, edgecolor=ORANGE, linewidth=0.3
     )
@@ -54,7 +54,7 @@ def draw_surface(model: Model, points: Points | None, place: FigureBase) -> None
         points.ring_suspects(axes, *points.x.T, points.y)
     # matplotlib neither moves a 3D axis's texts clear of each other nor makes room for them.
     for j, axis in enumerate((axes.xaxis, axes.yaxis)):
-        longest = _mark_in_depth(axis, _is_calendar(model.schema.columns[j]), 24, 0.5)
+        longest = _mark_in_depth(axis, _is_calendar(model.predictor.schema.columns[j]), 24, 0.5)
         axis.set_label_text(_label(model, j, 22), fontsize=9)
         axis.set_rotate_label(True)
         axis.labelpad = 1.6 * longest - 4
@@ -78,7 +78,9 @@ def draw_boundary(model: Model, points: Points | None, place: FigureBase) -> Non
     axes = new_axes(place, "The decision boundary", _label(model, 0), _label(model, 1, 32))
     across, along, log_odds = _grid(model, points, 140, margin=0.05)
     shades = LinearSegmentedColormap.from_list("classes", ["#cfe4f2", "white", "#fbe8bf"])
-    axes.contourf(across, along, sigmoid(log_odds), levels=np.linspace(0, 1, 11), cmap=shades)
+    axes.contourf(
+        across, along, model.family.mean(log_odds), levels=np.linspace(0, 1, 11), cmap=shades
+    )
     axes.grid(False)
     if points is not None:
         for which, (colour, marker) in enumerate([(BLUE, "o"), ("#c77700", "^")]):
@@ -88,7 +90,7 @@ def draw_boundary(model: Model, points: Points | None, place: FigureBase) -> Non
     if log_odds.min() < 0 < log_odds.max():
         axes.contour(across, along, log_odds, levels=[0], colors=INK, linewidths=1.5)
         axes.plot([], [], color=INK, label=entry("P = 0.5"))
-    for axis, column in zip((axes.xaxis, axes.yaxis), model.schema.columns, strict=True):
+    for axis, column in zip((axes.xaxis, axes.yaxis), model.predictor.schema.columns, strict=True):
         mark_numbers(axis, dates=_is_calendar(column))
     add_legend(place, axes, 2 if points is not None and points.suspect.any() else 3)
 
@@ -98,16 +100,16 @@ def _is_calendar(column: Column) -> bool:
 
 
 def _label(model: Model, j: int, most: int = 44) -> str:
-    column = model.schema.columns[j]
+    column = model.predictor.schema.columns[j]
     unit = "days" if column.style == DURATION else column.unit
     return shorten(f"{column.name} ({unit})" if unit else column.name, most)
 
 
 def _sweep(model: Model, points: Points | None, j: int, count: int, margin: float = 0.0) -> Floats:
     """Even steps over a column's range."""
-    assert model.low is not None and model.high is not None
-    at = model.terms.index(Term((j,)))
-    low, high = float(model.low[at]), float(model.high[at])
+    assert model.training.low is not None and model.training.high is not None
+    at = model.predictor.features.plain[j]
+    low, high = float(model.training.low[at]), float(model.training.high[at])
     if margin and points is not None:  # the picture is then filled, so it must hold dropped rows
         low, high = min(low, points.x[:, j].min()), max(high, points.x[:, j].max())
     extra = margin * (high - low) if high > low else 0.05 * abs(high) or 1.0

@@ -4,12 +4,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
-from scaleback.model.model import Regularization
+from scaleback.model.training import Descent, Regularization
 from scaleback.rows.devices import Floats
 from scaleback.show.facts import number
 from scaleback.show.plots.canvas import BLUE, ORANGE, RED, add_legend, entry, new_axes
 from scaleback.show.plots.ticks import mark_logarithms, mark_numbers
-from scaleback.solvers.gradient_descent import Descent
 
 _MOST_POINTS = 4000
 _HIGHEST = 1e100

@@ -1,0 +1,119 @@
+"""The library's functions. Their defaults are those of `Options`."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Unpack
+
+from scaleback.fitting.fit import fit_with, warn_about
+from scaleback.fitting.scale import scale_with
+from scaleback.model.model import Model
+from scaleback.model.scaling import Scaling
+from scaleback.options import ColumnRef, Options, Reading
+
+Columns = Sequence[ColumnRef] | ColumnRef
+Auto = Literal["auto"]
+
+
+def fit(
+    data: Any,
+    y: Any = None,
+    *,
+    target: ColumnRef | None = None,
+    features: Columns | None = None,
+    ignore: Columns = (),
+    categorical: Columns = (),
+    weights: Any = None,
+    missing: str = Options.missing,
+    model: str = Options.model,
+    positive: Any = None,
+    scale: str = Options.scale,
+    ddof: int = Options.ddof,
+    scale_target: bool = Options.scale_target,
+    intercept: bool = Options.intercept,
+    solver: str | None = None,
+    rate: float | Auto | None = None,
+    steps: int | None = None,
+    start: Sequence[float] | None = None,
+    ridge: float | Auto = Options.ridge,
+    lasso: float | Auto = Options.lasso,
+    penalize: str = Options.penalize,
+    folds: int = Options.folds,
+    degree: int = Options.degree,
+    outliers: str = Options.outliers,
+    cluster: str | None = None,
+    **reading: Unpack[Reading],
+) -> Model:
+    """Scale the features, fit, and return the equation in original units.
+
+    Parameters
+    ----------
+    data, y
+        An array or data frame beside its target; or a path, paths or a frame that holds it.
+    target, features, ignore, categorical
+        Columns, by name or by position from 1. The target is by default the last.
+    weights
+        A column, or an array.
+    missing
+        What to do with an empty cell: "drop" its row, fill in the "mean", or raise an "error".
+    model, positive
+        "linear" or "logistic", if not as the target suggests; the class to model.
+    scale, ddof, scale_target
+        "zscore", "mean", "minmax", "maxabs", "robust", "units" or "none"; the deviation divides
+        by rows − ddof; whether a linear fit scales its target too.
+    intercept
+        Whether there is a constant term. Without one nothing is centred.
+    solver, rate, steps, start
+        "exact", or "gd" for gradient descent, which each of the other three implies.
+    ridge, lasso, penalize, folds
+        Penalties, or "auto" to cross-validate one; on the "scaled" or the "raw" slopes.
+    degree
+        Add products of the numeric features, up to this power.
+    outliers
+        "report" or "drop" the rows that look plainly wrong, or leave screening "off".
+    cluster
+        A Dask scheduler's address, or "local", to read files on its workers.
+    **reading
+        names, sheet, header, delimiter, decimal, encoding and missing_value.
+
+    Examples
+    --------
+    >>> line = fit([[1000], [2000], [3000]], [250.0, 450.0, 650.0])
+    >>> round(line.intercept, 6), line.coefficients.round(6).tolist()
+    (50.0, [0.2])
+    """
+    fitted = fit_with(data, y, _options(locals()))
+    warn_about(fitted)
+    return fitted
+
+
+def fit_scaling(
+    data: Any,
+    *,
+    scale: str = Options.scale,
+    ddof: int = Options.ddof,
+    intercept: bool = Options.intercept,
+    target: ColumnRef | None = None,
+    features: Columns | None = None,
+    ignore: Columns = (),
+    categorical: Columns = (),
+    weights: Any = None,
+    outliers: str = Options.outliers,
+    cluster: str | None = None,
+    **reading: Unpack[Reading],
+) -> Scaling:
+    """The centre and spread of each numeric column. Each leaves out its own gaps.
+
+    The keywords are those of `fit`. With `intercept=False` nothing is centred.
+
+    >>> fit_scaling([[1.0], [2.0], [6.0]], scale="mean").transform([[8.0]]).tolist()
+    [[1.0]]
+    """
+    return scale_with(data, _options(locals()))
+
+
+def _options(arguments: dict[str, Any]) -> Options:
+    reading = arguments["reading"]
+    Options.for_reading(reading)
+    return Options.of(**{k: v for k, v in arguments.items() if k not in _NOT_OPTIONS}, **reading)
+
+
+_NOT_OPTIONS = frozenset({"data", "y", "reading"})

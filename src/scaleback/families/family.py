@@ -1,0 +1,85 @@
+"""What the solvers and the displays ask of a model family."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from scaleback.expression import Expression
+from scaleback.rows.backends.interface import RowLoss, RowTerms
+from scaleback.rows.devices import Array
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """A loss and a link. η, `eta`, is the linear predictor: the equation's value for a row."""
+
+    classes: tuple[Any, ...] | None = None
+    """The target's labels, where it has them. In a block, `y` is the index of one."""
+
+    name: ClassVar[str]
+    least_squares: ClassVar[bool] = False
+    """Whether the loss is half the squared residual, so that one summary holds all of it."""
+    has_dispersion: ClassVar[bool] = False
+    """Whether the noise has a size to estimate. Tests are then Student's and not normal."""
+    max_curvature: ClassVar[float | None] = None
+    """A bound on the loss's second derivative. Gradient descent needs one."""
+
+    cost_name: ClassVar[str]
+    link_name: ClassVar[str] = "{}"
+    """What η is, given the target's name."""
+    cost_unit: ClassVar[str]
+    inverse_link_text: ClassVar[tuple[str, str]] = ("", "")
+    """What stands before and after η in the printed equation."""
+    ratio_name: ClassVar[str | None] = None
+    """What the exponential of a coefficient is called, where it means something."""
+    plots: ClassVar[tuple[str, ...]] = ("curve", "surface", "agreement", "residuals")
+    glmnet_name: ClassVar[str | None] = None
+
+    @staticmethod
+    @abstractmethod
+    def row_terms(xp: Any, eta: Array, y: Array, parameter: float) -> RowTerms:
+        """The loss and its derivatives in η. `RowLoss` says what it may use."""
+
+    @property
+    def row_loss(self) -> RowLoss:
+        return RowLoss(type(self).row_terms)
+
+    @abstractmethod
+    def link(self, mean: float) -> float:
+        """The η that predicts this mean."""
+
+    @abstractmethod
+    def mean(self, eta: Array) -> Array:
+        """The inverse of the link."""
+
+    @abstractmethod
+    def expressions(self, eta: Expression) -> dict[str | None, Expression]:
+        """`mean` for the exports, under the class whose probability it is, if any."""
+
+    @abstractmethod
+    def measures(self, loss: float, error: float) -> dict[str, float]:
+        """The quality of a fit, from the means of `row_terms`."""
+
+    @abstractmethod
+    def sklearn_call(self, ridge: float, lasso: float, weight: float) -> str:
+        """scikit-learn's estimator for this penalty, up to its closing bracket."""
+
+    def predictions(self, eta: Array, gappy: bool = False) -> Array:
+        """What `predict` gives. With `gappy`, its dtype can hold a gap even if there is none."""
+        return self.mean(eta)
+
+    def output_columns(self, eta: Array) -> dict[str, Array]:
+        """What the command appends to a table."""
+        return {"prediction": self.mean(eta)}
+
+    def eta_unit(self, target_deviation: float) -> float:
+        """A change of η that counts as large."""
+        return 1.0
+
+    def outcome(self, target: str) -> str:
+        """What `mean` is the value of."""
+        return target
+
+    def recession(self, y: Array) -> Array | None:
+        """The way, ±1, in which each row's η can run off at no loss; 0 if none."""
+        return None

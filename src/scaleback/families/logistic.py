@@ -1,0 +1,82 @@
+"""Logistic regression: two classes, the negative one first, and the logit link."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from scaleback.expression import Call, Expression
+from scaleback.families.family import Family
+from scaleback.rows.backends.interface import RowTerms
+from scaleback.rows.devices import Array, as_float64, namespace, to_device_of, to_host
+from scaleback.rows.double_double import EPSILON
+
+
+@dataclass(frozen=True)
+class Logistic(Family):
+    classes: tuple[Any, ...] = (0, 1)
+
+    name = "logistic"
+    max_curvature = 0.25
+    cost_name = cost_unit = "log loss"
+    link_name = "log odds"
+    inverse_link_text = ("1 / (1 + exp(-(", ")))")
+    ratio_name = "odds ratio"
+    plots = ("curve", "boundary", "probabilities")
+    glmnet_name = '"binomial"'
+
+    @staticmethod
+    def row_terms(xp: Any, eta: Array, y: Array, parameter: float) -> RowTerms:
+        sign = 1.0 - 2.0 * y
+        against = sign * eta  # the log odds against the row's own class
+        odds = xp.exp(-xp.abs(eta))  # of the less likely class, so they never overflow
+        likelier = 1.0 / (1.0 + odds)
+        unlikelier = odds * likelier
+        is_wrong = against >= 0.0
+        wrong = xp.astype(is_wrong, xp.float64)
+        gradient = sign * xp.where(is_wrong, likelier, unlikelier)
+        return RowTerms(xp.log1p(odds) + wrong * against, gradient, likelier * unlikelier, wrong)
+
+    def link(self, mean: float) -> float:
+        mean = min(max(mean, EPSILON), 1 - EPSILON)  # weights may all but erase a class
+        return math.log(mean / (1 - mean))
+
+    def mean(self, eta: Array) -> Array:
+        with np.errstate(over="ignore"):  # an overflow gives the right answer, 0
+            return 1.0 / (1.0 + namespace(eta).exp(-eta))
+
+    def expressions(self, eta: Expression) -> dict[str | None, Expression]:
+        return {str(self.classes[1]): Call("sigmoid", eta)}
+
+    def measures(self, loss: float, error: float) -> dict[str, float]:
+        return {"log_loss": loss, "accuracy": 1 - error}
+
+    def sklearn_call(self, ridge: float, lasso: float, weight: float) -> str:
+        total, solver = lasso + ridge / weight or math.ulp(0.0), ', solver="saga"' if lasso else ""
+        strengths = f"C={1 / weight / total:.9g}, l1_ratio={lasso / total:.9g}"
+        return f"LogisticRegression({strengths}{solver}"
+
+    def predictions(self, eta: Array, gappy: bool = False) -> Array:
+        xp = namespace(eta)
+        return labels_at(self.classes, xp.astype(eta >= 0, xp.int64), xp.isnan(eta), gappy)
+
+    def output_columns(self, eta: Array) -> dict[str, Array]:
+        spelt = Logistic(tuple(map(str, self.classes)))
+        return {"prediction": spelt.predictions(eta), "probability": self.mean(eta)}
+
+    def outcome(self, target: str) -> str:
+        return f"P({target} = {self.classes[1]})"
+
+    def recession(self, y: Array) -> Array:
+        return 2 * as_float64(y) - 1
+
+
+def labels_at(classes: tuple[Any, ...], chosen: Array, gaps: Array, gappy: bool) -> Array:
+    """The classes at these places. A gap is NaN among numbers, and None among texts."""
+    xp = namespace(chosen)
+    known = np.array(classes, dtype=object if isinstance(classes[0], str) else None)
+    if known.dtype == object:
+        return np.where(to_host(gaps), None, known[to_host(chosen)])
+    labels = xp.take(to_device_of(chosen, known), chosen)
+    return xp.where(gaps, np.nan, as_float64(labels)) if gappy or xp.any(gaps) else labels

@@ -1,0 +1,131 @@
+"""The first pass over the rows: their summary, and an account of those that can't be used."""
+
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scaleback.rows.block import Block, column_of
+from scaleback.rows.devices import Floats, Indices, as_float64, namespace, to_host
+from scaleback.rows.folds import rows_in
+from scaleback.rows.gaps import check_weights, filled, find_gaps, without
+from scaleback.rows.source import Source, pick
+from scaleback.rows.summary import Summary, precision_of, summarize
+from scaleback.terms.column import fills_of
+from scaleback.terms.features import Features
+
+SAMPLE_ROWS = 2000
+"""Kept with a model, for its plots."""
+
+
+class Lost(NamedTuple):
+    """What gaps cost."""
+
+    rows: int = 0
+    by_column: Any = 0
+    """How many of those rows lack each column, `y` last."""
+    targets: frozenset[float] = frozenset()
+    """Up to three of their targets: enough to tell whether there are more than two."""
+    weight: float = 0.0
+    """Of those that have a target, each counting at least once."""
+
+    @classmethod
+    def of(cls, block: Block, rows: Indices, columns: Indices) -> "Lost":
+        if not len(rows):
+            return cls()
+        lost = block._replace(x=()).take(np.unique(rows))
+        y = to_host(as_float64(lost.y))
+        known = ~np.isnan(y)
+        weights = np.ones(len(y)) if lost.weights is None else to_host(as_float64(lost.weights))
+        targets = frozenset(np.unique(y[known])[:3].tolist())
+        by_column = np.bincount(columns, minlength=block.width + 1)
+        return cls(lost.size, by_column, targets, float(np.maximum(weights[known], 1).sum()))
+
+    def merge(self, other: "Lost") -> "Lost":
+        targets = frozenset(sorted(self.targets | other.targets)[:3])
+        by_column = self.by_column + other.by_column
+        return Lost(self.rows + other.rows, by_column, targets, self.weight + other.weight)
+
+
+class Tally(NamedTuple):
+    by_fold: list[Summary | None]
+    precision: Floats
+    """Of the columns."""
+    whole_weights: bool = True
+    weightless: int = 0
+    sample: tuple[Block, ...] = ()
+    lost: Lost = Lost()
+    filled: int = 0
+    """Cells that took their column's fill."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(self.by_fold)
+
+    @property
+    def summary(self) -> Summary:
+        return reduce(Summary.merge, filter(None, self.by_fold))
+
+    def merge(self, other: "Tally") -> "Tally":
+        return Tally(
+            list(map(merge_summaries, self.by_fold, other.by_fold)),
+            np.maximum(self.precision, other.precision),
+            self.whole_weights and other.whole_weights,
+            self.weightless + other.weightless,
+            self.sample + other.sample,
+            self.lost.merge(other.lost),
+            self.filled + other.filled,
+        )
+
+
+def merge_summaries(a: Summary | None, b: Summary | None) -> Summary | None:
+    return b if a is None else a if b is None else a.merge(b)
+
+
+def tally_rows(rows: Source, features: Features, folds: int, gaps_allowed: bool) -> Tally | None:
+    size = min(SAMPLE_ROWS, max(100, (1 << 16) // len(features.columns)))
+    sample = partial(pick, size, rows.count)
+    visit = partial(_tally, features, fills_of(features.columns), gaps_allowed, folds, sample)
+    if not features.are_columns:
+        rows = rows.map(_same, rows=features.rows_at_a_time)
+    return rows.try_fold(visit, Tally.merge)
+
+
+def _same(block: Block) -> Block:
+    return block
+
+
+def _tally(
+    features: Features,
+    fills: Floats | None,
+    gaps_allowed: bool,
+    folds: int,
+    sample: Any,
+    block: Block,
+) -> Tally:
+    precision = precision_of(block)
+    weightless, whole = check_weights(block)
+    block = without(block, weightless)
+
+    def tally_of(rows: Block, *account: Any) -> Tally:
+        parts = [rows] if folds == 1 else (rows_in(fold, folds, rows) for fold in range(folds))
+        by_fold = [summarize(features.expand(part)) if part.size else None for part in parts]
+        chosen = tuple(sample(rows)) if rows.size else ()
+        return Tally(by_fold, precision, whole, len(weightless), chosen, *account)
+
+    # Most blocks have no gaps, and their summary proves it. Only a category's gap would not show.
+    if fills is None and not _has_gaps(block, features.categories):
+        tally = tally_of(block)
+        if all(summary is None or summary.is_finite() for summary in tally.by_fold):
+            return tally
+    rows, columns = find_gaps(block, gaps_allowed)
+    fatal = np.ones(len(rows), dtype=bool)
+    if fills is not None:
+        block, fatal = filled(block, fills), np.isnan(np.append(fills, np.nan))[columns]
+    cells = int(np.count_nonzero(~np.isin(rows, rows[fatal])))
+    return tally_of(without(block, rows[fatal]), Lost.of(block, rows[fatal], columns[fatal]), cells)
+
+
+def _has_gaps(block: Block, columns: list[int]) -> bool:
+    xp = namespace(block.example)
+    return any(bool(xp.any(xp.isnan(column_of(block.x, j)))) for j in columns)

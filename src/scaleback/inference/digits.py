@@ -1,0 +1,32 @@
+"""How many digits of the slopes survive the rounding of the cells to float64."""
+
+import math
+
+import numpy as np
+
+from scaleback.rows.double_double import EPSILON
+from scaleback.solvers.solution import Solution
+from scaleback.solvers.standardized import Standardized
+
+
+def reliable_digits(data: Standardized, solution: Solution) -> float:
+    """Of the worst slope: the first-order effect of half a unit in the last place of each cell.
+
+    Columns that look like whole numbers are taken to be exact.
+    """
+    x, y, summary, inflation = data.x, data.y, data.summary, solution.inflation
+    of_x, of_y = np.abs(x.center) / x.size + 1, abs(y.center) / y.size + 1
+    if inflation @ of_x + of_y < 1e4:
+        return 11.0
+    seen = np.stack([summary.low, summary.high, summary.origin])
+    exact = (seen % 1 == 0).all(axis=0) & (summary.magnitude < 2.0**53)
+    rounding = np.where(exact | np.append(x.inert, y.inert), 0.0, np.append(of_x, of_y))
+    rounding *= EPSILON / 4
+    slopes = np.abs(solution.equation.coefficients) * x.size / y.size
+    unexplained = math.sqrt(max(1 - solution.metrics.get("r2", 0.0), 0.0))
+    moved = math.hypot(*(rounding * np.append(slopes, 1.0)))
+    turned = unexplained * math.hypot(*(rounding[:-1] * np.sqrt(inflation)))
+    errors = np.sqrt(inflation) * (moved + turned)
+    # A slope that is all but 0 is judged by its effect on the target, not by its own size.
+    worst = float((errors / np.maximum(slopes, 1e-3)).max(initial=0))
+    return min(11.0, -math.log10(worst)) if worst else 11.0

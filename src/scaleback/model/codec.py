@@ -1,0 +1,87 @@
+"""Pieces from which to write out how objects become JSON, and come back."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+
+class UnknownKeyError(Exception):
+    """The file holds something that a later release added."""
+
+
+class Codec:
+    """For what JSON holds as it is."""
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, float) and not math.isfinite(value):
+            return str(value)  # only as a spelling of "missing"
+        return value.item() if isinstance(value, np.generic) else value
+
+    def decode(self, saved: Any) -> Any:
+        return saved
+
+
+class _Numbers(Codec):
+    """A number, or an array as nested lists. NaN is null."""
+
+    def encode(self, value: Any) -> Any:
+        return np.where(np.isfinite(value), value, np.array(None)).tolist()
+
+    def decode(self, saved: Any) -> Any:
+        return np.array(saved, dtype=np.float64) if isinstance(saved, list) else float(saved)
+
+
+PLAIN, NUMBERS = Codec(), _Numbers()
+
+
+class Each(Codec):
+    """A tuple as a list."""
+
+    def __init__(self, item: Codec = PLAIN) -> None:
+        self.item = item
+
+    def encode(self, value: Any) -> Any:
+        return list(map(self.item.encode, value))
+
+    def decode(self, saved: Any) -> Any:
+        return tuple(map(self.item.decode, saved))
+
+
+class Record(Codec):
+    """An object: `key="attribute"`, or `key=("attribute", codec)`."""
+
+    def __init__(self, kind: type, /, **keys: str | tuple[str, Codec]) -> None:
+        self.kind = kind
+        self.keys = {key: (at, PLAIN) if isinstance(at, str) else at for key, at in keys.items()}
+
+    def encode(self, value: Any) -> Any:
+        fields = ((key, getattr(value, name), codec) for key, (name, codec) in self.keys.items())
+        return {key: None if own is None else codec.encode(own) for key, own, codec in fields}
+
+    def decode(self, saved: Any) -> Any:
+        fields = {}
+        for key, value in saved.items():
+            if key not in self.keys:
+                raise UnknownKeyError(key)
+            name, codec = self.keys[key]
+            fields[name] = None if value is None else codec.decode(value)
+        return self.kind(**fields)
+
+
+class Choice(Codec):
+    """One of several records, told apart by `kind`."""
+
+    def __init__(self, **records: Record) -> None:
+        self.records = records
+        self.names = {record.kind: name for name, record in records.items()}
+
+    def encode(self, value: Any) -> Any:
+        name = self.names[type(value)]
+        return {"kind": name, **self.records[name].encode(value)}
+
+    def decode(self, saved: Any) -> Any:
+        rest = dict(saved)
+        if (name := rest.pop("kind")) not in self.records:
+            raise UnknownKeyError(name)
+        return self.records[name].decode(rest)

@@ -1,0 +1,137 @@
+"""The schema of saved files. The keys on the left are the format, and never change meaning.
+
+A key that is absent takes its default, so a release may add one without a new version.
+"""
+
+from scaleback.families import FAMILIES
+from scaleback.inference.covariance import Covariance, Inference
+from scaleback.model.codec import NUMBERS, Choice, Each, Record
+from scaleback.model.model import Model
+from scaleback.model.predictor import Predictor
+from scaleback.model.scaling import Scaling
+from scaleback.model.training import Descent, Regularization, Rows, Screening, Suspect, Training
+from scaleback.solvers.affine import Affine
+from scaleback.solvers.equation import Equation
+from scaleback.tables.dataset import Schema
+from scaleback.terms.category import Category
+from scaleback.terms.column import Column
+from scaleback.terms.features import Features
+from scaleback.terms.numeric import Monomial, Numeric
+
+COLUMN = Record(
+    Column,
+    name="name",
+    heading="heading",
+    kind="kind",
+    levels=("levels", Each()),
+    unit="unit",
+    written_as="style",
+    fill="fill",
+)
+TABLE = Record(
+    Schema,
+    columns=("columns", Each(COLUMN)),
+    has_header="named",
+    all_columns=("layout", Each()),
+    target="target",
+    missing_values=("missing_value", Each()),
+)
+TERM = Choice(
+    number=Record(Numeric, column="column"),
+    product=Record(Monomial, columns=("factors", Each())),
+    category=Record(Category, column="column", levels="count", indicators=("levels", Each())),
+)
+FAMILY = Choice(
+    **{name: Record(family, classes=("classes", Each())) for name, family in FAMILIES.items()}
+)
+EQUATION = Record(
+    Equation,
+    intercept="intercept",
+    coefficients=("coefficients", NUMBERS),
+    anchor=("anchor", NUMBERS),
+    value_at_anchor="at_anchor",
+)
+AFFINE = Record(
+    Affine,
+    center=("center", NUMBERS),
+    spread=("spread", NUMBERS),
+    target_center="target_center",
+    target_spread="target_spread",
+)
+DESCENT = Record(
+    Descent,
+    cost=("cost", NUMBERS),
+    rate="rate",
+    max_rate="max_rate",
+    condition="condition",
+    optimum=("optimum", EQUATION),
+    steps_needed="steps_needed",
+)
+PENALTY = Record(
+    Regularization,
+    ridge="ridge",
+    lasso="lasso",
+    penalize="penalize",
+    target_size="target_size",
+    tuned="tuned",
+    path_values=("values", NUMBERS),
+    path_losses=("losses", NUMBERS),
+)
+COVARIANCE = Record(Covariance, center=("center", NUMBERS), root=("root", NUMBERS), noise="noise")
+INFERENCE = Record(
+    Inference,
+    estimates=("estimates", NUMBERS),
+    standard_errors=("standard_errors", NUMBERS),
+    df_resid="df_resid",
+    covariance=("covariance", COVARIANCE),
+)
+SUSPECT = Record(Suspect, row="row", column="column", reason="reason", value="value", where="where")
+FEATURES = Record(Features, columns=("columns", Each(COLUMN)), terms=("terms", Each(TERM)))
+SCREENING = Record(
+    Screening,
+    suspects=("suspects", Each(SUSPECT)),
+    dropped="dropped",
+    other_equation=("other", EQUATION),
+    other_features=("other_features", FEATURES),
+)
+PREDICTOR = Record(
+    Predictor,
+    table=("schema", TABLE),
+    terms=("terms", Each(TERM)),
+    family=("family", FAMILY),
+    equation=("equation", EQUATION),
+)
+TRAINING = Record(
+    Training,
+    has_intercept="has_intercept",
+    scale="method",
+    ddof="ddof",
+    scaling=("affine", AFFINE),
+    scaled=("scaled", NUMBERS),
+    rows=("rows", Record(Rows, read="read", used="used", dropped="dropped", weight="weight")),
+    metrics="metrics",
+    feature_min=("low", NUMBERS),
+    feature_max=("high", NUMBERS),
+    target_deviation="target_deviation",
+    ignored="ignored",
+    aliased="aliased",
+    collinear="collinear",
+    unconverged="unconverged",
+    descent=("descent", DESCENT),
+    penalty=("penalty", PENALTY),
+    inference=("inference", INFERENCE),
+    screening=("screening", SCREENING),
+    notes="notes",
+)
+FORMATS = {
+    "scaleback model": Record(
+        Model, prediction=("predictor", PREDICTOR), fit=("training", TRAINING)
+    ),
+    "scaleback scaling": Record(
+        Scaling,
+        scale="method",
+        table=("schema", TABLE),
+        scaling=("affine", AFFINE),
+        jitter=("jitter", NUMBERS),
+    ),
+}

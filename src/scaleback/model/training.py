@@ -1,0 +1,99 @@
+"""How a model was fitted, and how far to trust it. Nothing here is needed to predict."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from scaleback.inference.covariance import Inference
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Floats
+from scaleback.solvers.affine import Affine
+from scaleback.solvers.equation import Equation
+from scaleback.terms.features import Features
+
+
+class Rows(NamedTuple):
+    """`read` is `used` plus all that were dropped."""
+
+    read: int
+    used: int
+    dropped: dict[str, int]
+    weight: float
+    """The sum of the used rows' weights: m in the objective."""
+
+
+class Regularization(NamedTuple):
+    ridge: float
+    lasso: float
+    penalize: str
+    target_size: float
+    """The target's population deviation; without an intercept, its root mean square."""
+    tuned: str | None = None
+    """Which penalty cross-validation chose, from `values` by their `losses`."""
+    values: Floats | None = None
+    losses: Floats | None = None
+
+
+class Descent(NamedTuple):
+    cost: Floats
+    """After each step, in scaled units."""
+    rate: float
+    max_rate: float
+    """The largest stable rate."""
+    condition: float
+    optimum: Equation | None = None
+    """None where the classes are separable."""
+    steps_needed: int | None = None
+    """In all, from the same start at this rate; None if no number would do."""
+
+
+class Suspect(NamedTuple):
+    row: int
+    """From 1, among the data rows."""
+    column: str | None
+    """None where no one cell is to blame."""
+    reason: str
+    value: float | None
+    where: str
+
+
+class Screening(NamedTuple):
+    suspects: tuple[Suspect, ...]
+    dropped: bool
+    other: Equation | None = None
+    """The fit with the suspects if they were dropped, else without them."""
+    other_features: Features | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    has_intercept: bool
+    method: str
+    ddof: int
+    affine: Affine
+    scaled: Floats
+    """The coefficients of the scaled problem, intercept first."""
+    rows: Rows | None = None
+    """None where the fit was made elsewhere."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    low: Floats | None = None
+    high: Floats | None = None
+    """The range of each feature in the rows used."""
+    target_deviation: float = 0.0
+    """The target's population standard deviation."""
+    ignored: dict[str, str] = field(default_factory=dict)
+    aliased: list[str] = field(default_factory=list)
+    collinear: list[str] = field(default_factory=list)
+    unconverged: str | None = None
+    """Why the optimum was not reached, if it wasn't."""
+    descent: Descent | None = None
+    penalty: Regularization | None = None
+    inference: Inference | None = None
+    screening: Screening | None = None
+    notes: list[str] = field(default_factory=list)
+    skipped_rows: int = 0
+    """Rows that reading left out as totals. `rows` does not count them."""
+    sample: Block | None = None
+    """Some of the rows, for plots. They are the user's data, so they are never saved."""
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"sample": None}

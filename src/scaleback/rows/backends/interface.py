@@ -1,0 +1,92 @@
+"""All the arithmetic that is done per row. A back end does it for one kind of memory."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from scaleback.rows.backends.tiles import Shift
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Array, Floats
+from scaleback.rows.double_double import DoubleDouble
+
+
+class RowTerms(NamedTuple):
+    """What each row contributes, before its weight."""
+
+    loss: Array
+    gradient: Array
+    hessian_weight: Array
+    """The loss's first and second derivatives in the linear predictor."""
+    error: Array
+    """The squared Pearson residual; for classes, 1 unless the row is strictly on its own side."""
+
+
+class RowLoss(NamedTuple):
+    """`terms(xp, eta, y, parameter)`, written once for every back end.
+
+    It may use `+ - * /`, comparisons, and from `xp`: `abs`, `exp`, `log`, `log1p`, `where`,
+    `ones_like` and `astype`. It must not branch, since compilers trace it.
+    """
+
+    terms: Callable[[Any, Array, Array, Any], RowTerms]
+    parameter: float = 0.0
+
+
+class LossSums(NamedTuple):
+    sums: Floats
+    """Weighted: the loss, the error, then the gradient in the level and in each slope."""
+    gradients: Array | None
+    hessian_weights: Array | None
+    """Those of each row, times its weight, where they were asked for."""
+
+
+class Products(NamedTuple):
+    """Weighted sums over the shifted columns (`y` last), and their unshifted extremes."""
+
+    weight: float
+    sums: Floats
+    cross: Floats
+    """All cross-products, or only the squares."""
+    low: Floats
+    high: Floats
+
+    def absorb(self, more: "Products") -> "Products":
+        """The sums of both, made in this one's matrix."""
+        np.add(self.cross, more.cross, out=self.cross)
+        return Products(
+            self.weight + more.weight,
+            self.sums + more.sums,
+            self.cross,
+            np.minimum(self.low, more.low),
+            np.maximum(self.high, more.high),
+        )
+
+
+class Backend(Protocol):
+    """Sums come back on the host. Values for each row stay on the block's device."""
+
+    def products(self, block: Block, shift: Shift, diagonal: bool) -> Products: ...
+
+    def margins(self, block: Block, shift: Shift, slopes: Floats, level: float) -> Array:
+        """`level + shifted x · slopes` for each row."""
+
+    def loss(
+        self,
+        block: Block,
+        shift: Shift,
+        slopes: Floats,
+        level: float,
+        row_loss: RowLoss,
+        gradients: bool = False,
+        hessian_weights: bool = False,
+    ) -> LossSums:
+        """At the margins plus the block's offset."""
+
+    def residuals(
+        self, block: Block, shift: Shift, vector: Floats, constant: float
+    ) -> DoubleDouble:
+        """With r = constant + shifted (x, y) · vector: the weighted sums [r², r, r · each column].
+
+        They hold about 80 bits. Shifted cells must be within ±1.
+        """

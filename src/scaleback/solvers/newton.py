@@ -1,0 +1,91 @@
+"""Newton's method, with cheap quasi-Newton steps between Hessians."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from scaleback.rows.devices import Floats, Indices
+from scaleback.rows.double_double import EPSILON
+from scaleback.solvers.hessian import Hessian, Step
+from scaleback.solvers.objective import Evaluation, Likelihood
+from scaleback.solvers.penalty import Penalty
+
+FLAT = 1e-15
+"""A decrement that the loss itself can't show."""
+_STEPS_PER_HESSIAN = 40
+
+
+@dataclass(eq=False, slots=True)
+class Newton:
+    """A point on the way to the optimum, and what is known of the loss around it."""
+
+    objective: Likelihood
+    free: Indices
+    theta: Floats
+    here: Evaluation
+    hessian: Hessian
+    proposal: Step | None = None
+    """The next step. Once that is negligible it is taken on trust, which spares a pass."""
+
+    def steps(self, penalty: Penalty | None, near: float, certify: bool = True) -> Iterator[float]:
+        """Yield the length of each proposal. With `certify`, only of those from a true Hessian.
+
+        A Hessian counts as true within `near` of where it was taken.
+        """
+        flat = False
+        with suppress(np.linalg.LinAlgError):
+            while True:
+                # Where the loss is flat, BFGS would learn only its rounding.
+                step = self._quasi_newton(penalty, near, 1 if flat else _STEPS_PER_HESSIAN)
+                if step.length <= near:
+                    if not certify:
+                        yield step.length
+                    self.theta = self.theta + step.change
+                self.here, self.hessian = self.objective.with_hessian(self.theta)
+                yield (step := self._propose(penalty)).length
+                if step.length <= near:
+                    self.theta = self.theta + step.change
+                    self.here = self.objective.evaluate(self.theta)
+                    yield (step := self._propose(penalty)).length
+                flat = step.decrement < FLAT
+
+    @property
+    def optimum(self) -> Floats:
+        assert self.proposal is not None
+        return self.theta + self.proposal.change
+
+    def _propose(self, penalty: Penalty | None) -> Step:
+        self.proposal = self.hessian.step(self.theta, self.here.gradient, self.free, penalty)
+        return self.proposal
+
+    def _quasi_newton(self, penalty: Penalty | None, near: float, most: int) -> Step:
+        """BFGS steps, for as long as they shrink fast. One that is `near` is left untaken."""
+        patience = 2 + len(self.theta) // 40  # a Hessian costs about as much as so many gradients
+        lengths: list[float] = []
+        for _ in range(most):
+            step = self._propose(penalty)
+            lengths.append(step.length)
+            slow = len(lengths) > patience and step.length > lengths[-1 - patience] / 4
+            if step.length <= near or slow or not self._advance(step.change, penalty):
+                break
+        return step
+
+    def _advance(self, change: Floats, penalty: Penalty | None) -> bool:
+        """Go as far along a step as does not raise the cost, if that is any way at all."""
+
+        def cost(theta: Floats, loss: Evaluation) -> float:
+            return loss.value + (0.0 if penalty is None else penalty.value(theta[1:]))
+
+        before = cost(self.theta, self.here)
+        for _ in range(60):
+            theta = self.theta + change
+            there = self.objective.evaluate(theta)
+            rise = cost(theta, there) - before
+            if rise <= 256 * EPSILON * before:
+                self.hessian.update(change, there.gradient - self.here.gradient)
+                self.theta, self.here = theta, there
+                return True
+            change = change * (0.5 if rise < before else 0.1)
+        return False

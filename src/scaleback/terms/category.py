@@ -1,0 +1,54 @@
+"""A category as indicators of its levels."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from scaleback.expression import Expression, Indicator, Lookup, Number, Sum
+from scaleback.rows.devices import Array, to_device_of
+from scaleback.terms.column import Column
+from scaleback.terms.term import ColumnValues, Term
+
+
+@dataclass(frozen=True)
+class Category(Term):
+    column: int
+    count: int
+    """How many levels the column has."""
+    levels: tuple[int, ...]
+    """Those that have an indicator: as a rule, all but a baseline."""
+
+    @classmethod
+    def of(cls, column: int, count: int, baseline: int | None) -> "Category":
+        return cls(column, count, tuple(level for level in range(count) if level != baseline))
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        return (self.column,)
+
+    @property
+    def width(self) -> int:
+        return len(self.levels)
+
+    def label(self, columns: Sequence[Column]) -> str:
+        return columns[self.column].name
+
+    def names(self, columns: Sequence[Column]) -> list[str]:
+        column = columns[self.column]
+        return [f"{column.name}={column.levels[level]}" for level in self.levels]
+
+    def evaluate(self, values: ColumnValues) -> Array:
+        codes = values[self.column]
+        levels = to_device_of(codes, np.array(self.levels, dtype=np.float64))
+        return (levels[:, None] == codes[None, :]).T
+
+    def expressions(self) -> list[Expression]:
+        return [Indicator(self.column, level) for level in self.levels]
+
+    def contribution(self, slopes: list[float], anchors: list[float]) -> Sum:
+        effects = dict(zip(self.levels, slopes, strict=True))
+        lookup = Lookup(self.column, tuple(effects.get(k, 0.0) for k in range(self.count)))
+        constant = -math.fsum(slope * at for slope, at in zip(slopes, anchors, strict=True))
+        return Sum((lookup, Number(constant)) if constant else (lookup,))

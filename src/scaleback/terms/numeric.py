@@ -1,0 +1,49 @@
+"""A number column as it is, and the products of such columns that `degree` adds."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import mul
+
+from scaleback.expression import Expression, Input, Product
+from scaleback.rows.devices import Array
+from scaleback.terms.column import Column
+from scaleback.terms.term import ColumnValues, Term
+
+
+@dataclass(frozen=True)
+class Numeric(Term):
+    column: int
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        return (self.column,)
+
+    def label(self, columns: Sequence[Column]) -> str:
+        return columns[self.column].name
+
+    def evaluate(self, values: ColumnValues) -> Array:
+        return values[self.column]
+
+    def expressions(self) -> list[Expression]:
+        return [Input(self.column)]
+
+
+@dataclass(frozen=True)
+class Monomial(Term):
+    factors: tuple[int, ...]
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        return self.factors
+
+    def label(self, columns: Sequence[Column]) -> str:
+        powers = Counter(self.factors).items()
+        return "*".join(columns[j].name + (f"^{power}" if power > 1 else "") for j, power in powers)
+
+    def evaluate(self, values: ColumnValues) -> Array:
+        return reduce(mul, [values[j] for j in self.factors])
+
+    def expressions(self) -> list[Expression]:
+        return [Product(tuple(map(Input, self.factors)))]

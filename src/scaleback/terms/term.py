@@ -1,0 +1,63 @@
+"""What a model asks of each of its terms."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from scaleback.expression import Expression, Sum
+from scaleback.rows.block import column_of
+from scaleback.rows.devices import Array, as_float64, is_sparse
+from scaleback.terms.column import Column
+
+
+class ColumnValues(dict[int, Array]):
+    """A block's columns by their place, each made float64 once. Sparse ones stay sparse."""
+
+    def __init__(self, parts: Sequence[Array]) -> None:
+        self.parts = parts
+
+    def __missing__(self, column: int) -> Array:
+        if len(self.parts) == 1 and is_sparse(self.parts[0]):
+            self.parts = [self.parts[0].tocsc()]
+            values = self.parts[0][:, [column]].astype(np.float64)
+        else:
+            values = as_float64(column_of(self.parts, column))
+        self[column] = np.ascontiguousarray(values) if type(values) is np.ndarray else values
+        return self[column]
+
+
+@dataclass(frozen=True)
+class Term(ABC):
+    """One or more features made from some columns, and tested or left out together."""
+
+    @property
+    @abstractmethod
+    def inputs(self) -> tuple[int, ...]:
+        """The places of the columns that it reads."""
+
+    @property
+    def width(self) -> int:
+        """How many features it makes."""
+        return 1
+
+    @abstractmethod
+    def label(self, columns: Sequence[Column]) -> str: ...
+
+    def names(self, columns: Sequence[Column]) -> list[str]:
+        """One for each feature."""
+        return [self.label(columns)]
+
+    @abstractmethod
+    def evaluate(self, values: ColumnValues) -> Array:
+        """The features, as one part of a block."""
+
+    @abstractmethod
+    def expressions(self) -> list[Expression]:
+        """The same features, for the exports."""
+
+    def contribution(self, slopes: list[float], anchors: list[float]) -> Sum:
+        """What it adds to the linear predictor."""
+        parts = zip(slopes, self.expressions(), anchors, strict=True)
+        return Sum(tuple(slope * (x - at if at else x) for slope, x, at in parts if slope))
