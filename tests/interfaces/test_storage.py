@@ -49,8 +49,9 @@ def test_files_of_every_format_version_open_whole(path):
     np.testing.assert_allclose(predict(rows), expected["predictions"], rtol=1e-14)
 
 
-def test_a_scaling_of_format_version_1_opens():
-    scaling = load(SAVED / "v1-scaling.json")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_scaling_of_every_format_version_opens(version):
+    scaling = load(SAVED / f"v{version}-scaling.json")
     assert scaling.transform([[4.0, 7.0]]).tolist() == [[2.0, 0.0]]
 
 
