@@ -1,9 +1,12 @@
 """How a model was fitted, and how far to trust it. Nothing here is needed to predict."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from scaleback.inference.covariance import Inference
+from scaleback.inference.findings import Check, HeldOut, Review
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats
 from scaleback.solvers.affine import Affine
@@ -19,6 +22,8 @@ class Rows(NamedTuple):
     dropped: dict[str, int]
     weight: float
     """The sum of the used rows' weights: m in the objective."""
+    gaps: dict[str, int] = {}
+    """For each column, how many of the dropped rows lack it."""
 
 
 class Regularization(NamedTuple):
@@ -44,6 +49,7 @@ class Descent(NamedTuple):
     """None where the classes are separable."""
     steps_needed: int | None = None
     """In all, from the same start at this rate; None if no number would do."""
+    initial_cost: float | None = None
 
 
 class Suspect(NamedTuple):
@@ -54,6 +60,8 @@ class Suspect(NamedTuple):
     reason: str
     value: float | None
     where: str
+    label: str | None = None
+    """Its cell in an identifier column, where the table has one."""
 
 
 class Screening(NamedTuple):
@@ -62,6 +70,8 @@ class Screening(NamedTuple):
     other: Equation | None = None
     """The fit with the suspects if they were dropped, else without them."""
     other_features: Features | None = None
+    checks: tuple[Check, ...] = ()
+    """On far rows that are not suspects: a second pattern, or a skewed scale."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +99,22 @@ class Training:
     penalty: Regularization | None = None
     inference: Inference | None = None
     screening: Screening | None = None
+    held_out: HeldOut | None = None
+    not_validated: str | None = None
+    """Why there are no held-out figures, if they were asked for."""
+    guessing: dict[str, float] = field(default_factory=dict)
+    """`metrics`, had every row been given the mean or the classes' shares."""
+    reviewer: Callable[[], Review] = Review
+    """Called when `review` is first read, so that a fit that nobody looks at pays nothing."""
     notes: list[str] = field(default_factory=list)
     skipped_rows: int = 0
     """Rows that reading left out as totals. `rows` does not count them."""
     sample: Block | None = None
     """Some of the rows, for plots. They are the user's data, so they are never saved."""
 
+    @cached_property
+    def review(self) -> Review:
+        return self.reviewer()
+
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"sample": None}
+        return vars(self) | {"review": self.review, "reviewer": Review, "sample": None}

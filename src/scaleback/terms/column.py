@@ -7,6 +7,9 @@ import numpy as np
 
 from scaleback.rows.devices import Floats
 
+MISSING_LEVEL = "(missing)"
+"""As a category's last level, it takes the gaps."""
+
 
 class Column(NamedTuple):
     """One column of the user's table, and how to read it again at prediction.

@@ -77,6 +77,16 @@ class Features:
         return {term.column: at.start for term, at in placed if isinstance(term, Numeric)}
 
     @property
+    def baselines(self) -> dict[str, str]:
+        """For each category, the level that its other levels are measured against."""
+        found = {}
+        for term in self.terms:
+            if isinstance(term, Category) and term.width == term.count - 1:
+                (level,) = set(range(term.count)).difference(term.levels)
+                found[term.label(self.columns)] = self.columns[term.column].levels[level]
+        return found
+
+    @property
     def is_indicator(self) -> np.ndarray:
         kinds = [isinstance(term, Category) for term in self.terms]
         return np.repeat(kinds, [term.width for term in self.terms])

@@ -121,7 +121,7 @@ class Margins:
         for above in (*self.layout.above[-20:], *dict.fromkeys(self.layout.units)):
             padded = (above + ("",) * self.layout.width)[: self.layout.width]
             names = dict(zip(self.frame.columns, padded, strict=True))
-            for row in self._rows_where(self.columns, lambda c: _equals(c, names[c.name])):  # noqa: B023
+            for row in self._rows_where(self.columns, lambda c: _equals(c, names[c.name])):
                 self._drop(row, _SECOND_HEADER if above in self.layout.units else _REPEATED)
 
     def _drop_subtotals(self) -> None:

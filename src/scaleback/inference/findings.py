@@ -1,0 +1,38 @@
+"""What is found out about a fit, in the form that is shown and saved."""
+
+from typing import Any, NamedTuple
+
+
+class HeldOut(NamedTuple):
+    """Measures over every row, each under the fit that did not see it."""
+
+    folds: int
+    measures: dict[str, Any]
+    guessing: dict[str, float]
+    """The same measures of guessing the mean, or the classes' shares."""
+
+
+class Importance(NamedTuple):
+    """Of one term."""
+
+    name: str
+    df: int
+    importance: float
+    """How much the fit worsens when it alone is left out, as a share of the loss of guessing."""
+    p: float | None
+    stand_ins: tuple[str, ...] = ()
+    """The terms that would take its place, where it matters though its importance is small."""
+
+
+class Check(NamedTuple):
+    kind: str
+    columns: tuple[str, ...]
+    message: str
+
+
+class Review(NamedTuple):
+    columns: tuple[Importance, ...] = ()
+    """The most important first."""
+    checks: tuple[Check, ...] = ()
+    rounding: tuple[int, ...] = ()
+    """The features whose slopes are mere rounding, in a fit that a leak makes exact."""
