@@ -1,6 +1,6 @@
 """The library's functions. Their defaults are those of `Options`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 from scaleback.fitting.fit import fit_with, warn_about
@@ -21,6 +21,7 @@ def fit(
     features: Columns | None = None,
     ignore: Columns = (),
     categorical: Columns = (),
+    baseline: Mapping[str, Any] | None = None,
     weights: Any = None,
     missing: str = Options.missing,
     model: str = Options.model,
@@ -36,7 +37,8 @@ def fit(
     ridge: float | Auto = Options.ridge,
     lasso: float | Auto = Options.lasso,
     penalize: str = Options.penalize,
-    folds: int = Options.folds,
+    validate: bool | None = None,
+    folds: int | None = None,
     degree: int = Options.degree,
     outliers: str = Options.outliers,
     cluster: str | None = None,
@@ -50,10 +52,13 @@ def fit(
         An array or data frame beside its target; or a path, paths or a frame that holds it.
     target, features, ignore, categorical
         Columns, by name or by position from 1. The target is by default the last.
+    baseline
+        For some categories, the level that the others are measured against.
     weights
         A column, or an array.
     missing
         What to do with an empty cell: "drop" its row, fill in the "mean", or raise an "error".
+        "fill" is "mean", and also makes a category's gaps a level.
     model, positive
         "linear" or "logistic", if not as the target suggests; the class to model.
     scale, ddof, scale_target
@@ -63,8 +68,11 @@ def fit(
         Whether there is a constant term. Without one nothing is centred.
     solver, rate, steps, start
         "exact", or "gd" for gradient descent, which each of the other three implies.
-    ridge, lasso, penalize, folds
+    ridge, lasso, penalize
         Penalties, or "auto" to cross-validate one; on the "scaled" or the "raw" slopes.
+    validate, folds
+        Whether to find the error on held-out rows, and over how many folds (5). Naming `folds`
+        implies it. A penalty of "auto" is chosen over the same folds.
     degree
         Add products of the numeric features, up to this power.
     outliers

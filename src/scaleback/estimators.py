@@ -145,6 +145,7 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
     ridge: float | str = Options.ridge
     lasso: float | str = Options.lasso
     penalize: str = Options.penalize
+    validate: bool = Options.validate
     folds: int = Options.folds
     degree: int = Options.degree
     outliers: str = Options.outliers

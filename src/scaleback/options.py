@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, Literal, TypedDict
 
@@ -14,7 +14,7 @@ ColumnRef = str | int
 
 SCALES = ("zscore", "mean", "minmax", "maxabs", "robust", "units", "none")
 CHOICES = {
-    "missing": ("drop", "mean", "error"),
+    "missing": ("drop", "mean", "fill", "error"),
     "scale": SCALES,
     "solver": ("exact", "gd"),
     "penalize": ("scaled", "raw"),
@@ -24,12 +24,12 @@ CHOICES = {
 MAX_FEATURES = 10_000
 _WHOLE_NUMBERS = {
     "ddof": (0, 10**9),
-    "steps": (1, 10**7),
+    "steps": (0, 10**7),
     "folds": (2, 100),
     "degree": (1, MAX_FEATURES),
 }
 _LISTS = ("features", "ignore", "categorical", "names", "missing_value", "start")
-_SWITCHES = ("header", "scale_target", "intercept")
+_SWITCHES = ("header", "scale_target", "intercept", "validate")
 
 
 class Reading(TypedDict, total=False):
@@ -53,6 +53,7 @@ class Options:
     features: Sequence[ColumnRef] | None = None
     ignore: Sequence[ColumnRef] = ()
     categorical: Sequence[ColumnRef] = ()
+    baseline: Mapping[str, Any] = field(default_factory=dict)
     weights: Any = None
     # How to read a file.
     names: Sequence[str] | None = None
@@ -77,6 +78,7 @@ class Options:
     ridge: float | Literal["auto"] = 0.0
     lasso: float | Literal["auto"] = 0.0
     penalize: str = "scaled"
+    validate: bool = False
     folds: int = 5
     degree: int = 1
     outliers: str = "off"
@@ -85,10 +87,12 @@ class Options:
     @classmethod
     def of(cls, **keywords: Any) -> "Options":
         """Check users' keywords. A lone value stands for a list of one."""
-        given = {n: _checked(n, v) for n, v in keywords.items() if v is not DEFAULTS.get(n, ...)}
+        if keywords.get("folds") is not None and keywords.get("validate") is None:
+            keywords["validate"] = True
+        given = {n: _checked(n, v) for n, v in keywords.items() if not _is_default(n, v)}
         if not given:
             return _NONE_GIVEN
-        options = cls(**{name: value for name, value in given.items() if value is not None})
+        options = cls(**given)
         if options.solver == "exact" and options._tunes_descent:
             raise UsageError("rate, steps and start belong to gradient descent: use solver 'gd'.")
         return options
@@ -108,6 +112,19 @@ class Options:
         return self.solver == "gd" or self._tunes_descent
 
     @property
+    def fills_gaps(self) -> bool:
+        return self.missing in ("mean", "fill")
+
+    @property
+    def validates(self) -> bool:
+        return self.validate and not self.descends
+
+    @property
+    def fold_count(self) -> int:
+        """Of any cross-validation, be it of the fit or to choose a penalty; else 1."""
+        return self.folds if self.validates or "auto" in (self.ridge, self.lasso) else 1
+
+    @property
     def _tunes_descent(self) -> bool:
         return not (self.rate is None and self.steps is None and self.start is None)
 
@@ -116,12 +133,14 @@ _NONE_GIVEN = Options()
 DEFAULTS = vars(_NONE_GIVEN)
 
 
+def _is_default(name: str, value: Any) -> bool:
+    return name in DEFAULTS and (value is None or value is DEFAULTS[name])
+
+
 def _checked(name: str, value: Any) -> Any:
     if name not in DEFAULTS:
         hint = suggestion(name, DEFAULTS)
         raise UsageError(f"There is no option {name!r}.{hint}")
-    if value is None:
-        return None
     if name in CHOICES and not (isinstance(value, str) and value in CHOICES[name]):
         known = ", ".join(map(repr, CHOICES[name]))
         raise UsageError(f"{name} must be one of {known}, not {value!r}.")
@@ -139,6 +158,12 @@ def _checked(name: str, value: Any) -> Any:
             bound = "above 0" if name == "rate" else "from 0 up"
             raise UsageError(f"{name} must be 'auto' or a finite number {bound}, not {value!r}.")
         return float(value)
+    if name == "baseline":
+        if not isinstance(value, Mapping):
+            raise UsageError(
+                f"baseline must map columns to levels, as {{'district': 'north'}}, not {value!r}."
+            )
+        return {str(column): level for column, level in value.items()}
     if name in _LISTS:
         lone = isinstance(value, str) or not isinstance(value, Iterable)
         value = (value,) if lone else tuple(value)

@@ -72,6 +72,12 @@ def build_parser() -> argparse.ArgumentParser:
         each.add_argument("--plot", metavar="F.png", help="write plots (.png, .svg or .pdf)")
     for each in (predict, scale):
         _output(each.add_argument, "write .csv, .parquet or .xlsx")
+    fit.add_argument(
+        "--validate",
+        action=argparse.BooleanOptionalAction,
+        help="find the error on held-out rows (default: on)",
+    )
+    fit.add_argument("--full", action="store_true", help="print every term, however many")
     fit.add_argument("--save", metavar="M.json", help="save the model")
     fit.add_argument("--report", metavar="F.html", help="write a self-contained page")
     predict.add_argument(
@@ -122,6 +128,13 @@ def _columns(add: Any, fits: bool) -> None:
             help="a name, or a position from 1 (default: the last)",
         )
         add("--missing", choices=CHOICES["missing"], help="rows with an empty cell (default: drop)")
+        add(
+            "--baseline",
+            metavar="COL=LEVEL",
+            type=_assignment,
+            action="append",
+            help="the level that a category's others are measured against",
+        )
     for option, text in (
         ("--features", "use only these columns"),
         ("--ignore", "leave these columns out"),
@@ -155,7 +168,7 @@ def _fitting(add: Any) -> None:
     add("--ridge", metavar="L|auto", type=_number_or_auto, help="the course's lambda")
     add("--lasso", metavar="A|auto", type=_number_or_auto, help="auto is by cross-validation")
     add("--penalize", choices=CHOICES["penalize"], help="which slopes (default: scaled)")
-    add("--folds", metavar="K", type=int, help="for auto (default: 5)")
+    add("--folds", metavar="K", type=int, help="of cross-validation (default: 5)")
     add("--degree", metavar="D", type=int, help="add products of the numeric features")
     add("--cluster", metavar="ADDRESS|local", help="run the passes on Dask")
 
@@ -174,6 +187,13 @@ def _names(text: str) -> list[str]:
 
     lines = csv.reader(io.StringIO(_text(text), newline=""), skipinitialspace=True)
     return [name.strip() for line in lines for name in line]
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    column, sign, level = _text(text).partition("=")
+    if not (column and sign):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form COL=LEVEL")
+    return column, level
 
 
 def _number_or_auto(text: str) -> float | str:

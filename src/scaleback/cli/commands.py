@@ -28,7 +28,8 @@ Saved = TypeVar("Saved", Model, Scaling)
 def fit(given: Namespace) -> None:
     try:
         with progress_bar("Reading") as progress:
-            model = fit_with(_data(given), None, _options(given, outliers="report"), progress)
+            options = _options(given, outliers="report", validate=True)
+            model = fit_with(_data(given), None, options, progress)
     except DivergedError as error:
         if given.plot and error.cost is not None:
             from scaleback.show.plots import plot_divergence
@@ -49,8 +50,9 @@ def compare(given: Namespace) -> None:
     from scaleback.fitting.compare import compare_methods
     from scaleback.show.comparison import comparison_record, comparison_text
 
+    options = _options(given, validate=False)
     with progress_bar("Reading") as progress:
-        comparison = compare_methods(_data(given), _options(given), bool(given.plot), progress)
+        comparison = compare_methods(_data(given), options, bool(given.plot), progress)
     if given.plot:
         from scaleback.show.plots import plot_comparison
 
@@ -148,6 +150,8 @@ def _data(given: Namespace) -> Any:
 def _options(given: Namespace, **defaults: Any) -> Options:
     known = Options.__dataclass_fields__
     chosen = {name: v for name, v in vars(given).items() if name in known and v is not None}
+    if "baseline" in chosen:
+        chosen["baseline"] = dict(chosen["baseline"])
     return Options.of(**defaults | chosen)
 
 

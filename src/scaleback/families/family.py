@@ -60,6 +60,10 @@ class Family(ABC):
     def measures(self, loss: float, error: float) -> dict[str, float]:
         """The quality of a fit, from the means of `row_terms`."""
 
+    def guessing(self, mean: float, deviation: float) -> dict[str, float]:
+        """`measures` of always predicting the target's mean, where these two settle them."""
+        return {}
+
     @abstractmethod
     def sklearn_call(self, ridge: float, lasso: float, weight: float) -> str:
         """scikit-learn's estimator for this penalty, up to its closing bracket."""

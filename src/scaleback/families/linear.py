@@ -37,6 +37,9 @@ class Linear(Family):
     def measures(self, loss: float, error: float) -> dict[str, float]:
         return {"rmse": math.sqrt(error)}
 
+    def guessing(self, mean: float, deviation: float) -> dict[str, float]:
+        return {"r2": 0.0, "rmse": deviation}
+
     def sklearn_call(self, ridge: float, lasso: float, weight: float) -> str:
         total = lasso + ridge / weight
         if ridge and lasso:

@@ -52,6 +52,10 @@ class Logistic(Family):
     def measures(self, loss: float, error: float) -> dict[str, float]:
         return {"log_loss": loss, "accuracy": 1 - error}
 
+    def guessing(self, mean: float, deviation: float) -> dict[str, float]:
+        entropy = -sum(share * math.log(share) for share in (mean, 1 - mean) if share > 0)
+        return {"log_loss": entropy, "accuracy": max(mean, 1 - mean)}
+
     def sklearn_call(self, ridge: float, lasso: float, weight: float) -> str:
         total, solver = lasso + ridge / weight or math.ulp(0.0), ', solver="saga"' if lasso else ""
         strengths = f"C={1 / weight / total:.9g}, l1_ratio={lasso / total:.9g}"

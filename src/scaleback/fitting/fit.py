@@ -11,8 +11,9 @@ from scaleback.errors import ScalebackError, ScalebackWarning
 from scaleback.families import family_named
 from scaleback.fitting.design import Design, prepare
 from scaleback.fitting.gradient_descent import run_descent
-from scaleback.fitting.messages import naming_cells, out_of_range, warn_of_totals
+from scaleback.fitting.messages import column_names, naming_cells, out_of_range, warn_of_totals
 from scaleback.fitting.problem import Problem
+from scaleback.fitting.review import with_review
 from scaleback.fitting.screening.suspects import find_suspects, prepare_without, sample_with
 from scaleback.inference.covariance import Inference
 from scaleback.inference.digits import reliable_digits
@@ -111,6 +112,8 @@ def fit_design(
         dataset.target.name,
         tuple(options.missing_value),
     )
+    deviation = float(summary.deviation()[-1])
+    guessing = design.family.guessing(float(summary.mean[-1]), deviation)
     training = Training(
         has_intercept=options.intercept,
         method=options.scale,
@@ -119,9 +122,10 @@ def fit_design(
         scaled=scaled,
         rows=_account(dataset, design, options, screening),
         metrics=solution.metrics,
+        guessing=guessing,
         low=design.data.x.low,
         high=design.data.x.high,
-        target_deviation=float(summary.deviation()[-1]),
+        target_deviation=deviation,
         ignored=dataset.ignored,
         aliased=[names[j] for j in solution.aliased],
         collinear=[names[j] for j in indices_of(solution.inflation > _COLLINEAR)],
@@ -134,6 +138,7 @@ def fit_design(
         skipped_rows=dataset.skipped_rows,
         sample=design.sample,
     )
+    training = with_review(training, design, solution, dataset.target.name)
     return Model(Predictor(schema, features.terms, solution.equation, design.family), training)
 
 
@@ -171,4 +176,8 @@ def _account(
     }
     used = design.summary.rows
     dropped = {reason: count for reason, count in reasons.items() if count}
-    return Rows(used + sum(dropped.values()), used, dropped, design.summary.weight)
+    gaps = {}
+    if design.tally.lost.rows:
+        lacking = zip(column_names(dataset), design.tally.lost.by_column.tolist(), strict=True)
+        gaps = {name: count for name, count in lacking if count}
+    return Rows(used + sum(dropped.values()), used, dropped, design.summary.weight, gaps)

@@ -65,7 +65,10 @@ def run_descent(problem: Problem) -> tuple[Solution, Descent, Floats]:
     needed = None if more is None else len(walk.cost) - 1 + max(more, not walk.reached)
     optimum = None if exact is None else exact.equation
     condition = descent.spectrum.condition
-    record = Descent(walk.cost[1:], rate, descent.max_rate, condition, optimum, needed)
+    initial = float(walk.cost[0])
+    if not math.isfinite(initial):
+        raise ScalebackError("The cost at the start passes float64's limit. Use a smaller --start.")
+    record = Descent(walk.cost[1:], rate, descent.max_rate, condition, optimum, needed, initial)
 
     equation = problem.affine.equation(walk.theta, data.x.anchor)
     if family.least_squares:
@@ -106,4 +109,6 @@ def _shortfall(names: list[str], exact: Solution, reached: Equation, descent: De
     else:
         about = f"{needed:,}" if needed < 10**9 else short_number(needed)
         outlook = f"About {about} steps would reach it at this rate."
-    return f"Descent stopped short after {counted(len(descent.cost), 'step')}{gap}. {outlook}"
+    steps = len(descent.cost)
+    ending = f"stopped short after {counted(steps, 'step')}" if steps else "took no step"
+    return f"Descent {ending}{gap}. {outlook}"

@@ -28,23 +28,32 @@ class Lost(NamedTuple):
     """Up to three of their targets: enough to tell whether there are more than two."""
     weight: float = 0.0
     """Of those that have a target, each counting at least once."""
+    target_sums: Any = 0.0
+    """Σw, Σw·y and Σw² of those that have a target: among those that lack each column, then all."""
 
     @classmethod
     def of(cls, block: Block, rows: Indices, columns: Indices) -> "Lost":
         if not len(rows):
             return cls()
-        lost = block._replace(x=()).take(np.unique(rows))
+        distinct, places = np.unique(rows, return_inverse=True)
+        lost = block._replace(x=()).take(distinct)
         y = to_host(as_float64(lost.y))
         known = ~np.isnan(y)
         weights = np.ones(len(y)) if lost.weights is None else to_host(as_float64(lost.weights))
         targets = frozenset(np.unique(y[known])[:3].tolist())
         by_column = np.bincount(columns, minlength=block.width + 1)
-        return cls(lost.size, by_column, targets, float(np.maximum(weights[known], 1).sum()))
+        with np.errstate(over="ignore", invalid="ignore"):
+            moments = np.where(known, [weights, weights * y, weights * weights], 0.0)
+            of_cells = moments[:, places]
+            lacking = [np.bincount(columns, each, block.width + 1) for each in of_cells]
+            sums = np.column_stack([lacking, moments.sum(axis=1)])
+        return cls(lost.size, by_column, targets, float(np.maximum(weights[known], 1).sum()), sums)
 
     def merge(self, other: "Lost") -> "Lost":
         targets = frozenset(sorted(self.targets | other.targets)[:3])
         by_column = self.by_column + other.by_column
-        return Lost(self.rows + other.rows, by_column, targets, self.weight + other.weight)
+        weight, sums = self.weight + other.weight, self.target_sums + other.target_sums
+        return Lost(self.rows + other.rows, by_column, targets, weight, sums)
 
 
 class Tally(NamedTuple):

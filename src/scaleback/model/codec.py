@@ -51,7 +51,7 @@ class Each(Codec):
 class Record(Codec):
     """An object: `key="attribute"`, or `key=("attribute", codec)`."""
 
-    def __init__(self, kind: type, /, **keys: str | tuple[str, Codec]) -> None:
+    def __init__(self, kind: Any, /, **keys: str | tuple[str, Codec]) -> None:
         self.kind = kind
         self.keys = {key: (at, PLAIN) if isinstance(at, str) else at for key, at in keys.items()}
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
@@ -103,6 +104,41 @@ class Model:
     @property
     def suspects(self) -> list[Suspect]:
         return list(self.training.screening.suspects) if self.training.screening else []
+
+    @property
+    def checks(self) -> list[dict[str, Any]]:
+        """What a careful statistician would point out: each has `kind`, `columns` and `message`."""
+        checks = self.training.review.checks
+        return [check._asdict() | {"columns": list(check.columns)} for check in checks]
+
+    @property
+    def held_out(self) -> dict[str, Any] | None:
+        """The measures on rows that the fit did not see, if it was validated."""
+        found = self.training.held_out
+        return found and {"folds": found.folds, **deepcopy(found.measures)}
+
+    @property
+    def standard_errors(self) -> Floats:
+        """In the order of `features`; NaN where there is none, as with a penalty."""
+        return np.array(self.table()["standard_error"][1:])
+
+    @property
+    def p_values(self) -> Floats:
+        """In the order of `features`; NaN where there is none."""
+        return np.array(self.table()["p"][1:])
+
+    def table(self) -> dict[str, list[Any]]:
+        """The coefficients, intercept first, with their tests and 95% intervals, for a frame."""
+        estimates, inference = self.predictor.equation.estimates, self.training.inference
+        tests = np.full((4, len(estimates)), np.nan)
+        if inference is not None:
+            tests[:] = inference.standard_errors, inference.p_values, *inference.intervals()
+            tests[1, [j + 1 for j in self.training.review.rounding]] = np.nan
+        return {
+            "feature": ["intercept", *self.features],
+            "coefficient": estimates.tolist(),
+            **dict(zip(("standard_error", "p", "lower", "upper"), tests.tolist(), strict=True)),
+        }
 
     @property
     def scaling(self) -> Scaling:

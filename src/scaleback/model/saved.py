@@ -3,8 +3,12 @@
 A key that is absent takes its default, so a release may add one without a new version.
 """
 
+from functools import partial
+from typing import Any
+
 from scaleback.families import FAMILIES
 from scaleback.inference.covariance import Covariance, Inference
+from scaleback.inference.findings import Check, HeldOut, Importance, Review
 from scaleback.model.codec import NUMBERS, Choice, Each, Record
 from scaleback.model.model import Model
 from scaleback.model.predictor import Predictor
@@ -66,6 +70,7 @@ DESCENT = Record(
     condition="condition",
     optimum=("optimum", EQUATION),
     steps_needed="steps_needed",
+    initial_cost="initial_cost",
 )
 PENALTY = Record(
     Regularization,
@@ -85,7 +90,32 @@ INFERENCE = Record(
     df_resid="df_resid",
     covariance=("covariance", COVARIANCE),
 )
-SUSPECT = Record(Suspect, row="row", column="column", reason="reason", value="value", where="where")
+SUSPECT = Record(
+    Suspect,
+    row="row",
+    column="column",
+    reason="reason",
+    value="value",
+    where="where",
+    label="label",
+)
+CHECK = Record(Check, kind="kind", columns=("columns", Each()), message="message")
+IMPORTANCE = Record(
+    Importance,
+    name="name",
+    df="df",
+    importance=("importance", NUMBERS),
+    p=("p", NUMBERS),
+    stand_ins=("stand_ins", Each()),
+)
+REVIEW = Record(
+    Review,
+    columns=("columns", Each(IMPORTANCE)),
+    checks=("checks", Each(CHECK)),
+    rounding=("rounding", Each()),
+)
+HELD_OUT = Record(HeldOut, folds="folds", measures="measures", guessing="guessing")
+ROWS = Record(Rows, read="read", used="used", dropped="dropped", weight="weight", gaps="gaps")
 FEATURES = Record(Features, columns=("columns", Each(COLUMN)), terms=("terms", Each(TERM)))
 SCREENING = Record(
     Screening,
@@ -93,6 +123,7 @@ SCREENING = Record(
     dropped="dropped",
     other_equation=("other", EQUATION),
     other_features=("other_features", FEATURES),
+    checks=("checks", Each(CHECK)),
 )
 PREDICTOR = Record(
     Predictor,
@@ -101,14 +132,20 @@ PREDICTOR = Record(
     family=("family", FAMILY),
     equation=("equation", EQUATION),
 )
+
+
+def _training(review: Review | None = None, **fields: Any) -> Training:
+    return Training(reviewer=partial(Review, *review or ()), **fields)
+
+
 TRAINING = Record(
-    Training,
+    _training,
     has_intercept="has_intercept",
     scale="method",
     ddof="ddof",
     scaling=("affine", AFFINE),
     scaled=("scaled", NUMBERS),
-    rows=("rows", Record(Rows, read="read", used="used", dropped="dropped", weight="weight")),
+    rows=("rows", ROWS),
     metrics="metrics",
     feature_min=("low", NUMBERS),
     feature_max=("high", NUMBERS),
@@ -121,6 +158,10 @@ TRAINING = Record(
     penalty=("penalty", PENALTY),
     inference=("inference", INFERENCE),
     screening=("screening", SCREENING),
+    held_out=("held_out", HELD_OUT),
+    not_validated="not_validated",
+    guessing="guessing",
+    review=("review", REVIEW),
     notes="notes",
 )
 FORMATS = {

@@ -1,8 +1,8 @@
 """How a model was fitted, and how far to trust it. Nothing here is needed to predict."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from scaleback.inference.covariance import Inference
@@ -22,7 +22,7 @@ class Rows(NamedTuple):
     dropped: dict[str, int]
     weight: float
     """The sum of the used rows' weights: m in the objective."""
-    gaps: dict[str, int] = {}
+    gaps: Mapping[str, int] = {}
     """For each column, how many of the dropped rows lack it."""
 
 
@@ -117,4 +117,4 @@ class Training:
         return self.reviewer()
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"review": self.review, "reviewer": Review, "sample": None}
+        return vars(self) | {"reviewer": partial(Review, *self.review), "sample": None}
