@@ -1,36 +1,17 @@
 """What there is to say about a model, in words and rows that any display can lay out."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from scaleback.model.model import Model
-from scaleback.model.training import Suspect
+from scaleback.model.training import Descent, Suspect
 from scaleback.phrases import counted, listed, short_number
 from scaleback.show.formula import equation_words
+from scaleback.show.numbers import Table as Table
+from scaleback.show.numbers import number as number
 from scaleback.show.penalty import spellings
-
-_MEASURES: dict[str, Callable[[float], str]] = {
-    "r2": lambda value: f"R² {value:.6g}",
-    "rmse": lambda value: f"RMSE {number(value)}",
-    "log_loss": lambda value: f"log loss {value:.6g}",
-    "accuracy": lambda value: f"accuracy {100 * value:.4g}%",
-}
-
-
-class Table(NamedTuple):
-    headings: list[str]
-    rows: list[list[str]]
-
-
-def number(value: float, digits: int = 6) -> str:
-    if not math.isfinite(value):
-        return "" if math.isnan(value) else "inf"
-    if 10**digits <= abs(value) < 1e9:
-        return f"{value:.0f}"
-    return f"{value + 0.0:.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+from scaleback.show.wording import measures_text
 
 
 def coefficient_table(model: Model, intervals: bool = True) -> Table:
@@ -74,7 +55,7 @@ def facts(model: Model) -> list[tuple[str, str]]:
     """Labelled sentences: the scaling, the fit's quality, and the account of rows and columns."""
     found = [("Scaling", _scaling(model))]
     if model.metrics:
-        found.append(("Fit", ", ".join(_MEASURES[k](v) for k, v in model.metrics.items())))
+        found.append(("Fit", measures_text(model.metrics)))
     if (penalty := model.training.penalty) is not None:
         strengths = {"ridge": penalty.ridge, "lasso": penalty.lasso}
         text = " and ".join(f"{name} {value:.6g}" for name, value in strengths.items() if value)
@@ -85,7 +66,7 @@ def facts(model: Model) -> list[tuple[str, str]]:
         found.append((
             "Descent",
             f"{counted(len(descent.cost), 'step')} at rate {descent.rate:.3g}, cost "
-            f"{descent.cost[0]:.8g} to {descent.cost[-1]:.8g}; largest stable rate "
+            f"{_costs(descent)}; largest stable rate "
             f"{short_number(descent.max_rate)}, condition number {short_number(descent.condition)}",
         ))  # fmt: skip
     if (rows := model.rows) is not None:
@@ -105,6 +86,11 @@ def facts(model: Model) -> list[tuple[str, str]]:
         why = "nearly combinations of the others, so their separate slopes are unsteady"
         found.append(("Collinear", f"{listed(model.training.collinear, 12)} ({why})"))
     return found + [("Note", note) for note in model.notes]
+
+
+def _costs(descent: Descent) -> str:
+    start = [] if descent.initial_cost is None else [f"{descent.initial_cost:.8g} at the start"]
+    return ", ".join(start + [f"{cost:.8g} at the end" for cost in descent.cost[-1:]])
 
 
 def _scaling(model: Model) -> str:

@@ -9,6 +9,7 @@ from scaleback.model.model import Model
 from scaleback.model.training import Screening
 from scaleback.rows.devices import Floats
 from scaleback.show.penalty import spellings
+from scaleback.show.wording import checks_of
 from scaleback.solvers.equation import Equation
 
 
@@ -35,7 +36,16 @@ def to_record(model: Model) -> dict[str, Any]:
         "collinear": list(model.training.collinear) or None,
         "metrics": dict(model.metrics) or None,
         "notes": list(model.notes) or None,
+        "not_validated": model.training.not_validated,
+        "columns": [
+            {**term._asdict(), "stand_ins": list(term.stand_ins)}
+            for term in model.training.review.columns
+        ],
+        "baselines": model.predictor.features.baselines,
+        "checks": [{**c._asdict(), "columns": list(c.columns)} for c in checks_of(model)],
     }
+    if (held_out := model.training.held_out) is not None:
+        record["held_out"] = {"folds": held_out.folds, **held_out.measures}
     if model.predictor.equation.anchor.any():
         record["anchored"] = {
             "level": model.predictor.equation.at_anchor,
@@ -45,6 +55,7 @@ def to_record(model: Model) -> dict[str, Any]:
         record["rows"] = {"read": rows.read, "used": rows.used, "dropped": dict(rows.dropped)}
     if (descent := model.training.descent) is not None:
         record |= {
+            "initial_cost": descent.initial_cost,
             "cost": descent.cost.tolist(),
             "optimum": descent.optimum and _line(descent.optimum),
             "rate": descent.rate,

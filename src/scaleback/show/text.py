@@ -3,9 +3,11 @@
 import re
 import sys
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from scaleback.model.model import Model
+from scaleback.phrases import counted
 from scaleback.show.facts import (
     Table,
     coefficient_table,
@@ -16,6 +18,7 @@ from scaleback.show.facts import (
     verdict,
 )
 from scaleback.show.formula import equation_words
+from scaleback.show.wording import MEASURES, confusion_table, spelt_measures
 
 WIDTH = 100
 _FEATURES_SHOWN = 30
@@ -25,9 +28,9 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _IN_ASCII = {"²": "^2", "σ": "sigma"}
 
 
-def describe(model: Model) -> str:
+def describe(model: Model, full: bool = False) -> str:
     table = coefficient_table(model)
-    hidden = len(table.rows) - _FEATURES_SHOWN
+    hidden = 0 if full else len(table.rows) - _FEATURES_SHOWN
     if hidden > 1:
         table = Table(table.headings, table.rows[:_FEATURES_SHOWN])
     lines = [*_wrapped(equation_words(model), "", "    "), "", *aligned(table)]
@@ -47,6 +50,18 @@ def describe(model: Model) -> str:
         if (other := other_equation(model)) is not None:
             lines += _labelled("", [f"{other[0]}:", *other[1]], hanging=2)
     return _encodable("\n".join(lines + _labelled("Verdict", verdict(model).split(" "))))
+
+
+def score_text(model: Model, score: Mapping[str, Any]) -> str:
+    """What `Model.score` returns, with each measure explained."""
+    lines = [f"{model.target}, on {counted(score['rows'], 'row')}:", ""]
+    spelt = spelt_measures(score)
+    names = aligned(Table(["", ""], [[MEASURES[key].label, spelt[key]] for key in spelt]))[1:]
+    for name, key in zip(names, spelt, strict=True):
+        lines += _wrapped(MEASURES[key].meaning.split(), f"{name}  ", " " * (len(name) + 2))
+    if "confusion" in score and model.classes:
+        lines += ["", *aligned(confusion_table(model.classes, score["confusion"]))]
+    return _encodable("\n".join(lines))
 
 
 def _encodable(text: str) -> str:

@@ -1,0 +1,232 @@
+"""How good a model is and what matters in it, in the words that the screen and the report share."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from scaleback.inference.findings import Check, Importance
+from scaleback.model.model import Model
+from scaleback.phrases import counted, listed
+from scaleback.show.numbers import Table, number, percent, rounded
+
+Tone = Literal["good", "weak", "bad"]
+
+_NOTHING, _LITTLE = 0.01, 0.3
+"""Shares of the loss of guessing that a model removes: about none of it, and not much."""
+_USEFUL_AUC, _GOOD_AUC = 0.6, 0.75
+_NEGLIGIBLE = 5e-4
+"""An importance that rounds to 0.0%."""
+
+
+class Verdict(NamedTuple):
+    text: str
+    tone: Tone
+
+
+class Measure(NamedTuple):
+    label: str
+    spell: Callable[[float], str]
+    meaning: str
+
+
+def _share(value: float) -> str:
+    """Four digits, or as many as tell it from 1."""
+    if abs(value) < _NOTHING / 2:
+        return "about 0"
+    return number(value, 4 if abs(1 - value) > 1e-3 else 9)
+
+
+def _hundredths(value: float) -> str:
+    return f"{100 * value:.4g}%"
+
+
+MEASURES = {
+    "r2": Measure("R²", _share, "the share of the variation explained: 1 is all, 0 is none"),
+    "rmse": Measure("RMSE", number, "the typical error, with large misses counting most"),
+    "mae": Measure("MAE", number, "the mean size of an error"),
+    "deviance": Measure("deviance", number, "the mean misfit of a row: lower is better"),
+    "d2": Measure("D²", _share, "the share of the deviance explained: 1 is all, 0 is none"),
+    "log_loss": Measure("log loss", number, "how far off the probabilities are: lower is better"),
+    "accuracy": Measure("accuracy", _hundredths, "the share of rows put in the right class"),
+    "baseline_accuracy": Measure(
+        "commonest class", _hundredths, "the accuracy of always giving the commonest class"
+    ),
+    "auc": Measure(
+        "AUC",
+        lambda value: f"{value:.3f}",
+        "how often a positive row is ranked above a negative one: 0.5 is chance, 1 is always",
+    ),
+}
+
+
+def spelt_measures(measures: Mapping[str, Any]) -> dict[str, str]:
+    """Those that are single numbers, by their keys, in the order of `MEASURES`."""
+    known = {key: measures[key] for key in MEASURES if measures.get(key) is not None}
+    return {key: MEASURES[key].spell(value) for key, value in known.items() if math.isfinite(value)}
+
+
+def measures_text(measures: Mapping[str, Any]) -> str:
+    """`R² 0.837, RMSE 32668.8`."""
+    return ", ".join(f"{MEASURES[k].label} {text}" for k, text in spelt_measures(measures).items())
+
+
+def confusion_table(classes: Sequence[Any], confusion: Sequence[Sequence[float]]) -> Table:
+    rows = [
+        [f"actual {label}", *(f"{count:,.10g}" for count in counts)]
+        for label, counts in zip(classes, confusion, strict=True)
+    ]
+    return Table(["predicted:", *map(str, classes)], rows)
+
+
+def target_unit(model: Model) -> str | None:
+    """The unit or currency that the target's cells carried."""
+    return getattr(model.predictor.schema, "target_unit", None)
+
+
+def amount(model: Model, value: float, error: float | None = None) -> str:
+    """A value of the target with its unit, rounded to what `error` supports: `$33,000`, `4.2 kg`."""
+    digits, unit = rounded(value, error), target_unit(model)
+    if unit is None:
+        return digits
+    if unit in ("$", "£", "€", "¥"):
+        return "-" * digits.startswith("-") + unit + digits.removeprefix("-")
+    return digits + unit if unit == "%" else f"{digits} {unit}"
+
+
+def typical_error(model: Model) -> float | None:
+    """In the target's units: on new rows where that is known, else on the fitted ones."""
+    held_out = model.training.held_out
+    error: float | None = (held_out.measures if held_out else model.metrics).get("rmse")
+    return error
+
+
+def checks_of(model: Model) -> list[Check]:
+    screening = model.training.screening
+    found = [*model.training.review.checks, *(screening.checks if screening else ())]
+    return list({(check.kind, check.columns): check for check in found}.values())
+
+
+def verdict(model: Model) -> Verdict:
+    """How well the model predicts, against guessing."""
+    training = model.training
+    measures, guessing = model.metrics, training.guessing
+    if training.held_out is not None:
+        _, measures, guessing = training.held_out
+    judge = next((judge for key, judge in _JUDGES.items() if key in measures), None)
+    if judge is None:
+        return Verdict("This equation was fitted elsewhere, so its error is not known.", "weak")
+    raised = {check.kind: check for check in checks_of(model)}
+    if leak := raised.get("leak"):
+        verb = "gives" if len(leak.columns) == 1 else "give"
+        return Verdict(
+            f"Too good to be true: {listed(leak.columns)} {verb} {model.target} away, so the fit "
+            "says nothing of how well it can be predicted.",
+            "bad",
+        )
+    claim, tone = judge(model, measures, guessing)
+    if "no_signal" in raised:
+        tone = "bad"
+    elif tone == "good" and ("overfit" in raised or training.unconverged or not training.held_out):
+        tone = "weak"
+    if training.held_out is None:
+        return Verdict(f"On the rows it was fitted to, {claim} New rows were not tried.", tone)
+    return Verdict(f"On new rows, {claim}", tone)
+
+
+def _tone(gain: float) -> Tone:
+    return "good" if gain >= _LITTLE else "weak" if gain >= _NOTHING else "bad"
+
+
+def _of_numbers(model: Model, own: Mapping[str, Any], guessing: Mapping[str, float]) -> Verdict:
+    error, guess = own["rmse"], guessing.get("rmse", model.training.target_deviation)
+    if not guess:
+        return Verdict(f"{model.target} never varies, so there is nothing to predict.", "bad")
+    if error < 1e-9 * guess:
+        return Verdict(f"the equation gives {model.target} exactly.", "good")
+    ratio = min(error / guess, 1e9)
+    gain = 1 - ratio * ratio
+    off = f"its {model.target} is typically off by about {amount(model, error)}"
+    if gain < _NOTHING:
+        worse = "worse than" if ratio > 1.05 else "no better than"
+        return Verdict(f"{off}: {worse} guessing the mean ({amount(model, guess)}).", "bad")
+    # Two digits can hide a small gain.
+    errors = [amount(model, v, min(v, 10 * (guess - error))) for v in (error, guess)]
+    return Verdict(
+        f"its {model.target} is typically off by about {errors[0]}, against {errors[1]} for "
+        f"guessing the mean. It explains {'only ' * (gain < _LITTLE)}{percent(gain)} of the "
+        "variation.",
+        _tone(gain),
+    )
+
+
+def _of_deviance(model: Model, own: Mapping[str, Any], guessing: Mapping[str, float]) -> Verdict:
+    if (gain := own["d2"]) < _NOTHING:
+        return Verdict(f"it predicts {model.target} no better than guessing the mean.", "bad")
+    return Verdict(
+        f"it explains {'only ' * (gain < _LITTLE)}{percent(gain)} of the deviance of "
+        f"{model.target}, the misfit that guessing the mean leaves.",
+        _tone(gain),
+    )
+
+
+def _of_classes(model: Model, own: Mapping[str, Any], guessing: Mapping[str, float]) -> Verdict:
+    right, auc = own["accuracy"], own.get("auc")
+    base = own.get("baseline_accuracy", guessing.get("accuracy"))
+    claim = f"it gets {model.target} right {percent(right)} of the time"
+    if base is None:
+        return Verdict(f"{claim}.", "weak")
+    guess = f"always giving the commonest class ({percent(base)})"
+    mended = (right - base) / (1 - base) if base < 1 else 0.0
+    if mended >= 0.05 and percent(right) != percent(base):
+        good = mended >= _LITTLE or (auc or 0) >= _GOOD_AUC
+        against = f"against {percent(base)} for always giving the commonest class"
+        return Verdict(f"{claim}, {against}.", "good" if good else "weak")
+    claim += f": {'hardly' if mended > 0 else 'no'} better than {guess}."
+    if auc is not None and auc >= _USEFUL_AUC and model.classes:
+        return Verdict(
+            f"{claim} Its probabilities do rank the rows: one with {model.classes[1]} scores above "
+            f"one with {model.classes[0]} {percent(auc)} of the time (AUC), where chance gives 50%.",
+            "weak",
+        )
+    if auc is None and own["log_loss"] < (1 - _NOTHING) * guessing.get("log_loss", 0.0):
+        return Verdict(f"{claim} Its probabilities do beat the classes' shares.", "weak")
+    return Verdict(claim, "bad")
+
+
+_JUDGES = {"accuracy": _of_classes, "d2": _of_deviance, "rmse": _of_numbers}
+
+
+def solver_status(model: Model) -> str:
+    """A detail, unless `model.training.unconverged` is set."""
+    if model.training.unconverged is not None:
+        return f"unconverged. {model.training.unconverged}"
+    if model.training.descent is not None:
+        return f"converged, within {counted(len(model.training.descent.cost), 'step')}"
+    return "solved exactly" if model.rows else "fitted elsewhere"
+
+
+IMPORTANCE_MEANING = "the share of the variation that is lost when that term alone is left out"
+
+
+def importance_text(term: Importance) -> str:
+    return "<0.1%" if term.importance < _NEGLIGIBLE else percent(term.importance)
+
+
+def what_matters(model: Model, most: int = 3) -> list[str]:
+    """Sentences on the leading terms, and on those that only seem not to matter."""
+    terms = model.training.review.columns
+    if len(terms) < 2 or any(check.kind == "no_signal" for check in checks_of(model)):
+        return []
+    found = []
+    leading = [term.name for term in terms[:most] if term.importance >= 10 * _NEGLIGIBLE]
+    if leading:
+        then = f", then {' and '.join(leading[1:])}" if leading[1:] else ""
+        found.append(f"{leading[0]} matters most{then}.")
+    if hidden := [term for term in terms if term.stand_ins and term.name not in leading]:
+        each = [f"{term.name} ({listed(term.stand_ins, 2)})" for term in hidden]
+        one = len(hidden) == 1
+        found.append(
+            f"{'This matters' if one else 'These matter'} more than it seems, as others stand in "
+            f"for {'it' if one else 'them'}: {listed(each, most)}."
+        )
+    return found
