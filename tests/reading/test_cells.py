@@ -366,3 +366,18 @@ def test_files_as_other_programs_save_them(reference, name, options, rows, equat
     assert model.to_dict()["rows"]["used"] == rows
     found = [model.intercept, *model.coefficients][: len(equation)]
     np.testing.assert_allclose(found, equation, atol=1e-9)
+
+
+def test_gaps_in_a_category_are_filled_with_a_level(save):
+    text = "kind,code,y\n" + "a,1,1\nb,1,2\n,1,7\na,2,11\na,NA,101\n" * 2
+    model = scaleback.fit(save(text), missing="fill", categorical="code")
+    assert model.features == ["kind=b", "kind=(missing)", "code=2", "code=(missing)"]
+    with pytest.warns(scaleback.ScalebackWarning, match="3 of 6"):
+        found = model.predict(save("kind,code\n,2\nb,\nb,n/a\nc,1\nNA,1\na,3\n"))
+    np.testing.assert_allclose(found, [17, 102, 102, np.nan, np.nan, np.nan])
+
+
+@pytest.mark.parametrize("options", [{}, {"missing": "fill"}])
+def test_a_level_that_is_called_missing_takes_no_gaps_of_the_target(save, options):
+    found = read(save("x,y\n1,$a\n2,(missing)\n3,\n"), **options)
+    assert np.isnan(found.values[:, 1]).tolist() == [False, False, True]

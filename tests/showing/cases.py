@@ -112,6 +112,18 @@ def zero_coefficients(rng):
     return case
 
 
+def filled_levels(rng):
+    columns = {
+        "x": rng.normal(size=N),
+        "town": [["Oslo", "Bergen", None, " "][at] for at in rng.integers(4, size=N)],
+        "code": [[1.5, 2.0, None, -999.0][at] for at in rng.integers(4, size=N)],
+    }
+    changes = [{"town": town} for town in (None, "", "OSLO", "NA", "Paris", "(missing)")]
+    changes += [{"code": code} for code in (None, float("nan"), -999.0, 7.0)]
+    options = {"missing": "fill", "missing_value": -999, "categorical": "code"}
+    return build(columns, rng.normal(size=N), changes, **options)
+
+
 def filled(rng):
     x, z = rng.normal(10, 1, (2, N))
     y = x * z + rng.normal(size=N)
@@ -210,6 +222,7 @@ SMALL = [
     logistic,
     zero_coefficients,
     filled,
+    filled_levels,
     sentinels,
     coded_levels,
     truth_values,

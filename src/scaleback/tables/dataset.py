@@ -1,6 +1,6 @@
 """What reading hands to fitting: numbers in blocks, and the words to talk about them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,10 @@ Progress = Callable[[float | None], None]
 
 def array_index(row: int, column: str | None) -> str:
     return f"index {row}"
+
+
+def no_names(rows: Sequence[int]) -> list[str | None]:
+    return [None] * len(rows)
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Dataset:
     """Whole sentences on what reading decided: lines skipped, bad cells and where, units."""
     locate: Callable[[int, str | None], str] = array_index
     """Where the user finds a row (from 0), or a cell in it: `line 12`, `cell B11`, `index 9`."""
+    row_names: Callable[[Sequence[int]], list[str | None]] = no_names
+    """What the table calls a few rows (from 0). It reads the chunks that hold them again."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scaleback.files import PathLike
 from scaleback.options import Options
 from scaleback.rows.block import Block
+from scaleback.solvers.affine import Affine
 from scaleback.tables.dataset import Dataset, Progress, Schema
 from scaleback.tables.formats.chunks import Table
 from scaleback.tables.formats.frames import frame_part, is_dask
@@ -62,6 +63,7 @@ def rewrite(
     output: PathLike | None,
     *,
     replace: bool,
+    undoing: Affine | None = None,
     progress: Progress | None = None,
 ) -> None:
     """Write the table to `output` (None: CSV on standard output) with the computed columns.
@@ -73,10 +75,12 @@ def rewrite(
 
     write = writer_for(output)
     with open_table(data, expecting(schema, options)) as table:
-        write(rewritten(Applier(table, schema, options), compute, replace, progress))
+        write(rewritten(Applier(table, schema, options, undoing), compute, replace, progress))
 
 
-def replace_columns(data: Any, schema: Schema, options: Options, compute: NewColumns) -> Any:
+def replace_columns(
+    data: Any, schema: Schema, options: Options, compute: NewColumns, undoing: Affine | None = None
+) -> Any:
     """The same kind of frame, or a polars frame for a path, with the computed columns in place."""
     if is_dask(data):
         from scaleback.tables.cluster.remote import replace_lazily
@@ -85,4 +89,4 @@ def replace_columns(data: Any, schema: Schema, options: Options, compute: NewCol
     from scaleback.tables.output.replacing import with_columns
 
     with open_table(data, expecting(schema, options)) as table:
-        return with_columns(data, Applier(table, schema, options), compute)
+        return with_columns(data, Applier(table, schema, options, undoing), compute)

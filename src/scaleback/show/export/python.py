@@ -45,7 +45,7 @@ _HELPERS = {
     def level(name, places, caseless=False, numeric=False):
         text = str(row[name]).strip()
         if not isinstance(row[name], str) and text in ("None", "nan", "<NA>"):
-            return math.nan
+            text = ""
         if numeric and "." in text:
             text = text.rstrip("0").rstrip(".")
         return places.get(text.lower() if caseless else text, math.nan)

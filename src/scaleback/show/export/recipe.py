@@ -14,7 +14,7 @@ from scaleback.tables.values import dates
 from scaleback.tables.values import spelling as sp
 from scaleback.tables.values.cells import TRUE_OR_FALSE, Gaps
 from scaleback.tables.values.texts import series
-from scaleback.terms.column import Column
+from scaleback.terms.column import MISSING_LEVEL, Column
 
 PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE | re.ASCII)
 _COMMON_GAPS = ("", "na", "n/a", "nan", "nat", "null", "none", "<na>")
@@ -41,7 +41,7 @@ class Category(NamedTuple):
     heading: str
     levels: tuple[str, ...]
     spellings: dict[str, int]
-    """The place of the level that each text stands for."""
+    """The place of the level that each text stands for. A null is the empty text."""
     caseless: bool
     """Whether a cell is lowered before it is looked up."""
     numeric: bool
@@ -66,7 +66,7 @@ class Recipe(NamedTuple):
             model.target,
             outputs,
             tuple(
-                _category(column) if column.kind == "category" else _quantity(column, gaps)
+                _category(column, gaps) if column.kind == "category" else _quantity(column, gaps)
                 for column in model.predictor.schema.columns
             ),
             tuple(dict.fromkeys([*_COMMON_GAPS, *map(str.lower, gaps.texts)])),
@@ -123,14 +123,16 @@ def _quantity(column: Column, gaps: Gaps) -> Quantity:
     )
 
 
-def _category(column: Column) -> Category:
-    levels, mark = column.levels, column.style or sp.POINT
+def _category(column: Column, gaps: Gaps) -> Category:
+    takes_gaps = column.levels[-1:] == (MISSING_LEVEL,)
+    levels, mark = column.levels[: -1 if takes_gaps else None], column.style or sp.POINT
     keys = [sp.level_key(level, mark) for level in levels]
     uses = Counter(keys)
     # Only where `predict` ignores case, and lowering it is the same in every engine.
     cased = "".join(c for level in levels for c in level if c.lower() != c.upper())
     swapped = [sp.level_key(level.swapcase(), mark) for level in levels]
     caseless = bool(cased) and cased.isascii() and keys == swapped and len(uses) == len(keys)
+    caseless &= not (takes_gaps and any(map(str.isalpha, "".join(gaps.texts))))
     found = {level.lower() if caseless else level: at for at, level in enumerate(levels)}
     numeric = all(map(PLAIN_NUMBER.fullmatch, levels))
     if set(found) <= set(sp.TRUTHS):
@@ -140,4 +142,10 @@ def _category(column: Column) -> Category:
         # Only where no level would then be taken for another, as the release 1.10 for 1.1.
         short = [level.rstrip("0").rstrip(".") if "." in level else level for level in levels]
         numeric = all(found.get(text) == at for at, text in enumerate(short))
-    return Category(column.name, column.heading or column.name, levels, found, caseless, numeric)
+    if takes_gaps:
+        texts = ["", MISSING_LEVEL, *gaps.texts, *map(sp.number_name, gaps.numbers)]
+        if all(map(PLAIN_NUMBER.fullmatch, levels)):  # among texts, NA is a level
+            texts += [*_COMMON_GAPS, *map(str.upper, _COMMON_GAPS), "NaN", "None"]
+        found |= dict.fromkeys(texts, len(levels))
+    heading = column.heading or column.name
+    return Category(column.name, heading, column.levels, found, caseless, numeric)

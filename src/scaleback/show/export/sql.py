@@ -97,6 +97,8 @@ class Sql(Printer):
 
     def _key(self, category: Category) -> str:
         key = self._text_of(category)
+        if "" in category.spellings:
+            key = f"COALESCE({key}, '')"
         if category.caseless:
             key = f"LOWER({key})"
         if category.numeric:  # a REAL or DECIMAL column spells 2 as 2.0 or 2.00

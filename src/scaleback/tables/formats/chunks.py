@@ -1,7 +1,7 @@
 """A table as parts (files or frames), each read in chunks that can be handled in any order."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
+from scaleback.rows.devices import Indices
 from scaleback.rows.threads import in_order
 from scaleback.tables.formats.forks import refuse_after_fork
 from scaleback.tables.formats.names import Finder, distinct_names, listing, made_up_names, plain
@@ -49,6 +50,11 @@ class Chunk(NamedTuple):
     is_data: NDArray[np.bool_] | None = None
     """In a chunk of every record, the ones that are data."""
 
+    def take(self, rows: Indices) -> "Chunk":
+        frame = getattr(self.frame, "iloc", self.frame)[rows]
+        lines = self.lines
+        return Chunk(frame, rows + lines.start if isinstance(lines, range) else lines[rows])
+
 
 def is_blank(column: "pl.Series") -> "pl.Series":
     if column.dtype.to_python() is not str:
@@ -69,6 +75,8 @@ class Part(ABC):
     """Whether chunks are views of the user's own frame, which need not be kept."""
     can_travel = True
     """Whether another process can read it."""
+    scaled: Mapping[int, tuple[float, float]] = {}
+    """The centre and spread of each column whose data rows hold scaled values."""
 
     @abstractmethod
     def pieces(self) -> Iterator[Any]:
@@ -94,6 +102,10 @@ class Part(ABC):
 
     def notes(self) -> list[str]:
         """Sentences on how the part as a whole was read."""
+        return []
+
+    def index_labels(self, rows: Indices) -> list[str]:
+        """What a pandas index calls these rows, unless it only counts them."""
         return []
 
     def assumed_mark(self, position: int) -> str | None:

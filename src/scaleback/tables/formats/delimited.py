@@ -217,7 +217,9 @@ class Delimited(Part):
                 yield self.read(own, frozenset()).frame
 
         place = partial(self.place, position=None)
-        margins = Margins(frame, lines, self.layout, place, fields, piece.is_last, earlier)
+        margins = Margins(
+            frame, lines, self.layout, place, self.scaled, fields, piece.is_last, earlier
+        )
         return margins.chunk()._replace(done=piece.done)
 
     def _with_surplus(

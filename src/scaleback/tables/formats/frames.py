@@ -6,7 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from scaleback.errors import ScalebackError, UsageError
+from scaleback.rows.devices import Indices
 from scaleback.tables.arrays import is_a as is_a
 from scaleback.tables.formats.chunks import Chunk, Part
 from scaleback.tables.formats.forks import refuse_after_fork
@@ -17,6 +20,8 @@ if TYPE_CHECKING:
     import polars as pl
 
 BATCH_CELLS = 2 << 20
+UNSCALED = "scaleback: unscaled rows of {}"
+"""The key under which a Parquet file lists the rows, such as totals, that `scale` passed over."""
 _FEWEST_CELLS_TO_KEEP_APART = 50_000
 
 
@@ -93,6 +98,13 @@ class PandasFrame(_Typed):
 
     def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
         return pandas_cells(pandas_column(chunk.frame, position), gaps)
+
+    def index_labels(self, rows: Indices) -> list[str]:
+        index = self.frame.index
+        only_counts = not any(index.names) and index.equals(
+            sys.modules["pandas"].RangeIndex(len(index))
+        )
+        return [] if only_counts else list(map(_label, index[rows]))
 
     def to_polars(self, chunk: Chunk) -> "pl.DataFrame":
         import polars as pl
@@ -178,7 +190,9 @@ class Parquet(_Query):
             source = path if self.can_travel else file
             self._start(pl.scan_parquet(source, glob=False, hive_partitioning=False))
             self._count = int(self.query.select(pl.len()).collect().item())
-            self.note_pandas(pl.read_parquet_metadata(source).get("pandas"))
+            metadata = pl.read_parquet_metadata(source)
+            self.note_pandas(metadata.get("pandas"))
+            self._unscaled = json.loads(metadata.get(UNSCALED.format(self._count), "[]"))
 
     def place(self, line: int, position: int | None) -> str:
         return f"row {line + 1}"
@@ -192,4 +206,8 @@ class Parquet(_Query):
             frame = self.query.slice(piece.start, len(piece)).collect()
         if frame.height != len(piece):
             raise ScalebackError(f"{self.name} is damaged: it lacks rows that it claims to have.")
-        return Chunk(frame, piece, done=piece.stop / (self._count or 1))
+        chunk = Chunk(frame, piece, done=piece.stop / (self._count or 1))
+        if not (self.scaled and self._unscaled):
+            return chunk
+        data = chunk.take(np.flatnonzero(~np.isin(piece, self._unscaled)))
+        return data._replace(done=chunk.done, records=chunk)

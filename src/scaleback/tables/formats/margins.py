@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -13,7 +14,7 @@ from scaleback.rows.devices import Indices
 from scaleback.tables.formats.chunks import TOTALS, Chunk, Lines, Skipped, is_blank, skip_note
 from scaleback.tables.formats.headers import Row, is_comment, is_rule
 from scaleback.tables.formats.layout import Layout
-from scaleback.tables.formats.totals import HAS_TOTAL, STATISTIC, SUBTOTAL, Earlier, Totals
+from scaleback.tables.formats.totals import HAS_TOTAL, STATISTIC, SUBTOTAL, Earlier, Scaled, Totals
 from scaleback.tables.values import spelling as sp
 
 _MOST_FOOTER_ROWS = 100
@@ -35,6 +36,7 @@ class Margins:
     lines: Lines
     layout: Layout
     place: Callable[[int], str]
+    scaled: Scaled
     fields: NDArray[np.int64] | None = None
     """How many cells each line had, where that is not the table's width for all of them."""
     is_last: bool = True
@@ -46,7 +48,7 @@ class Margins:
         self.keep = np.ones(self.frame.height, dtype=bool)
         self.keep[self._rows_where(self.columns, is_blank)] = False
         self.blank = ~self.keep
-        self.totals = Totals(self.frame, self.layout, self.keep, self.earlier)
+        self.totals = Totals(self.frame, self.layout, self.keep, self.earlier, self.scaled)
 
     def chunk(self) -> Chunk:
         """The data rows, with all the records beside them where those are more."""
@@ -121,7 +123,7 @@ class Margins:
         for above in (*self.layout.above[-20:], *dict.fromkeys(self.layout.units)):
             padded = (above + ("",) * self.layout.width)[: self.layout.width]
             names = dict(zip(self.frame.columns, padded, strict=True))
-            for row in self._rows_where(self.columns, lambda c: _equals(c, names[c.name])):
+            for row in self._rows_where(self.columns, partial(_equals_own, names)):
                 self._drop(row, _SECOND_HEADER if above in self.layout.units else _REPEATED)
 
     def _drop_subtotals(self) -> None:
@@ -235,6 +237,10 @@ class Margins:
 def _is_wordy(column: pl.Series) -> pl.Series:
     text = column.str.strip_chars(sp.PADDING)
     return text.str.contains(r"^\p{L}") & ~text.str.to_lowercase().is_in(list(sp.GAPS))
+
+
+def _equals_own(texts: dict[str, str], column: pl.Series) -> pl.Series:
+    return _equals(column, texts[column.name])
 
 
 def _equals(column: pl.Series, text: str) -> pl.Series:

@@ -1,7 +1,7 @@
 """Recognise a row of totals: a label only raises the question, and arithmetic answers it."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -26,14 +26,18 @@ HAS_TOTAL = r"(?i)\btotals?\b|\bsumme\b|[合总]计"
 _ENOUGH_ROWS = 5
 """Fewer small numbers, such as 1, 2, 3, add up by chance."""
 
+Scaled = Mapping[int, tuple[float, float]]
 Earlier = Callable[[], Iterable[pl.DataFrame]]
 """Reads the data rows of a file's earlier chunks again."""
 
 
 class Totals:
-    def __init__(self, frame: pl.DataFrame, layout: Layout, keep: Mask, earlier: Earlier) -> None:
+    def __init__(
+        self, frame: pl.DataFrame, layout: Layout, keep: Mask, earlier: Earlier, scaled: Scaled
+    ) -> None:
         """`keep` marks the rows still taken for data, and changes as the caller drops others."""
         self.frame, self.layout, self.keep, self.earlier = frame, layout, keep, earlier
+        self.scaled = scaled
 
     @cached_property
     def numbers(self) -> Floats:
@@ -41,13 +45,19 @@ class Totals:
 
     @cached_property
     def _earlier_sums(self) -> Floats:
-        return np.asarray(sum(_sums(_numbers_of(frame, self.layout)) for frame in self.earlier()))
+        frames = (self._unscaled(_numbers_of(frame, self.layout)) for frame in self.earlier())
+        return np.asarray(sum(map(_sums, frames)))
+
+    def _unscaled(self, rows: Floats) -> Floats:
+        """`scale` leaves a total as it is, so it still adds up the rows as they were."""
+        center, spread = np.transpose([self.scaled.get(at, (0, 1)) for at in self.layout.numeric])
+        return rows * spread + center if self.scaled else rows
 
     def _kept(self, start: int, stop: int) -> Floats:
-        return self.numbers[start:stop][self.keep[start:stop]]
+        return self._unscaled(self.numbers[start:stop][self.keep[start:stop]])
 
     def _apart_from(self, rows: Indices) -> Floats:
-        return np.delete(self.numbers, rows, axis=0)[np.delete(self.keep, rows)]
+        return self._unscaled(np.delete(self.numbers, rows, axis=0)[np.delete(self.keep, rows)])
 
     def dwarfs_the_rest(self, rows: Indices) -> bool:
         numbers = self.numbers[rows[0]]
@@ -97,7 +107,8 @@ class Totals:
         if len(above) <= _ENOUGH_ROWS:
             return False
         sums, counts = _sums(above[:-1])
-        return _mostly_match(above[-1], sums) and _mostly_match(
+        previous = self.numbers[np.flatnonzero(self.keep[:row])[-1]]
+        return _mostly_match(previous, sums) and _mostly_match(
             self.numbers[row], sums / counts, 1e-2
         )
 

@@ -160,7 +160,9 @@ class Sheet(Part):
 
     def read(self, piece: None, as_text: frozenset[int]) -> Chunk:
         frame = pl.DataFrame({str(at): as_strings(own) for at, own in enumerate(self._typed)})
-        margins = Margins(frame, self._lines, self.layout, partial(self.place, position=None))
+        margins = Margins(
+            frame, self._lines, self.layout, partial(self.place, position=None), self.scaled
+        )
         return margins.chunk()._replace(done=1.0)
 
     def _kept(self, chunk: Chunk, position: int) -> list[Any]:

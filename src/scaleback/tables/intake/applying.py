@@ -11,10 +11,11 @@ from scaleback.errors import ScalebackError
 from scaleback.options import Options
 from scaleback.rows.block import Block
 from scaleback.rows.source import LARGE_CELLS
+from scaleback.solvers.affine import Affine
 from scaleback.tables.dataset import Progress, Schema
 from scaleback.tables.formats.chunks import Chunk, Request, Table
 from scaleback.tables.formats.names import Finder, listing, names_an_identifier
-from scaleback.tables.intake.scanning import Asked, Scan, scan_table, scan_until_sure
+from scaleback.tables.intake.scanning import scan_table, scan_until_sure
 from scaleback.tables.values import spelling as sp
 from scaleback.tables.values import survey as sv
 from scaleback.tables.values.cells import TRUE_OR_FALSE, Cells, Gaps, Mask, Questions
@@ -113,12 +114,17 @@ class Applier:
         table: Table,
         schema: Schema,
         options: Options,
-        scan: Callable[[Request, Asked], Scan] | None = None,
+        undoing: Affine | None = None,
     ) -> None:
+        """`undoing` is the scaling that the table has been through, if it is to be undone."""
         self.table, self.schema, self.options = table, schema, options
-        self._scan = scan or partial(scan_table, table)
+        self._is_scaled = undoing is not None
         self.indices, self.names = match_columns(schema, table)
         self.columns = dict(zip(self.indices, schema.columns, strict=True))
+        if undoing is not None:
+            scales = list(zip(self.indices, undoing.center, undoing.spread, strict=True))
+            for part, positions in zip(table.parts, table.positions, strict=True):
+                part.scaled = {positions[index]: (c, s) for index, c, s in scales}
         examine = frozenset(
             index
             for index, column in self.columns.items()
@@ -139,7 +145,9 @@ class Applier:
             if column.kind != "category"
         }
         _, examine, gaps = self.request
-        scan, request = scan_until_sure(self._scan, asked, gaps, options.decimal, examine)
+        scan, request = scan_until_sure(
+            partial(scan_table, table), asked, gaps, options.decimal, examine
+        )
         names = [self.columns.get(at, Column(name)).name for at, name in enumerate(table.names)]
         shown = marks_shown(scan.surveys.values())
         notation = Notation(options.decimal, table.delimiter, shown, scan.locator(table, names))

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Sequence, Set
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from typing import Any
 
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
 from scaleback.rows.devices import to_host
-from scaleback.tables.dataset import Dataset, Progress
+from scaleback.tables.dataset import Dataset, Progress, no_names
 from scaleback.tables.formats.chunks import Table
 from scaleback.tables.formats.frames import is_dask
 from scaleback.tables.formats.names import Finder, made_up_names
 from scaleback.tables.formats.opening import is_paths, open_table
 from scaleback.tables.intake.blocks import BadCells, FilePasses, FramePasses, Passes, Plan, Values
 from scaleback.tables.intake.roles import Choice, Judge, choose, labels_of
+from scaleback.tables.intake.row_names import row_names
 from scaleback.tables.intake.scanning import Scan, scan_until_sure
 from scaleback.tables.values import survey as sv
 from scaleback.tables.values.cells import Gaps
@@ -101,6 +103,7 @@ def _dataset(
     if not features:
         raise _nothing_to_use(ignored, for_fit)
     source, bad = passes.source(Plan(columns, features, beside), request, scan)
+    is_local = isinstance(passes, FramePasses | FilePasses)
     return Dataset(
         source,
         tuple(columns[index] for index in features),
@@ -114,6 +117,7 @@ def _dataset(
         scan.skipped_rows,
         (*judge.notes, *_notes_on_bad_cells(bad, names, notation)),
         locate,
+        partial(row_names, table, sorted(reasons), scan.ranges) if is_local else no_names,
     )
 
 

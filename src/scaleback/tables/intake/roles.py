@@ -15,7 +15,7 @@ from scaleback.tables.values import survey as sv
 from scaleback.tables.values.cells import TRUE_OR_FALSE, Questions
 from scaleback.tables.values.notation import Notation, is_numeric, may_be_labels
 from scaleback.tables.values.survey import Survey
-from scaleback.terms.column import Column
+from scaleback.terms.column import MISSING_LEVEL, Column
 
 MAX_LEVELS = 100
 _FEW_LEVELS = 20
@@ -185,12 +185,14 @@ class Judge:
             labels = Counter({k: n for k, n in survey.levels.items() if k.lower() not in sp.GAPS})
             if len(set(map(sp.level_key, labels))) == 2:
                 survey = survey._replace(levels=labels)
-        category = self._category(name, survey, MAX_LEVELS)
+        category = self._category(name, survey, MAX_LEVELS, is_target=True)
         mostly_numbers = 2 * survey.count(*sp.NUMBER_FORMS) > survey.filled
         if category and (
             len(category.levels) <= 2 or not (mostly_numbers or survey.mostly(sp.DATE))
         ):
-            levels = category.levels if survey.numbers else tuple(sorted(category.levels))
+            levels = (
+                category.levels if survey.numbers else tuple(sorted(category.levels, key=_order))
+            )
             return category._replace(levels=levels)  # with no baseline, None stays before Some
         raise ScalebackError(
             f"The target, {name!r}, must hold numbers or two labels, but it is "
@@ -251,7 +253,9 @@ class Judge:
             "out of --categorical."
         )
 
-    def _category(self, name: str, survey: Survey, most: int, exact: bool = False) -> Column | None:
+    def _category(
+        self, name: str, survey: Survey, most: int, exact: bool = False, is_target: bool = False
+    ) -> Column | None:
         if not survey.levels or survey.count(sv.OPAQUE):
             return None
         numbered = survey.numbers == survey.filled and not any(unit for _, unit in survey.counts)
@@ -262,17 +266,25 @@ class Judge:
                 spellings.setdefault(text if is_code else sp.level_key(text), []).append(text)
         if len(spellings) > most:
             return None
+        last: tuple[str, ...] = ()
+        if self.options.missing == "fill" and not is_target:
+            spellings.pop(MISSING_LEVEL, None)  # cells that say so join the gaps
+            named = sum(survey.levels[text] for texts in spellings.values() for text in texts)
+            last = (MISSING_LEVEL,) if named < survey.rows else ()
         if numbered:
             mark = sp.COMMA if survey.count(sp.COMMA) else None
-            return Column(name, "category", _numbered_levels(list(spellings), mark), style=mark)
+            return Column(
+                name, "category", _numbered_levels(list(spellings), mark) + last, style=mark
+            )
         if merged := next((texts for texts in spellings.values() if len(texts) > 1), None):
             self.notes.append(
                 f"In column {name!r}, spellings such as {listing(merged, 3)} count as one level; "
                 "--categorical keeps them apart."
             )
         # The first level is the baseline, which a level such as NA should never be.
-        levels = sorted((texts[0].lower() in sp.GAPS, texts[0]) for texts in spellings.values())
-        return Column(name, "category", tuple(level for _, level in levels))
+        levels = [texts[0] for texts in spellings.values()]
+        levels.sort(key=lambda level: (level.lower() in sp.GAPS, _order(level)))
+        return Column(name, "category", (*levels, *last))
 
     def _describe_text(self, name: str, survey: Survey, category: Column | None) -> str:
         if survey.count(sv.OPAQUE):
@@ -287,6 +299,11 @@ class Judge:
         if category:
             return f"free text: {len(category.levels)} different values in {survey.rows:,} rows"
         return f"free text: over {MAX_LEVELS} different values"
+
+
+def _order(level: str) -> tuple[bool, str]:
+    """A text that equals `MISSING_LEVEL` comes first, since as the last it would take gaps."""
+    return level != MISSING_LEVEL, level
 
 
 def _numbered_levels(texts: list[str], mark: str | None) -> tuple[str, ...]:

@@ -25,6 +25,8 @@ class Output(NamedTuple):
     """The columns whose text may be numbers, which a format with types should store as such."""
     measured: frozenset[str]
     """Those known to be numbers with a decimal point, so that 1.10 is no code."""
+    unscaled: list[int]
+    """The rows that are not data, and so keep their numbers among the replaced ones."""
 
 
 def rewritten(
@@ -57,12 +59,13 @@ def rewritten(
             else:
                 header.append(_unused(name, header))
                 columns.append(_series(values))
-        unique = distinct_names(tuple(header))
+        unique, is_data = distinct_names(tuple(header)), applied.chunk.is_data
         yield Output(
             pl.DataFrame(dict(zip(unique, columns, strict=True))),
             tuple(header) if table.named or not replace else None,
             frozenset(unique[index] for index in untyped),
             frozenset(unique[index] for index in measured),
+            np.flatnonzero(~is_data).tolist() if replace and is_data is not None else [],
         )
 
 

@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import json
 import math
 import os
 import sys
@@ -17,6 +18,7 @@ import polars as pl
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.files import PathLike, replacing
 from scaleback.tables.formats.formulas import guard_column
+from scaleback.tables.formats.frames import UNSCALED
 from scaleback.tables.formats.store import Store, temporary_folder
 from scaleback.tables.output.rewriting import Output
 from scaleback.tables.values import spelling as sp
@@ -149,11 +151,21 @@ def _typed(outputs: Outputs, keep_mixed: bool = False) -> Iterator[Iterator[Outp
 def _to_parquet(path: Path, outputs: Outputs) -> None:
     from polars.io.plugins import register_io_source
 
-    with _typed(outputs) as typed, path.open("wb") as file:
+    count, unscaled = 0, []
+
+    def counted(output: Output) -> Output:
+        nonlocal count
+        unscaled.extend(count + row for row in output.unscaled)
+        count += output.frame.height
+        return output
+
+    with _typed(map(counted, outputs)) as typed, path.open("wb") as file:
         first = next(typed).frame
         frames = chain([first], (output.frame for output in typed))
+        metadata = {UNSCALED.format(count): json.dumps(unscaled)} if unscaled else None
         try:
-            register_io_source(lambda *_: frames, schema=first.schema).sink_parquet(file)
+            source = register_io_source(lambda *_: frames, schema=first.schema)
+            source.sink_parquet(file, metadata=metadata)
         except pl.exceptions.PolarsError as error:
             raise OSError(str(error).partition("\n")[0]) from error
 
@@ -197,7 +209,7 @@ def _to_xlsx(path: Path, outputs: Outputs) -> None:
 def _fill(book: Any, outputs: Outputs) -> None:
     sheet, row = book.add_worksheet(), 0
     formats = {kind: book.add_format({"num_format": code}) for kind, code in _FORMATS.items()}
-    for frame, header, _, measured in outputs:
+    for frame, header, _, measured, _ in outputs:
         rows = zip(*(_sheet_cells(own, own.name in measured) for own in frame), strict=True)
         for values in chain([header], rows) if header and not row else rows:
             for column, value in enumerate(values):

@@ -16,7 +16,7 @@ from scaleback.tables.values import spelling as sp
 from scaleback.tables.values import survey as sv
 from scaleback.tables.values.survey import Example, Kind, Survey
 from scaleback.tables.values.texts import Codes, Parsed, matching, parse, series
-from scaleback.terms.column import Column
+from scaleback.terms.column import MISSING_LEVEL, Column
 
 if TYPE_CHECKING:
     import polars as pl
@@ -120,7 +120,10 @@ class Cells:
         )
 
     def text_at(self, row: int) -> str:
-        return str(self.texts[int(self.codes[row])]).strip(sp.PADDING)
+        if self.has_text and self.codes[row] >= 0:
+            return str(self.texts[int(self.codes[row])]).strip(sp.PADDING)
+        is_gap = self.numbers is None or np.isnan(self.numbers[row])
+        return "" if is_gap or self._given is None else sp.number_name(self._given[row])
 
     def _by_row(self, by_text: NDArray[Any], otherwise: float) -> NDArray[Any]:
         return np.append(by_text, np.array(otherwise, by_text.dtype)).take(self.codes)
@@ -251,7 +254,8 @@ class Cells:
             exact[name] if name in exact else loose.get(sp.level_key(name, mark), np.nan)
             for name in self._names()
         ]
-        return np.array([*found, np.nan], dtype=np.float32).take(self._distinct[1])
+        gap = np.nan if self.form == sv.OPAQUE else exact.get("", np.nan)
+        return np.array([*found, gap], dtype=np.float32).take(self._distinct[1])
 
 
 def _repeats(distinct: Any, codes: Codes) -> NDArray[np.intp]:
@@ -272,6 +276,13 @@ def _level_lookup(levels: tuple[str, ...]) -> tuple[dict[str, int], dict[str, in
     keys = [sp.level_key(level) for level in levels]
     uses = Counter(keys)
     loose = {key: index for index, key in enumerate(keys) if uses[key] == 1}
+    exact = {level: index for index, level in enumerate(levels)}
+    if levels[-1:] == (MISSING_LEVEL,):
+        exact[""] = len(keys := keys[:-1])
+        if all(sp.bare_number(key) is not None for key in keys):  # among texts, NA is a level
+            loose |= dict.fromkeys(
+                map(sp.level_key, [*sp.GAPS, *map(str.upper, sp.GAPS)]), exact[""]
+            )
     if set(keys) <= set(sp.TRUTHS):
-        loose |= {sp.number_name(sp.TRUTHS[key]): index for key, index in loose.items()}
-    return {level: index for index, level in enumerate(levels)}, loose
+        loose |= {sp.number_name(sp.TRUTHS[key]): loose[key] for key in keys if key in loose}
+    return exact, loose
