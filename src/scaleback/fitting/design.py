@@ -8,7 +8,7 @@ from scaleback.errors import ScalebackError
 from scaleback.families.family import Family
 from scaleback.families.linear import Linear
 from scaleback.fitting.fills import complete_rows, with_fills
-from scaleback.fitting.levels import levels_in_use
+from scaleback.fitting.levels import Levels
 from scaleback.fitting.messages import column_names, out_of_range, too_many_gaps
 from scaleback.fitting.tally import Tally, tally_rows
 from scaleback.fitting.target import choose_family, only_value
@@ -47,10 +47,11 @@ class Design:
 def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
     """With `alone` off, these rows are one batch of several, so the target is not judged."""
     raw, columns = dataset.source, dataset.columns
-    if options.missing == "mean":
+    if options.fills_gaps:
         columns = with_fills(raw, columns)
-    raw, columns = levels_in_use(raw, columns)
-    features = Features.of(columns, options.degree, options.intercept)
+    raw, columns, _ = levels = Levels.of(raw, columns)
+    baselines = levels.baselines(options.baseline)
+    features = Features.of(columns, options.degree, options.intercept, baselines)
     if not features.width:
         raise _no_features(dataset)
     tally, summary = _first_pass(dataset, raw, features, options)
@@ -82,8 +83,7 @@ def _is_tiny(source: Source, width: int) -> bool:
 def _first_pass(
     dataset: Dataset, raw: Source, features: Features, options: Options
 ) -> tuple[Tally, Summary]:
-    folds = options.folds if "auto" in (options.ridge, options.lasso) else 1
-    tally = tally_rows(raw, features, folds, gaps_allowed=options.missing != "error")
+    tally = tally_rows(raw, features, options.fold_count, gaps_allowed=options.missing != "error")
     if tally is not None and 2 * tally.lost.rows > raw.count - tally.weightless:
         raise too_many_gaps(dataset, tally.lost)
     if tally is None or tally.is_empty:

@@ -1,29 +1,78 @@
-"""Count the rows at each level of the categories, and keep the levels that are in use."""
+"""Count the rows at each level of the categories: which are in use, and which is the baseline."""
 
+from collections.abc import Mapping
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from scaleback.errors import UsageError
 from scaleback.fitting.fills import complete_rows
+from scaleback.phrases import listed, suggestion
 from scaleback.rows.block import Block, column_of, select_columns
 from scaleback.rows.devices import Floats, Indices, to_host
 from scaleback.rows.source import Source
-from scaleback.terms.column import Column
+from scaleback.tables.formats.names import Finder
+from scaleback.tables.values.spelling import GAPS, level_key
+from scaleback.terms.column import MISSING_LEVEL, Column
+
+_RARE = 1 / 20
+"""Of the commonest level's rows. Every other level would be measured against too few."""
 
 
-def levels_in_use(rows: Source, columns: tuple[Column, ...]) -> tuple[Source, tuple[Column, ...]]:
-    """The rows and columns, less any level that no complete row has."""
-    sizes = {j: len(column.levels) for j, column in enumerate(columns) if column.kind == "category"}
-    if not sizes:
-        return rows, columns
-    found = complete_rows(rows, columns).try_fold(partial(_count, sizes), _add_each)
-    kept, codes = list(columns), {}
-    for j, counts in (found or {}).items():
-        if not counts.all():
-            used = np.flatnonzero(counts).tolist()
-            kept[j] = columns[j]._replace(levels=tuple(columns[j].levels[k] for k in used))
-            codes[j] = np.append(np.maximum(np.cumsum(counts > 0) - 1, 0), np.nan)
-    return rows.map(partial(_recode, codes)) if codes else rows, tuple(kept)
+class Levels(NamedTuple):
+    rows: Source
+    columns: tuple[Column, ...]
+    """Both without any level that no complete row has."""
+    counts: dict[int, Indices]
+    """For each category, the complete rows at each level."""
+
+    @classmethod
+    def of(cls, rows: Source, columns: tuple[Column, ...]) -> "Levels":
+        sizes = {j: len(own.levels) for j, own in enumerate(columns) if own.kind == "category"}
+        if not sizes:
+            return cls(rows, columns, {})
+        found = complete_rows(rows, columns).try_fold(partial(_count, sizes), _add_each) or {}
+        kept, codes = list(columns), {}
+        for j, counts in found.items():
+            if not counts.all():
+                used = np.flatnonzero(counts).tolist()
+                kept[j] = columns[j]._replace(levels=tuple(columns[j].levels[k] for k in used))
+                codes[j] = np.append(np.maximum(np.cumsum(counts > 0) - 1, 0), np.nan)
+        rows = rows.map(partial(_recode, codes)) if codes else rows
+        return cls(rows, tuple(kept), {j: counts[counts > 0] for j, counts in found.items()})
+
+    def baselines(self, named: Mapping[Any, Any] | None) -> dict[int, int]:
+        """For each category, the level that the others are measured against."""
+        chosen = {j: _usual_level(self.columns[j], counts) for j, counts in self.counts.items()}
+        for name, level in (named or {}).items():
+            j = Finder([column.name for column in self.columns]).named(str(name))
+            if j is None or self.columns[j].kind != "category":
+                known = [column.name for column in self.columns if column.kind == "category"]
+                raise UsageError(
+                    f"--baseline names {name!r}, which is no category of this fit."
+                    + (suggestion(str(name), known) or " --categorical makes one of numbers.")
+                )
+            chosen[j] = _named_level(self.columns[j], str(level))
+        return chosen
+
+
+def _usual_level(column: Column, counts: Indices) -> int:
+    is_gap = [level.lower() in GAPS or level == MISSING_LEVEL for level in column.levels]
+    counts = np.where(is_gap, 0, counts)
+    return 0 if counts[0] >= max(_RARE * counts.max(), 1) else int(counts.argmax())
+
+
+def _named_level(column: Column, level: str) -> int:
+    """A level as it is, else as it might be typed."""
+    for spell in (str, level_key, str.casefold):
+        matches = [k for k, own in enumerate(column.levels) if spell(own) == spell(level)]
+        if len(matches) == 1:
+            return matches[0]
+    raise UsageError(
+        f"--baseline names the level {level!r}, but in the rows used {column.name!r} has "
+        f"{listed(list(map(repr, column.levels)))}.{suggestion(level, column.levels)}"
+    )
 
 
 def _count(sizes: dict[int, int], block: Block) -> dict[int, Indices]:

@@ -54,5 +54,5 @@ def too_many_gaps(dataset: Dataset, lost: Lost, only: object = None) -> Scalebac
     return ScalebackError(
         f"Missing cells would cost {lost.rows:,} of {dataset.source.count:,} rows{left}. To blame: "
         f"{listed(blamed)}. Leave those columns out with --ignore, or fill them with "
-        "--missing mean."
+        "--missing fill."
     )

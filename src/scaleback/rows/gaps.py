@@ -39,7 +39,7 @@ class CellError(ScalebackError):
         if np.isnan(self.value):
             return (
                 f"Column {name!r} is missing or unreadable in {where}. Fill it in, or use "
-                "--missing drop or --missing mean."
+                "--missing drop or --missing fill."
             )
         return f"Column {name!r} is infinite (inf) in {where}. Correct the cell, or empty it."
 

@@ -1,7 +1,7 @@
 """A model's columns and terms together, which turn a block of columns into one of features."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate, combinations_with_replacement, groupby, pairwise
@@ -26,13 +26,21 @@ class Features:
     terms: tuple[Term, ...]
 
     @classmethod
-    def of(cls, columns: Sequence[Column], degree: int = 1, intercept: bool = True) -> "Features":
-        """Columns in their order, then products. A category's first level is its baseline."""
+    def of(
+        cls,
+        columns: Sequence[Column],
+        degree: int = 1,
+        intercept: bool = True,
+        baselines: Mapping[int, int] | None = None,
+    ) -> "Features":
+        """Columns in their order, then products. With no intercept one category keeps every level."""
         terms, numeric = list(_each_column(len(columns))), []
         needs_baseline, count = intercept, 0
         for j, column in enumerate(columns):
             if column.kind == "category":
-                terms[j] = Category.of(j, len(column.levels), 0 if needs_baseline else None)
+                terms[j] = Category.of(
+                    j, len(column.levels), (baselines or {}).get(j, 0) if needs_baseline else None
+                )
                 needs_baseline, count = True, count + terms[j].width
             else:
                 numeric.append(j)
