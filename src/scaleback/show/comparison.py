@@ -1,12 +1,11 @@
 """A comparison of scaling methods, as JSON and as text."""
 
-import textwrap
 from typing import Any
 
 from scaleback.fitting.compare import RATES, Comparison, Run, Trial
 from scaleback.phrases import counted, short_number
-from scaleback.show.facts import Table, number
-from scaleback.show.text import WIDTH, aligned, printable
+from scaleback.show.layout import aligned, wrapped
+from scaleback.show.numbers import Table, number
 
 
 def comparison_record(comparison: Comparison) -> dict[str, Any]:
@@ -60,13 +59,13 @@ def comparison_text(comparison: Comparison) -> str:
     estimated = any(trial.steps is not None and not trial.counted for trial in trials)
     key = "Steps marked ~ are estimated from the curvature; the others were counted."
     paragraphs = [
-        _wrapped(f"Gradient descent for {comparison.target} on {counted(comparison.rows, 'row')}:"),
+        wrapped(f"Gradient descent for {comparison.target} on {counted(comparison.rows, 'row')}:"),
         aligned(speeds),
-        _wrapped(
+        wrapped(
             f"The cost after {counted(comparison.horizon, 'step')} ({comparison.family.cost_name}):"
         ),
         aligned(costs),
-        [line for note in [key] * estimated + comparison.notes for line in _wrapped(note)],
+        [line for note in [key] * estimated + comparison.notes for line in wrapped(note)],
     ]
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
@@ -85,7 +84,3 @@ def _last_cost(run: Run) -> str:
 def _cost(value: float) -> str:
     """Four digits, so that a column reads evenly."""
     return number(value, 4) if value < 1e4 else f"{value:.3e}".replace("e+0", "e").replace("+", "")
-
-
-def _wrapped(text: str) -> list[str]:
-    return textwrap.wrap(printable(text), WIDTH)

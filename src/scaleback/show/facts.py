@@ -1,46 +1,14 @@
 """What there is to say about a model, in words and rows that any display can lay out."""
 
-import math
-
-import numpy as np
-
 from scaleback.model.model import Model
-from scaleback.model.training import Descent, Suspect
+from scaleback.model.training import Descent, Rows, Suspect
 from scaleback.phrases import counted, listed, short_number
+from scaleback.show.coefficients import coefficient_table as coefficient_table
 from scaleback.show.formula import equation_words
 from scaleback.show.numbers import Table as Table
 from scaleback.show.numbers import number as number
 from scaleback.show.penalty import spellings
-from scaleback.show.wording import measures_text
-
-
-def coefficient_table(model: Model, intervals: bool = True) -> Table:
-    """A row for the intercept, then one per feature."""
-    nothing, scaled = [math.nan], model.training.scaled.copy()
-    if abs(scaled[0]) < 1e-13 * np.abs(scaled).max():
-        scaled[0] = 0.0  # rounding, where centring makes it 0
-    original = np.append(model.intercept, model.predictor.equation.coefficients)
-    columns = {
-        "centre": [number(v) for v in nothing + model.training.affine.center.tolist()],
-        "spread": [number(v) for v in nothing + model.training.affine.spread.tolist()],
-        "scaled": [number(v) for v in scaled],
-        "original": [number(v) for v in original],
-    }
-    if model.training.descent is not None and (best := model.training.descent.optimum) is not None:
-        columns["optimum"] = [number(v) for v in (best.intercept, *best.coefficients)]
-    if ratio := model.family.ratio_name:
-        with np.errstate(over="ignore"):
-            columns[ratio] = [number(v, 4) for v in (math.nan, *np.exp(original[1:]))]
-    if (inference := model.training.inference) is not None:
-        columns["std. error"] = [number(v, 4) for v in inference.standard_errors]
-        columns["p"] = ["<1e-99" if p < 1e-99 else number(p, 2) for p in inference.p_values]
-        if intervals:
-            ends = [[number(v, 4) for v in side] for side in inference.intervals()]
-            columns["95% interval"] = [a and f"{a} to {b}" for a, b in zip(*ends, strict=True)]
-    rows = [
-        list(row) for row in zip(["(intercept)", *model.features], *columns.values(), strict=True)
-    ]
-    return Table(["feature", *columns], rows[not model.training.has_intercept :])
+from scaleback.show.wording import measures_text, solver_status
 
 
 def verdict(model: Model) -> str:
@@ -51,11 +19,13 @@ def verdict(model: Model) -> str:
     return "converged: this is the exact optimum." if model.rows else "as fitted elsewhere."
 
 
-def facts(model: Model) -> list[tuple[str, str]]:
-    """Labelled sentences: the scaling, the fit's quality, and the account of rows and columns."""
-    found = [("Scaling", _scaling(model))]
-    if model.metrics:
-        found.append(("Fit", measures_text(model.metrics)))
+def facts(model: Model, most: int = 12, baselines: bool = True) -> list[tuple[str, str]]:
+    """Labelled sentences on the fit, its rows and its columns. Lists stop at `most` names."""
+    found = _quality(model)
+    if baselines and (levels := model.predictor.features.baselines):
+        names = listed([f"{column}={level}" for column, level in levels.items()], most)
+        found.append(("Baselines", f"{names} (what the other levels are measured against)"))
+    found.append(("Scaling", _scaling(model)))
     if (penalty := model.training.penalty) is not None:
         strengths = {"ridge": penalty.ridge, "lasso": penalty.lasso}
         text = " and ".join(f"{name} {value:.6g}" for name, value in strengths.items() if value)
@@ -69,23 +39,54 @@ def facts(model: Model) -> list[tuple[str, str]]:
             f"{_costs(descent)}; largest stable rate "
             f"{short_number(descent.max_rate)}, condition number {short_number(descent.condition)}",
         ))  # fmt: skip
-    if (rows := model.rows) is not None:
-        dropped = ", ".join(f"{count:,} ({reason})" for reason, count in rows.dropped.items())
-        used = f"{rows.used:,} used of {rows.read:,} read"
-        found.append(("Rows", f"{used}; dropped {dropped}" if dropped else used))
+    if model.training.unconverged is None:
+        found.append(("Solver", solver_status(model)))
+    if model.rows is not None:
+        found.append(("Rows", _rows(model.rows, most)))
     if model.ignored:
         by_reason: dict[str, list[str]] = {}
         for name, reason in model.ignored.items():
             by_reason.setdefault(reason, []).append(name)
-        parts = [f"{listed(names, 12)} ({reason})" for reason, names in by_reason.items()]
+        parts = [f"{listed(names, most)} ({reason})" for reason, names in by_reason.items()]
         found.append(("Left out", "; ".join(parts)))
     if model.aliased:
         why = "constant, or a combination of earlier features: coefficient 0"
-        found.append(("Aliased", f"{listed(model.aliased, 12)} ({why})"))
+        found.append(("Aliased", f"{listed(model.aliased, most)} ({why})"))
     if model.training.collinear:
         why = "nearly combinations of the others, so their separate slopes are unsteady"
-        found.append(("Collinear", f"{listed(model.training.collinear, 12)} ({why})"))
+        found.append(("Collinear", f"{listed(model.training.collinear, most)} ({why})"))
     return found + [("Note", note) for note in model.notes]
+
+
+def _quality(model: Model) -> list[tuple[str, str]]:
+    found = []
+    if (held_out := model.training.held_out) is not None:
+        text = f"{measures_text(held_out.measures)} ({held_out.folds}-fold cross-validation)"
+        if model.classes and len(confusion := held_out.measures.get("confusion", ())) == 2:
+            (_, false), (missed, hit) = confusion
+            text += (
+                f"; it finds {hit:,.0f} of the {hit + missed:,.0f} rows with {model.classes[1]}, "
+                f"and wrongly takes {false:,.0f} more"
+            )
+        found.append(("Held out", text))
+    elif model.training.not_validated:
+        found.append(("Held out", model.training.not_validated))
+    if model.metrics:
+        text = f"{measures_text(model.metrics)} on the fitted rows"
+        if "r2" in model.metrics and not model.training.has_intercept:
+            text += "; with no intercept, this R² is measured from zero and not from the mean"
+        found.append(("Fit", text))
+    return found
+
+
+def _rows(rows: Rows, most: int) -> str:
+    text = f"{rows.used:,} used of {rows.read:,} read"
+    if rows.dropped:
+        text += "; dropped " + ", ".join(f"{n:,} ({why})" for why, n in rows.dropped.items())
+    if rows.gaps:
+        worst = sorted(rows.gaps.items(), key=lambda gap: -gap[1])
+        text += "; gaps in " + listed([f"{name} ({count:,})" for name, count in worst], most)
+    return text
 
 
 def _costs(descent: Descent) -> str:
@@ -103,7 +104,8 @@ def _scaling(model: Model) -> str:
 
 def suspect_line(suspect: Suspect) -> str:
     cell = "" if suspect.value is None else f"{suspect.column} = {suspect.value:.10g}: "
-    return f"row {suspect.row} ({suspect.where}): {cell}{suspect.reason}"
+    label = "" if suspect.label is None else f", {suspect.label}"
+    return f"row {suspect.row} ({suspect.where}{label}): {cell}{suspect.reason}"
 
 
 def suspects_heading(model: Model) -> str:

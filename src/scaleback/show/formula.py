@@ -1,10 +1,14 @@
 """The equation as text, with just the digits that it needs."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
 from scaleback.model.model import Model
+from scaleback.phrases import counted
+from scaleback.rows.devices import Floats
+from scaleback.show.numbers import number
 from scaleback.solvers.equation import Equation
 
 _SHARE = 1e-7
@@ -15,6 +19,16 @@ def left_side(model: Model) -> str:
     return model.family.outcome(model.target)
 
 
+def shown_estimates(model: Model) -> Floats:
+    """The intercept and the slopes, with 0 for those that are mere rounding."""
+    estimates = model.predictor.equation.estimates.copy()
+    if rounding := model.training.review.rounding:
+        estimates[1:][list(rounding)] = 0.0
+        if abs(estimates[0]) < _SHARE * model.training.target_deviation:
+            estimates[0] = 0.0
+    return estimates
+
+
 def right_side(
     model: Model, equation: Equation | None = None, names: list[str] | None = None
 ) -> list[str]:
@@ -22,9 +36,10 @@ def right_side(
 
     Slopes of 0 are left out. Only ASCII operators are used, so the text can be typed in.
     """
+    estimates = shown_estimates(model) if equation is None else equation.estimates
     equation = equation or model.predictor.equation
     names = names or model.features
-    slopes, anchor, reach = equation.coefficients, equation.anchor, np.ones(len(names))
+    slopes, anchor, reach = estimates[1:], equation.anchor, np.ones(len(names))
     if model.training.low is not None and model.training.high is not None:
         ranges = dict(
             zip(
@@ -35,7 +50,7 @@ def right_side(
         )
         reach = np.array([ranges.get(name, 1.0) for name in names])
     allowed = _SHARE * model.family.eta_unit(model.training.target_deviation)
-    constant = equation.intercept
+    constant = float(estimates[0])
     if 1e-15 * float(np.abs(slopes) @ reach) > allowed and anchor.any():
         constant, reach = equation.at_anchor, np.abs(reach - np.abs(anchor)) + np.abs(anchor) / 128
     else:
@@ -60,6 +75,19 @@ def equation_words(
     terms[0] = before + terms[0]
     terms[-1] += after
     return [f"{left_side(model)} =", *terms]
+
+
+def short_equation(model: Model, places: Iterable[int]) -> list[str]:
+    """The equation with only the slopes at these places, the intercept's being 0."""
+    estimates, names = shown_estimates(model), ["", *model.features]
+    kept = [at for at in places if estimates[at]]
+    terms = [
+        f"{'+-'[int(estimates[at] < 0)]} {number(abs(estimates[at]))} * {names[at]}" for at in kept
+    ]
+    before, after = model.family.inverse_link_text
+    more = counted(int(np.count_nonzero(estimates[1:])) - len(kept), "more term")
+    start = f"{left_side(model)} = {before}{number(estimates[0])}"
+    return [start, *terms, f"+ ...{after}", f"({more}: --full shows all)"]
 
 
 def exact(value: float) -> str:

@@ -4,6 +4,10 @@ import math
 from typing import NamedTuple
 
 
+class Words(str):
+    """A row's last cell, which runs across the columns that are left."""
+
+
 class Table(NamedTuple):
     headings: list[str]
     rows: list[list[str]]
@@ -44,3 +48,11 @@ def percent(share: float) -> str:
 
 def p_value(p: float | None) -> str:
     return "" if p is None else "<1e-99" if p < 1e-99 else number(p, 2)
+
+
+def ratio(logarithm: float) -> str:
+    """With the digits that tell it from 1."""
+    if not abs(logarithm) < 700:
+        return "" if math.isnan(logarithm) else "inf" if logarithm > 0 else "0"
+    digits = min(max(4, decimals(abs(logarithm) or 1.0) + (logarithm > 0)), 12)
+    return number(math.exp(logarithm), digits)

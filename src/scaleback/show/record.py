@@ -66,7 +66,9 @@ def to_record(model: Model) -> dict[str, Any]:
     if (inference := model.training.inference) is not None:
         lower, upper = inference.intervals()
         record["standard_errors"] = _split(inference.standard_errors)
-        record["p_values"] = _split(inference.p_values)
+        p_values = inference.p_values.copy()
+        p_values[1:][list(model.training.review.rounding)] = math.nan
+        record["p_values"] = _split(p_values)
         record["intervals"] = {"level": 0.95, "lower": _split(lower), "upper": _split(upper)}
     if model.family.ratio_name:
         with np.errstate(over="ignore"):

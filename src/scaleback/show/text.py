@@ -1,112 +1,168 @@
-"""A model on one screen of plain text."""
+"""A model on one screen of plain text: the findings, then the equation, then the details."""
 
-import re
 import sys
-import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from scaleback.model.model import Model
 from scaleback.phrases import counted
-from scaleback.show.facts import (
-    Table,
+from scaleback.show.coefficients import (
+    Ranked,
     coefficient_table,
+    importance_table,
+    ranked_terms,
+    term_table,
+)
+from scaleback.show.facts import (
     facts,
     other_equation,
     suspect_line,
     suspects_heading,
-    verdict,
 )
-from scaleback.show.formula import equation_words
-from scaleback.show.wording import MEASURES, confusion_table, spelt_measures
+from scaleback.show.formula import equation_words, short_equation
+from scaleback.show.layout import aligned, labelled, wrapped
+from scaleback.show.layout import printable as printable
+from scaleback.show.layout import screen_width as screen_width
+from scaleback.show.numbers import Table, Words, number
+from scaleback.show.wording import (
+    IMPORTANCE_MEANING,
+    MEASURES,
+    checks_of,
+    confusion_table,
+    largest_shift,
+    solver_status,
+    spelt_measures,
+    verdict,
+    what_matters,
+)
 
-WIDTH = 100
-_FEATURES_SHOWN = 30
-_SUSPECTS_SHOWN = 5
-_MARGIN = 11
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_HEIGHT = 45
+_FEWEST_TERMS = 10
+_SMALL, _SMALL_EXPANDED = 6, 30
+"""A small fit has this many columns, levels in a category, and in all this many features."""
+_EQUATION_LINES = 4
+_ALL = sys.maxsize
 _IN_ASCII = {"²": "^2", "σ": "sigma"}
 
 
 def describe(model: Model, full: bool = False) -> str:
-    table = coefficient_table(model)
-    hidden = 0 if full else len(table.rows) - _FEATURES_SHOWN
-    if hidden > 1:
-        table = Table(table.headings, table.rows[:_FEATURES_SHOWN])
-    lines = [*_wrapped(equation_words(model), "", "    "), "", *aligned(table)]
-    if hidden > 1:
-        lines.append(f"... and {hidden:,} more features, all in --json")
-    lines.append("")
-    for label, text in facts(model):
-        lines += _labelled(label, text.split(" "))
-    if suspects := model.suspects:
-        lines += _labelled("Suspects", f"{suspects_heading(model)}:".split(" "))
-        for suspect in suspects[:_SUSPECTS_SHOWN]:
-            lines += _labelled("", suspect_line(suspect).split(" "), hanging=2)
-        if len(suspects) > _SUSPECTS_SHOWN:
-            lines += _labelled(
-                "", [f"... and {len(suspects) - _SUSPECTS_SHOWN:,} more, all in --json"]
-            )
-        if (other := other_equation(model)) is not None:
-            lines += _labelled("", [f"{other[0]}:", *other[1]], hanging=2)
-    return _encodable("\n".join(lines + _labelled("Verdict", verdict(model).split(" "))))
+    """A small fit shows everything. So does a large one with `full`; else it fills one screen."""
+    features = model.predictor.features
+    widest = max((term.width for term in features.terms), default=0)
+    if full or (max(len(features.columns), widest) <= _SMALL and features.width <= _SMALL_EXPANDED):
+        return _joined(_everything(model, full))
+    terms = ranked_terms(model)
+    findings, equation = _findings(model, 3, False), _equation(model, terms)
+    details = _details(model, 3, baselines=False)
+    room = _HEIGHT - len(findings) - len(equation) - len(details) - 3
+    return _joined([findings, equation, _leading_terms(model, terms, room), details])
 
 
 def score_text(model: Model, score: Mapping[str, Any]) -> str:
     """What `Model.score` returns, with each measure explained."""
-    lines = [f"{model.target}, on {counted(score['rows'], 'row')}:", ""]
-    spelt = spelt_measures(score)
-    names = aligned(Table(["", ""], [[MEASURES[key].label, spelt[key]] for key in spelt]))[1:]
-    for name, key in zip(names, spelt, strict=True):
-        lines += _wrapped(MEASURES[key].meaning.split(), f"{name}  ", " " * (len(name) + 2))
-    if "confusion" in score and model.classes:
-        lines += ["", *aligned(confusion_table(model.classes, score["confusion"]))]
-    return _encodable("\n".join(lines))
+    rows = [
+        [MEASURES[key].label, value, Words(MEASURES[key].meaning)]
+        for key, value in spelt_measures(score).items()
+    ]
+    heading = wrapped(f"{model.target}, on {counted(score['rows'], 'row')}:")
+    return _joined([heading, aligned(Table(["", "", ""], rows))[1:], _confusion(model, score)])
 
 
-def _encodable(text: str) -> str:
-    """Spell out what standard output cannot encode, as when Windows redirects it to a file."""
+def _everything(model: Model, full: bool) -> list[list[str]]:
+    table = coefficient_table(model)
+    paragraphs = [
+        _findings(model, _ALL if full else 5, full),
+        wrapped(equation_words(model), later="    "),
+        aligned(table, seam=table.headings.index("original") + 1),
+    ]
+    if full and model.training.review.columns:
+        key = wrapped(f"Importance is {IMPORTANCE_MEANING}.")
+        paragraphs.append(aligned(importance_table(model)) + key)
+    if full and model.training.held_out is not None:
+        paragraphs.append(_confusion(model, model.training.held_out.measures))
+    return [*paragraphs, _details(model, _ALL if full else 12)]
+
+
+def _findings(model: Model, most_suspects: int, full: bool) -> list[str]:
+    lines = labelled("Verdict", verdict(model).text)
+    if model.training.unconverged is not None:
+        lines += labelled("Solver", solver_status(model))
+    for check in checks_of(model):
+        lines += labelled("Check", check.message)
+    if model.suspects:
+        lines += _suspects(model, most_suspects, full)
+    if sentences := what_matters(model, _ALL if full else 2):
+        lines += labelled("Matters", " ".join(sentences))
+    return lines
+
+
+def _suspects(model: Model, most: int, full: bool) -> list[str]:
+    suspects = model.suspects
+    lines = labelled("Suspects", f"{suspects_heading(model)}:")
+    for suspect in suspects[:most]:
+        lines += labelled("", suspect_line(suspect), hanging=2)
+    if len(suspects) > most:
+        lines += labelled("", f"... and {len(suspects) - most:,} more: --full shows all")
+    if (other := other_equation(model)) is not None:
+        equation = labelled("", [f"{other[0]}:", *other[1]], hanging=2)
+        if not full and len(equation) > 2 and (shift := largest_shift(model)):
+            ends = f"from {number(shift.own, 4)} to {number(shift.other, 4)}"
+            moved = f"{other[0]}, the slope that moves most is that of {shift.feature}: {ends}."
+            equation = labelled("", moved, hanging=2)
+        lines += equation
+    return lines
+
+
+def _equation(model: Model, terms: list[Ranked]) -> list[str]:
+    lines = wrapped(equation_words(model), later="    ")
+    if len(lines) <= _EQUATION_LINES:
+        return lines
+    single = [term.places[0] for term in terms if len(term.places) == 1]
+    return wrapped(short_equation(model, single[:3]), later="    ")
+
+
+def _leading_terms(model: Model, terms: list[Ranked], room: int) -> list[str]:
+    """Every level if there is room; else a line for each term, and as many terms as fit."""
+    room = max(room, _FEWEST_TERMS + 3)
+    for widest in (room, _SMALL, 3):
+        rows = sum(1 + len(t.places) * (1 < len(t.places) <= widest) for t in terms)
+        if rows < room and len(lines := _terms(model, terms, widest, 0)) <= room:
+            return lines
+    # A term that others stand in for ranks low, yet it is often the one that people look for.
+    masked = [term for term in terms if term.review and term.review.stand_ins][: room // 4]
+    for count in range(min(room, len(terms)), 0, -1):
+        shown = terms[:count] + [term for term in masked if term not in terms[:count]]
+        lines = _terms(model, shown, 1, len(terms) - len(shown))
+        if len(lines) <= room or len(shown) <= _FEWEST_TERMS:
+            break
+    return lines
+
+
+def _terms(model: Model, terms: list[Ranked], widest: int, hidden: int) -> list[str]:
+    lines = aligned(term_table(model, terms, widest))
+    key = [f"... and {counted(hidden, 'more term')}."] if hidden else []
+    if any(term.review for term in terms):
+        key.append(f"Importance is {IMPORTANCE_MEANING}.")
+    if any(term.review and term.review.stand_ins for term in terms):
+        key.append("* Others stand in for it.")
+    return lines + wrapped(" ".join([*key, "--full shows every coefficient and its scaling."]))
+
+
+def _confusion(model: Model, measures: Mapping[str, Any]) -> list[str]:
+    if "confusion" not in measures or not model.classes:
+        return []
+    return aligned(confusion_table(model.classes, measures["confusion"]))
+
+
+def _details(model: Model, most: int, baselines: bool = True) -> list[str]:
+    return [line for fact in facts(model, most, baselines) for line in labelled(*fact)]
+
+
+def _joined(paragraphs: list[list[str]]) -> str:
+    """Spells out what standard output cannot encode, as when Windows redirects it to a file."""
+    text = "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     for sign, spelling in _IN_ASCII.items():
         if not sign.encode(encoding, "ignore"):
             text = text.replace(sign, spelling)
     return text.encode(encoding, "backslashreplace").decode(encoding)
-
-
-def aligned(table: Table) -> list[str]:
-    """Names to the left and numbers to the right."""
-    rows = [[printable(cell) for cell in row] for row in (table.headings, *table.rows)]
-    widths = [max(map(screen_width, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in rows:
-        pads = [" " * (width - screen_width(cell)) for cell, width in zip(row, widths, strict=True)]
-        cells = [row[0] + pads[0], *map(str.__add__, pads[1:], row[1:])]
-        lines.append("  ".join(cells).rstrip())
-    return lines
-
-
-def printable(text: str) -> str:
-    """A name from a file must not steer the terminal, nor hold what XML forbids."""
-    return _CONTROLS.sub(" ", text)
-
-
-def _labelled(label: str, words: Iterable[str], hanging: int = 0) -> list[str]:
-    return _wrapped(words, label.ljust(_MARGIN), " " * (_MARGIN + hanging))
-
-
-def _wrapped(words: Iterable[str], first: str, later: str) -> list[str]:
-    lines: list[str] = []
-    for word in map(printable, words):
-        if lines and screen_width(lines[-1]) + 1 + screen_width(word) <= WIDTH:
-            lines[-1] += f" {word}"
-        else:
-            lines.append((later if lines else first) + word)
-    return lines
-
-
-def screen_width(text: str) -> int:
-    """Chinese characters take two places, and combining accents none."""
-    if text.isascii():
-        return len(text)
-    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
-    return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)

@@ -16,6 +16,17 @@ _NOTHING, _LITTLE = 0.01, 0.3
 _USEFUL_AUC, _GOOD_AUC = 0.6, 0.75
 _NEGLIGIBLE = 5e-4
 """An importance that rounds to 0.0%."""
+_SWAYED = 0.1
+"""A change in a scaled slope that people would notice."""
+
+
+class Shift(NamedTuple):
+    """Of a slope, between the fit shown and that on the other side of the suspects."""
+
+    feature: str
+    own: float
+    other: float
+    size: float
 
 
 class Verdict(NamedTuple):
@@ -84,7 +95,7 @@ def target_unit(model: Model) -> str | None:
 
 
 def amount(model: Model, value: float, error: float | None = None) -> str:
-    """A value of the target with its unit, rounded to what `error` supports: `$33,000`, `4.2 kg`."""
+    """A value of the target with its unit, rounded as `error` allows: `$33,000`, `4.2 kg`."""
     digits, unit = rounded(value, error), target_unit(model)
     if unit is None:
         return digits
@@ -106,6 +117,21 @@ def checks_of(model: Model) -> list[Check]:
     return list({(check.kind, check.columns): check for check in found}.values())
 
 
+def largest_shift(model: Model) -> Shift | None:
+    training, screening = model.training, model.training.screening
+    if screening is None or screening.other is None or screening.other_features is None:
+        return None
+    others = dict(zip(screening.other_features.names, screening.other.coefficients, strict=True))
+    unit = model.family.eta_unit(training.target_deviation) or 1.0
+    slopes = zip(model.features, model.coefficients, training.affine.spread, strict=True)
+    shifts = (
+        Shift(name, own, others[name], abs(others[name] - own) * spread / unit)
+        for name, own, spread in slopes
+        if name in others
+    )
+    return max(shifts, key=lambda shift: shift.size, default=None)
+
+
 def verdict(model: Model) -> Verdict:
     """How well the model predicts, against guessing."""
     training = model.training
@@ -124,9 +150,14 @@ def verdict(model: Model) -> Verdict:
             "bad",
         )
     claim, tone = judge(model, measures, guessing)
+    doubted = "overfit" in raised or training.unconverged or not training.held_out
+    shift = largest_shift(model)
+    if shift and shift.size > _SWAYED and training.screening and not training.screening.dropped:
+        claim += " The suspects, which are kept, distort this fit."
+        doubted = True
     if "no_signal" in raised:
         tone = "bad"
-    elif tone == "good" and ("overfit" in raised or training.unconverged or not training.held_out):
+    elif tone == "good" and doubted:
         tone = "weak"
     if training.held_out is None:
         return Verdict(f"On the rows it was fitted to, {claim} New rows were not tried.", tone)
@@ -145,15 +176,15 @@ def _of_numbers(model: Model, own: Mapping[str, Any], guessing: Mapping[str, flo
         return Verdict(f"the equation gives {model.target} exactly.", "good")
     ratio = min(error / guess, 1e9)
     gain = 1 - ratio * ratio
-    off = f"its {model.target} is typically off by about {amount(model, error)}"
+    off = f"the predicted {model.target} is typically off by about {amount(model, error)}"
     if gain < _NOTHING:
         worse = "worse than" if ratio > 1.05 else "no better than"
         return Verdict(f"{off}: {worse} guessing the mean ({amount(model, guess)}).", "bad")
     # Two digits can hide a small gain.
     errors = [amount(model, v, min(v, 10 * (guess - error))) for v in (error, guess)]
     return Verdict(
-        f"its {model.target} is typically off by about {errors[0]}, against {errors[1]} for "
-        f"guessing the mean. It explains {'only ' * (gain < _LITTLE)}{percent(gain)} of the "
+        f"the predicted {model.target} is typically off by about {errors[0]}, against {errors[1]} for "
+        f"guessing the mean. The model explains {'only ' * (gain < _LITTLE)}{percent(gain)} of the "
         "variation.",
         _tone(gain),
     )
@@ -161,9 +192,11 @@ def _of_numbers(model: Model, own: Mapping[str, Any], guessing: Mapping[str, flo
 
 def _of_deviance(model: Model, own: Mapping[str, Any], guessing: Mapping[str, float]) -> Verdict:
     if (gain := own["d2"]) < _NOTHING:
-        return Verdict(f"it predicts {model.target} no better than guessing the mean.", "bad")
+        return Verdict(
+            f"the model predicts {model.target} no better than guessing the mean.", "bad"
+        )
     return Verdict(
-        f"it explains {'only ' * (gain < _LITTLE)}{percent(gain)} of the deviance of "
+        f"the model explains {'only ' * (gain < _LITTLE)}{percent(gain)} of the deviance of "
         f"{model.target}, the misfit that guessing the mean leaves.",
         _tone(gain),
     )
@@ -172,7 +205,7 @@ def _of_deviance(model: Model, own: Mapping[str, Any], guessing: Mapping[str, fl
 def _of_classes(model: Model, own: Mapping[str, Any], guessing: Mapping[str, float]) -> Verdict:
     right, auc = own["accuracy"], own.get("auc")
     base = own.get("baseline_accuracy", guessing.get("accuracy"))
-    claim = f"it gets {model.target} right {percent(right)} of the time"
+    claim = f"the predicted {model.target} is right {percent(right)} of the time"
     if base is None:
         return Verdict(f"{claim}.", "weak")
     guess = f"always giving the commonest class ({percent(base)})"
@@ -185,7 +218,7 @@ def _of_classes(model: Model, own: Mapping[str, Any], guessing: Mapping[str, flo
     if auc is not None and auc >= _USEFUL_AUC and model.classes:
         return Verdict(
             f"{claim} Its probabilities do rank the rows: one with {model.classes[1]} scores above "
-            f"one with {model.classes[0]} {percent(auc)} of the time (AUC), where chance gives 50%.",
+            f"one with {model.classes[0]} {percent(auc)} of the time (AUC; chance is 50%).",
             "weak",
         )
     if auc is None and own["log_loss"] < (1 - _NOTHING) * guessing.get("log_loss", 0.0):
@@ -202,7 +235,7 @@ def solver_status(model: Model) -> str:
         return f"unconverged. {model.training.unconverged}"
     if model.training.descent is not None:
         return f"converged, within {counted(len(model.training.descent.cost), 'step')}"
-    return "solved exactly" if model.rows else "fitted elsewhere"
+    return "converged to the optimum" if model.rows else "fitted elsewhere"
 
 
 IMPORTANCE_MEANING = "the share of the variation that is lost when that term alone is left out"

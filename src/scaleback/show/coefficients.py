@@ -1,0 +1,142 @@
+"""The coefficients as tables: every feature in order, or the terms that matter most."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleback.inference.findings import Importance
+from scaleback.model.model import Model
+from scaleback.rows.devices import Floats
+from scaleback.show.formula import shown_estimates
+from scaleback.show.numbers import Table, Words, number, p_value, ratio
+from scaleback.show.wording import importance_text
+
+_SCALING = ("centre", "spread", "scaled")
+
+
+class Ranked(NamedTuple):
+    """A term, with the places of its features among the estimates."""
+
+    name: str
+    places: range
+    review: Importance | None
+
+
+def coefficient_table(model: Model) -> Table:
+    """A row for the intercept, then one per feature."""
+    places = range(not model.training.has_intercept, len(model.features) + 1)
+    columns, names = _columns(model, places), ["(intercept)", *model.features][places.start :]
+    return Table(["feature", *columns], list(map(list, zip(names, *columns.values(), strict=True))))
+
+
+def _columns(model: Model, places: Iterable[int]) -> dict[str, list[str]]:
+    """Cells by heading, for some of the estimates. The intercept's place is 0."""
+    training, at = model.training, list(places)
+
+    def spelt(values: Floats, digits: int = 6) -> list[str]:
+        return [number(value, digits) for value in values[at].tolist()]
+
+    original, scaled = shown_estimates(model), training.scaled.copy()
+    rounding = original != model.predictor.equation.estimates
+    scaled[1:][rounding[1:]] = 0.0
+    if abs(scaled[0]) < 1e-13 * np.abs(scaled).max():
+        scaled[0] = 0.0  # rounding, where centring makes it 0
+    columns = {
+        "centre": spelt(np.append(math.nan, training.affine.center)),
+        "spread": spelt(np.append(math.nan, training.affine.spread)),
+        "scaled": spelt(scaled),
+        "original": spelt(original),
+    }
+    if training.descent is not None and (best := training.descent.optimum) is not None:
+        columns["optimum"] = spelt(best.estimates)
+    if (inference := training.inference) is not None:
+        columns["std. error"] = spelt(np.where(rounding, math.nan, inference.standard_errors), 4)
+        columns["p"] = list(map(p_value, np.where(rounding, math.nan, inference.p_values)[at]))
+    if ratio_name := model.family.ratio_name:
+        columns[ratio_name] = _effects(model, original, at)
+    if inference is not None:
+        ends = np.where(rounding, math.nan, inference.intervals())
+        low, high = (_effects(model, side, at) for side in ends)
+        heading = "its 95% interval" if ratio_name else "95% interval"
+        columns[heading] = [a and f"{a} to {b}" for a, b in zip(low, high, strict=True)]
+    return columns
+
+
+def _effects(model: Model, estimates: Floats, places: Sequence[int]) -> list[str]:
+    """What a unit of each feature does, as people read it: a ratio, or the slope itself."""
+    if not model.family.ratio_name:
+        return [number(estimates[at], 4) for at in places]
+    return [ratio(estimates[at]) if at else "" for at in places]
+
+
+def ranked_terms(model: Model) -> list[Ranked]:
+    """The most important first. Without a review, by the size of the scaled slopes."""
+    features = model.predictor.features
+    reviews = {term.name: term for term in model.training.review.columns}
+    terms = [
+        Ranked(
+            name := term.label(features.columns),
+            range(at.start + 1, at.stop + 1),
+            reviews.get(name),
+        )
+        for term, at in zip(features.terms, features.places, strict=True)
+        if term.width
+    ]
+    if reviews:
+        order = {name: rank for rank, name in enumerate(reviews)}
+        return sorted(terms, key=lambda term: order.get(term.name, len(order)))
+    return sorted(terms, key=lambda term: -np.abs(model.training.scaled[term.places]).sum())
+
+
+def term_table(model: Model, terms: list[Ranked], widest: int) -> Table:
+    """A row for each term, and beneath it one per feature if it has at most `widest`."""
+    listed = [at for term in terms if len(term.places) <= widest for at in term.places]
+    columns = _columns(model, listed)
+    tests = columns.pop("p", None)
+    for heading in (*_SCALING, "std. error"):
+        columns.pop(heading, None)
+    headings = ["coefficient" if heading == "original" else heading for heading in columns]
+    cells = dict(zip(listed, zip(*columns.values(), strict=True), strict=True))
+    own_p = dict(zip(listed, tests or (), strict=False))
+    reviewed = any(term.review for term in terms)
+    names, baselines = ["", *model.features], model.predictor.features.baselines
+    estimates = shown_estimates(model)
+
+    def start(name: str, review: Importance | None, p: str) -> list[str]:
+        weight = importance_text(review) + " *"[bool(review.stand_ins)] if review else ""
+        return [name, *[weight] * reviewed, *[p] * (tests is not None)]
+
+    def rows_of(term: Ranked) -> Iterator[list[str]]:
+        name, places, review = term
+        base, first = baselines.get(name), places[0]
+        if len(places) == 1:
+            label = names[first] + ("" if base is None else f" (vs {base})")
+            yield [*start(label, review, own_p.get(first, "")), *cells[first]]
+            return
+        row = start(name, review, p_value(review.p if review else None))
+        if len(places) <= widest:
+            yield [*row, Words("" if base is None else f"vs {base}:")]
+            for at in places:
+                label = "  " + names[at].removeprefix(f"{name}=")
+                yield [*start(label, None, own_p.get(at, "")), *cells[at]]
+        elif base is None:
+            yield [*row, Words(f"{len(places):,} features")]
+        else:
+            ends = [end(places, key=estimates.item) for end in (min, max)]
+            span = (
+                f"{model.family.ratio_name or ''} {' to '.join(_effects(model, estimates, ends))}"
+            )
+            yield [*row, Words(f"{len(places) + 1:,} levels: {span.strip()} vs {base}")]
+
+    lead = ["term", *["importance "] * reviewed, *["p"] * (tests is not None)]
+    return Table([*lead, *headings], [row for term in terms for row in rows_of(term)])
+
+
+def importance_table(model: Model) -> Table:
+    rows = [
+        [term.name, str(term.df), importance_text(term), p_value(term.p)]
+        for term in model.training.review.columns
+    ]
+    return Table(["term", "df", "importance", "p"], rows)
