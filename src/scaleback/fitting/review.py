@@ -1,13 +1,60 @@
 """Gather what a review needs from a fit, so that it can be made later without the rows."""
 
 from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
 
 from scaleback.fitting.design import Design
-from scaleback.inference.findings import Review
+from scaleback.inference.findings import Check, Review
 from scaleback.model.training import Training
+from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.solution import Solution
+
+_WIDEST_KEPT = 2000
+"""A wider fit is reviewed at once, which costs little beside its solve and frees its matrices."""
 
 
 def with_review(training: Training, design: Design, solution: Solution, target: str) -> Training:
-    checks = training.screening.checks if training.screening else ()
-    return replace(training, reviewer=lambda: Review(checks=checks))
+    """Call it last: the review reads the held-out figures and the screening from `training`."""
+    data, lost, penalty = design.data, design.tally.lost, None
+    if (chosen := training.penalty) is not None:
+        scale = np.ones(data.width) if chosen.penalize == "raw" else training.affine.spread
+        penalty = Penalty(chosen.ridge / data.weight, chosen.lasso, scale)
+    if training.descent is not None and training.descent.optimum is not None:
+        solution = solution._replace(equation=training.descent.optimum)
+    reviewer = partial(
+        _review,
+        training.screening.checks if training.screening else (),
+        target=target,
+        features=design.features,
+        family=design.family,
+        intercept=data.intercept,
+        rows=data.summary.rows,
+        weight=data.weight,
+        x=data.x,
+        y=data.y,
+        gram=data.gram,
+        with_target=data.with_target,
+        target_mean=float(data.summary.origin[-1] + data.summary.offset[-1]),
+        target_deviation=training.target_deviation,
+        solution=solution,
+        penalty=penalty,
+        inference=training.inference,
+        guessing=training.guessing,
+        held_out=training.held_out,
+        sample=training.sample,
+        lost_rows=lost.rows,
+        lost_sums=lost.target_sums,
+    )
+    if data.width > _WIDEST_KEPT:
+        reviewer = partial(Review, *reviewer())
+    return replace(training, reviewer=reviewer)
+
+
+def _review(screened: tuple[Check, ...], **evidence: Any) -> Review:
+    from scaleback.inference.evidence import Evidence  # a fit that nobody reads loads none of it
+    from scaleback.inference.review import review
+
+    return review(Evidence(**evidence), screened)

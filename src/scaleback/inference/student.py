@@ -1,4 +1,4 @@
-"""Student's t and the normal distribution.
+"""The tails of Student's t, the normal, F and chi-square distributions.
 
 Every `fit` command prints p-values, and importing SciPy's would add a third to a short run. The
 tests compare the two.
@@ -37,6 +37,27 @@ def critical_score(level: float, df: float | None) -> float:
         middle = (low + high) / 2
         low, high = (middle, high) if two_sided_tail(middle, df) > 1 - level else (low, middle)
     return high
+
+
+def joint_tail(wald: float, count: int, df: float | None) -> float:
+    """The chance of a sum of `count` squared scores this large: F, or chi-square with no `df`."""
+    if count == 1 or not 0 < wald < math.inf:
+        return two_sided_tail(math.sqrt(max(wald, 0.0)), df)
+    if df is None or df > 1e10:
+        return _upper_gamma(count / 2, wald / 2)
+    a, b, ratio = df / 2, count / 2, wald / df
+    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+    front = math.exp(b * (math.log(wald) - math.log(df)) - (a + b) * math.log1p(ratio) - log_beta)
+    if ratio * (a + 1) > b + 1:
+        return front / a * _beta_fraction(a, b, 1 / (1 + ratio))
+    return 1 - front / b * _beta_fraction(b, a, ratio / (1 + ratio))
+
+
+def _upper_gamma(a: float, x: float) -> float:
+    """The regularised upper incomplete gamma function, a finite sum where 2a is whole."""
+    powers = (a - step for step in range(1, int(a) + 1))
+    terms = (math.exp(k * math.log(x) - x - math.lgamma(k + 1)) for k in powers)
+    return min(math.fsum(terms) + (math.erfc(math.sqrt(x)) if a % 1 else 0.0), 1.0)
 
 
 def _log_constant(df: float) -> float:

@@ -1,0 +1,85 @@
+"""Whether a fit predicts better than guessing, and as well on new rows as on its own."""
+
+from scaleback.inference.checks.wording import amount
+from scaleback.inference.evidence import Evidence
+from scaleback.inference.findings import Check
+from scaleback.inference.student import joint_tail
+from scaleback.phrases import counted
+
+
+def no_signal(fit: Evidence) -> list[Check]:
+    if fit.solution.unconverged:
+        return []
+    guess = "the classes' shares" if fit.family.classes else f"the average {fit.target}"
+    gain = 0.0
+    if fit.held_out is not None:
+        gain = 1 - fit.loss_in(fit.held_out.measures) / fit.loss_in(fit.held_out.guessing)
+    by_chance = _overall_p(fit) > 0.05
+    if fit.held_out is not None and gain <= 0:
+        saw = f"On rows that it has not seen, the model does no better than guessing {guess}."
+    elif by_chance and gain < 0.1:
+        saw = f"The model beats guessing {guess} by no more than chance would."
+    else:
+        return []
+    if by_chance or fit.penalty is not None:
+        advice = "Do not rely on its predictions. Try other columns, or --degree 2 for a curve."
+    else:
+        advice = (
+            "Do not rely on its predictions. Some columns do seem related to the target, so try "
+            "fewer of them, or --ridge auto."
+        )
+    return [Check("no_signal", (), f"{saw} {advice}")]
+
+
+def _overall_p(fit: Evidence) -> float:
+    """Of the F or likelihood-ratio test of all the slopes; 0 where there can be no such test."""
+    count, rows = int(fit.estimated.sum()), _observations(fit)
+    spare = rows - count - fit.intercept
+    if not count:
+        return 1.0
+    if spare < 3 or (fit.penalty is not None and rows < 10 * count):
+        return 0.0
+    loss, guessing = fit.loss_in(fit.solution.metrics), fit.guessing_loss
+    if fit.family.least_squares:
+        guessing = fit.loss_in({"rmse": fit.target_deviation})
+    if not fit.family.has_dispersion:
+        return joint_tail(2 * rows * (guessing - loss), count, None)
+    return joint_tail(spare * (guessing - loss) / loss, count, spare) if loss else 0.0
+
+
+def _observations(fit: Evidence) -> float:
+    """The rows, or as many as they stand for."""
+    if fit.inference is None:
+        return fit.rows
+    return max(fit.rows, fit.weight)
+
+
+def overfit(fit: Evidence) -> list[Check]:
+    count, rows = int(fit.estimated.sum()) + fit.intercept, _observations(fit)
+    penalty = "--ridge auto" if fit.penalty is None else "a stronger penalty"
+    advice = f"Use more rows, fewer columns or {penalty}."
+    if fit.held_out is not None:
+        own, new = fit.solution.metrics, fit.held_out.measures
+        fitted, held_out = fit.loss_in(own), fit.loss_in(new)
+        # The fewer the rows, the more the ratio varies by chance.
+        if held_out > (1.4 + 30 / fit.rows) * fitted + 0.02 * fit.guessing_loss:
+            key = next(key for key in ("log_loss", "deviance", "rmse") if key in own)
+            error = "typical error" if key == "rmse" else f"error ({key.replace('_', ' ')})"
+            message = (
+                f"The {error} is {amount(own[key])} on the rows fitted, but {amount(new[key])} on "
+                "rows held out. The model has partly learnt quirks of its own rows, so expect the "
+                f"larger figure. {advice}"
+            )
+            return [Check("overfit", (), message)]
+    have, telling = counted(round(rows), "row"), rows
+    if fit.family.classes and len(fit.family.classes) == 2:
+        rarer = rows * min(fit.target_mean, 1 - fit.target_mean)
+        have, telling = f"{have}, {round(rarer):,} of them in the rarer class,", 2 * rarer
+    too_few = rows < count + 4 or (fit.held_out is None and telling < 3 * count)
+    if fit.penalty is not None or not too_few:
+        return []
+    message = (
+        f"With {have} for {counted(count, 'coefficient')}, there are too few to tell a pattern "
+        f"from chance. The fit may look much better than it would do on new rows. {advice}"
+    )
+    return [Check("overfit", (), message)]

@@ -1,0 +1,98 @@
+"""Whole numbers that may be no amounts: codes in a column, and classes or counts in the target."""
+
+import re
+
+import numpy as np
+
+from scaleback.inference.checks.wording import named, option
+from scaleback.inference.evidence import Evidence
+from scaleback.inference.findings import Check
+from scaleback.inference.student import joint_tail
+from scaleback.rows.devices import Floats
+
+_CODE_WORDS = re.compile(r"id|code|(zip|post|postal)(code)?|fips|subject|region|district")
+_MOST_COLUMNS = 100
+"""With more columns of whole numbers than this, they are surely counts or measurements."""
+
+
+def target_codes(fit: Evidence) -> list[Check]:
+    y, low, high = fit.sample.y, fit.y.low, fit.y.high
+    values = np.unique(np.append(y, [low, high]))
+    if not fit.family.least_squares or len(y) < 30 or len(values) < 3 or (values % 1).any():
+        return []
+    if low == 0 and len(values) > 3 and np.median(y) <= 5 and fit.target_mean < high / 3:
+        message = (
+            f"{fit.target} looks like a count: whole numbers from 0, most of them small. A "
+            "straight line can predict less than 0, and misjudges its own errors. Try --model "
+            "poisson."
+        )
+    elif len(values) <= min(7, len(y) / 10) and high - low < len(values):
+        message = (
+            f"{fit.target} takes only the whole values {low:.0f} to {high:.0f}, which the fit "
+            "treats as amounts. That suits a rating. If they stand for classes, use --model "
+            "multinomial."
+        )
+    else:
+        return []
+    return [Check("maybe_codes", (fit.target,), message)]
+
+
+def column_codes(fit: Evidence) -> list[Check]:
+    x, columns = fit.sample.x[0], fit.features.columns
+    whole = ~(x % 1).any(axis=0) & (x.min(axis=0) >= 0) & (np.ptp(x, axis=0) > 1)
+    places = [j for j in fit.features.plain if whole[j] and columns[j].kind == "number"]
+    if not places or len(places) > _MOST_COLUMNS:
+        return []
+    residuals = fit.row_terms.gradient
+    residuals = np.clip(residuals, *np.quantile(residuals, [0.02, 0.98]))
+    residuals /= np.abs(residuals).max()
+    names = []
+    for j in places:
+        values, groups = np.unique(x[:, j], return_inverse=True)
+        if not 3 <= len(values) <= len(x) / 3 or columns[j].unit:
+            continue
+        if _is_named_as_code(columns[j].name) or (
+            _is_numbered(values) and _jumps(groups, residuals) < 0.001 / len(places)
+        ):
+            names.append(columns[j].name)
+    if not names:
+        return []
+    holds, it = ("holds", "it") if len(names) == 1 else ("hold", "them")
+    message = (
+        f"{named(names)} {holds} whole numbers that look like codes, but the fit treats {it} as "
+        "amounts, as if a higher code meant more of something. If they are codes, "
+        f"{option('--categorical', ','.join(names))} gives each its own effect."
+    )
+    return [Check("maybe_codes", tuple(names), message)]
+
+
+def _is_named_as_code(name: str) -> bool:
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
+    counts = words and words[0].lower() in ("n", "num", "number", "lines", "per")
+    return bool(words and not counts and _CODE_WORDS.fullmatch(words[-1].lower()))
+
+
+def _is_numbered(values: Floats) -> bool:
+    """Whether they run on from 0 or 1, or all have the same number of digits, and aren't years."""
+    low, high = values[0], values[-1]
+    if low <= 1:
+        return bool(high < 1.5 * len(values))
+    years = low >= 1700 and high <= 2100
+    return bool(low >= 100 and len(f"{low:.0f}") == len(f"{high:.0f}") and not years)
+
+
+def _jumps(groups: np.ndarray, residuals: Floats) -> float:
+    """The p of the groups' means lying on a smooth curve; 1 if they stray little from one."""
+    counts = np.bincount(groups)
+    means, size = np.bincount(groups, residuals) / counts, len(counts)
+    if size < 6:
+        return 1.0
+    curve = np.polynomial.legendre.legvander(np.linspace(-1, 1, size), 2 if size < 10 else 3)
+    curve, scores = curve * np.sqrt(counts)[:, None], means * np.sqrt(counts)
+    strays = scores - curve @ np.linalg.lstsq(curve, scores, rcond=None)[0]
+    df, spare = size - curve.shape[1], len(groups) - size
+    between, within = strays @ strays, np.square(residuals - means[groups]).sum()
+    alike = strays[1:] @ strays[:-1] > 0.3 * between  # neighbours: a wave, as of hours or months
+    if alike or not between - df * within / spare > 0.1 * within:
+        return 1.0
+    return joint_tail(float(between / within * spare), df, spare)

@@ -1,0 +1,32 @@
+"""Pieces of the checks' messages."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from scaleback.phrases import listed, short_number
+
+
+def named(names: Sequence[str]) -> str:
+    """`a, b and c`."""
+    if 1 < len(names) <= 4:
+        return f"{', '.join(names[:-1])} and {names[-1]}"
+    return listed(names, 4)
+
+
+def amount(value: float) -> str:
+    if 1e3 <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return ("-" if value < 0 else "") + short_number(abs(value)) if value else "0"
+
+
+def option(flag: str, value: str) -> str:
+    """As it can be pasted into a shell. Double quotes suit them all, where they are safe."""
+    if re.fullmatch(r"[\w.,][\w.,-]*", value):
+        return f"{flag} {value}"
+    quoted = shlex.quote(value) if re.search(r'[`$"\\!]', value) else f'"{value}"'
+    return f"{flag}={quoted}" if value.startswith("-") else f"{flag} {quoted}"
+
+
+def in_formula(name: str) -> str:
+    return name if re.fullmatch(r"[^\W\d][\w.]*", name) else f"`{name}`"

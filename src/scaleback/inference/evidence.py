@@ -1,0 +1,107 @@
+"""What a review of a fit works from. Of the rows, it holds only a bounded sample."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from scaleback.families.family import Family
+from scaleback.inference.covariance import Inference
+from scaleback.inference.findings import HeldOut
+from scaleback.rows.backends.interface import RowTerms
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Floats
+from scaleback.solvers.factor import inverse_root
+from scaleback.solvers.penalty import Penalty
+from scaleback.solvers.solution import Solution
+from scaleback.solvers.standardized import Scales
+from scaleback.terms.features import Features
+
+WIDEST_INVERSE = 2000
+"""A review inverts no matrix of more features than this."""
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    target: str
+    features: Features
+    family: Family
+    intercept: bool
+    rows: int
+    weight: float
+    x: Scales
+    y: Scales
+    gram: Floats
+    with_target: Floats
+    """These four as in `Standardized`."""
+    target_mean: float
+    target_deviation: float
+    solution: Solution
+    """With the optimum's equation, even where descent stopped short of it."""
+    penalty: Penalty | None
+    inference: Inference | None
+    guessing: dict[str, float]
+    held_out: HeldOut | None
+    sample: Block
+    lost_rows: int
+    lost_sums: Any
+    """As `Lost.target_sums`."""
+
+    @cached_property
+    def slopes(self) -> Floats:
+        """For features of size 1; in least squares, for a target of size 1 too."""
+        unit = self.y.size if self.family.least_squares else 1.0
+        slopes: Floats = self.solution.equation.coefficients * self.x.size / unit
+        return slopes
+
+    @cached_property
+    def estimated(self) -> np.ndarray:
+        """Whether each feature has a slope of its own."""
+        if self.solution.inverse_hessian is None:
+            return np.not_equal(self.slopes, 0)
+        estimated: np.ndarray = self.solution.inverse_hessian.root[1:].any(axis=1)
+        return estimated
+
+    @cached_property
+    def inverse_gram(self) -> Floats | None:
+        """With a ridge just large enough that aliased features share a slope."""
+        if len(self.gram) > WIDEST_INVERSE:
+            return None
+        root = steady_inverse_root(self.gram)
+        return root @ root.T
+
+    @cached_property
+    def margins(self) -> Floats:
+        """The linear predictor of each row of the sample."""
+        pieces = map(self.features.expand, self.sample.split(self.features.rows_at_a_time))
+        margins = np.concatenate([self.solution.equation.evaluate(piece) for piece in pieces])
+        return margins if self.sample.offset is None else margins + self.sample.offset
+
+    @cached_property
+    def row_terms(self) -> RowTerms:
+        loss = self.family.row_loss
+        return loss.terms(np, self.margins, self.sample.y, loss.parameter)
+
+    @cached_property
+    def guessing_loss(self) -> float:
+        """The mean loss with no slopes, in the units of `slopes`."""
+        return 0.5 if self.family.least_squares else self.loss_in(self.guessing)
+
+    def loss_in(self, measures: dict[str, Any]) -> float:
+        """The mean loss behind some measures, in the same units."""
+        if self.family.least_squares:
+            return float(0.5 * np.square(measures["rmse"] / self.y.size))
+        return float(measures.get("log_loss", measures.get("deviance", math.nan) / 2))
+
+    def names_of(self, features: np.ndarray) -> tuple[str, ...]:
+        """The columns behind the features that are marked."""
+        terms = zip(self.features.terms, self.features.places, strict=True)
+        used = {j for term, at in terms if features[at].any() for j in term.inputs}
+        return tuple(self.features.columns[j].name for j in sorted(used))
+
+
+def steady_inverse_root(matrix: Floats) -> Floats:
+    """`inverse_root` of a matrix with a diagonal near 1, which may be singular."""
+    return inverse_root(matrix + 1e-11 * np.eye(len(matrix)))

@@ -1,0 +1,144 @@
+"""How much each term matters, its joint test, and which terms would stand in for it."""
+
+import math
+
+import numpy as np
+
+from scaleback.inference.covariance import Covariance
+from scaleback.inference.evidence import WIDEST_INVERSE, Evidence, steady_inverse_root
+from scaleback.inference.findings import Importance
+from scaleback.inference.student import joint_tail
+from scaleback.rows.devices import Floats, Indices
+
+_TRACE = 1e-5
+"""A smaller part in an aliased feature is rounding."""
+_MOST_HIDDEN = 5
+"""How many terms get their stand-ins named, besides those that others replace exactly."""
+
+
+def importances(fit: Evidence, rounding: tuple[int, ...] = ()) -> tuple[Importance, ...]:
+    """The most important first. Slopes that are `rounding` count as 0, and have no test."""
+    features, slopes = fit.features, fit.slopes.copy()
+    slopes[list(rounding)] = 0.0
+    curvature, covariance = _curvature_root(fit), _covariance_root(fit)
+    aliased, makeup = _aliases(fit)
+    found = []
+    for term, at in zip(features.terms, features.places, strict=True):
+        own = at.start + np.flatnonzero(fit.estimated[at])
+        others = (aliased < at.start) | (aliased >= at.stop)
+        contrasts = _irreplaceable(makeup[own][:, others])
+        effects, df = contrasts @ slopes[own], len(contrasts)
+        if curvature is None:
+            rise = float(slopes[own] @ fit.gram[np.ix_(own, own)] @ slopes[own]) * _bend(fit)
+        else:
+            rise = _wald(effects, contrasts @ curvature[own])
+        p = None
+        if covariance is not None and fit.inference and df and not set(own) <= set(rounding):
+            p = joint_tail(_wald(effects, contrasts @ covariance[own]), df, fit.inference.df_resid)
+        share = rise / 2 / fit.guessing_loss
+        share, p = share if math.isfinite(share) else 0.0, None if p != p else p
+        found.append(Importance(term.label(features.columns), df, share, p))
+    alone = [_alone(fit, at) for at in features.places]
+    for t in _hidden(found, [share for share, _ in alone]):
+        names = [found[other].name for other in _stand_ins(fit, t, alone[t][1])]
+        found[t] = found[t]._replace(stand_ins=tuple(names))
+    order = sorted(range(len(found)), key=lambda t: (-found[t].importance, -alone[t][0]))
+    return tuple(found[t] for t in order)
+
+
+def _wald(effects: Floats, root: Floats) -> float:
+    """`effects · (root @ root.T)⁻¹ · effects`, without squaring the root's condition."""
+    if not effects.any():
+        return 0.0
+    lengths = np.linalg.norm(root, axis=1)
+    scores = effects / lengths
+    if len(scores) > 1 and np.isfinite(scores).all():
+        scores = np.linalg.lstsq(root / lengths[:, None], scores, rcond=None)[0]
+    return float(scores @ scores)
+
+
+def _covariance_root(fit: Evidence) -> Floats | None:
+    """That of `fit.slopes`, where the fit has standard errors."""
+    if fit.inference is None or fit.solution.inverse_hessian is None:
+        return None
+    covariance = fit.inference.covariance or Covariance(*fit.solution.inverse_hessian, 1.0)
+    root = covariance.root[1:] * fit.x.size[:, None]
+    errors = fit.inference.standard_errors[1:] * fit.x.size
+    errors /= fit.y.size if fit.family.least_squares else 1.0
+    root *= (errors / np.linalg.norm(root, axis=1))[:, None]
+    return root
+
+
+def _curvature_root(fit: Evidence) -> Floats | None:
+    """A root of the objective's inverse Hessian in `fit.slopes`; None if it would be too dear."""
+    if (inverse := fit.solution.inverse_hessian) is not None:
+        exact: Floats = inverse.root[1:] * (fit.x.size * math.sqrt(fit.weight))[:, None]
+        return exact
+    active = np.flatnonzero(fit.estimated)
+    if len(active) > WIDEST_INVERSE:
+        return None
+    bend, hessian = _bend(fit), fit.gram[np.ix_(active, active)]
+    if fit.penalty is not None:
+        hessian += np.diag(fit.penalty.weights(fit.x.size)[0][active] / bend)
+    root = np.zeros((len(fit.gram), len(active)))
+    root[active] = steady_inverse_root(hessian) / math.sqrt(bend)
+    return root
+
+
+def _bend(fit: Evidence) -> float:
+    """The loss's second derivative, averaged over the sample."""
+    bends = fit.row_terms.hessian_weight
+    return max(1e-12, float(np.average(bends, weights=fit.sample.weights)))
+
+
+def _aliases(fit: Evidence) -> tuple[Indices, Floats]:
+    """The aliased features, and each as a column: a combination of the estimated ones."""
+    aliased = np.flatnonzero(~(fit.estimated | fit.x.inert) & (fit.penalty is None))
+    makeup, kept = np.zeros((len(fit.gram), len(aliased))), np.flatnonzero(fit.estimated)
+    if len(aliased) and len(kept):
+        root = steady_inverse_root(fit.gram[np.ix_(kept, kept)])
+        for _ in range(2):  # the second round undoes the steadying
+            between = fit.gram[np.ix_(kept, aliased)] - (fit.gram @ makeup)[kept]
+            makeup[kept] += root @ (root.T @ between)
+    return aliased, makeup
+
+
+def _irreplaceable(makeup: Floats) -> Floats:
+    """The contrasts of a term's slopes that other terms' aliased features could not take over."""
+    if not (np.abs(makeup) > _TRACE).any():
+        return np.eye(len(makeup))
+    squares, directions = np.linalg.eigh(makeup @ makeup.T)
+    return np.asarray(directions[:, squares <= _TRACE**2].T, dtype=np.float64)
+
+
+def _alone(fit: Evidence, at: slice) -> tuple[float, Floats]:
+    """The share of the target's variance that a term explains by itself, and its slopes then."""
+    slopes = fit.with_target[at]
+    if len(slopes) > 1:
+        slopes = np.linalg.solve(fit.gram[at, at] + 1e-9 * np.eye(len(slopes)), slopes)
+    return float(slopes @ fit.with_target[at]), slopes
+
+
+def _hidden(found: list[Importance], alone: list[float]) -> list[int]:
+    """The terms that predict well by themselves, and yet would hardly be missed."""
+    least = max(0.1, max(alone) / 4)
+    hidden = [t for t, term in enumerate(found) if alone[t] > max(least, 10 * term.importance)]
+    hidden.sort(key=lambda t: -alone[t])
+    replaced = [t for t, term in enumerate(found) if not term.df and alone[t] > 0.01]
+    return list(dict.fromkeys(hidden[:_MOST_HIDDEN] + replaced[: 10 * _MOST_HIDDEN]))
+
+
+def _stand_ins(fit: Evidence, term: int, slopes: Floats) -> list[int]:
+    """The terms that do most to reproduce this one, if all together reproduce three quarters."""
+    if (inverse := fit.inverse_gram) is None or fit.rows <= 2 * len(inverse):
+        return []
+    places = fit.features.places
+    at = places[term]
+    along = fit.gram[:, at] @ slopes
+    regression = -inverse[:, at] @ np.linalg.solve(inverse[at, at], slopes)
+    parts = regression * along / (slopes @ along[at])  # Pratt's: they add up to the R²
+    shares = np.array([parts[place].sum() for place in places])
+    shares[term] = 0.0
+    if not shares.sum() > 0.75:
+        return []
+    return [int(t) for t in np.argsort(-shares)[:3] if shares[t] > 0.15 * shares.max()]
