@@ -33,7 +33,7 @@ class Features:
         intercept: bool = True,
         baselines: Mapping[int, int] | None = None,
     ) -> "Features":
-        """Columns in their order, then products. With no intercept one category keeps every level."""
+        """Columns in their order, then products. With no intercept, one category has no baseline."""
         terms, numeric = list(_each_column(len(columns))), []
         needs_baseline, count = intercept, 0
         for j, column in enumerate(columns):

@@ -46,7 +46,7 @@ def _temporary_path() -> Iterator[str]:
 
     if os.path.isdir(descriptors := f"/proc/{os.getpid()}/fd"):
         with temporary_space():
-            file = tempfile.TemporaryFile(prefix="scaleback-")
+            file = tempfile.TemporaryFile(prefix="scaleback-")  # noqa: SIM115
         with file:
             yield f"{descriptors}/{file.fileno()}"
     else:
@@ -106,7 +106,7 @@ class Store:
         import tempfile
 
         with temporary_space():
-            file = self._file = self._file or tempfile.TemporaryFile(prefix="scaleback-")
+            file = self._file = self._file or tempfile.TemporaryFile(prefix="scaleback-")  # noqa: SIM115
             offset = file.seek(-file.tell() % mmap.ALLOCATIONGRANULARITY, os.SEEK_CUR)
             file.writelines(buffers)
             file.flush()
