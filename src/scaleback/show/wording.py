@@ -184,8 +184,8 @@ def _of_numbers(model: Model, own: Mapping[str, Any], guessing: Mapping[str, flo
     errors = [amount(model, v, min(v, 10 * (guess - error))) for v in (error, guess)]
     return Verdict(
         f"the predicted {model.target} is typically off by about {errors[0]}, against {errors[1]} for "
-        f"guessing the mean. The model explains {'only ' * (gain < _LITTLE)}{percent(gain)} of the "
-        "variation.",
+        f"guessing the mean. The model explains {'only ' * (gain < _LITTLE)}{percent(gain)} "
+        "of the variation.",
         _tone(gain),
     )
 
