@@ -165,6 +165,7 @@ def test_no_line_is_too_wide_and_no_label_is_cut(name, numbers, classes):
         assert all("".join(name.format(j).split()) in packed for j in range(numbers))
 
 
+@pytest.mark.filterwarnings("ignore::scaleback.ScalebackWarning")
 def test_rows_dropped_for_gaps_name_their_columns():
     table = table_of(3)
     table["x1"][:7] = table["x0"][5:8] = np.nan

@@ -10,6 +10,8 @@ WIDTH = 100
 _MARGIN = 11
 _ROOM_FOR_NAMES = 24
 """A table is split rather than leave its names less than this."""
+_WORD = re.compile(r'--[a-z-]+ "[^"]{1,70}"[^ ]*|[^ ]+')
+"""An option stays on one line with its quoted value, so that it can be copied."""
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -34,7 +36,7 @@ def wrapped(words: str | Iterable[str], first: str = "", later: str = "") -> lis
     """Lines break between words, and inside one only if it is longer than a line."""
     lines: list[str] = []
     room = WIDTH - max(screen_width(first), screen_width(later))
-    for word in map(printable, words.split(" ") if isinstance(words, str) else words):
+    for word in map(printable, _WORD.findall(words) if isinstance(words, str) else words):
         if lines and screen_width(lines[-1]) + 1 + screen_width(word) <= WIDTH:
             lines[-1] += f" {word}"
             continue
