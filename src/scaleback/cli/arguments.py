@@ -17,7 +17,9 @@ _EXAMPLES = {
   scaleback fit houses.csv --lasso auto --save model.json""",
     "predict": """\
   scaleback predict model.json houses.csv
-  scaleback predict model.json houses.csv -o predicted.xlsx""",
+  scaleback predict model.json houses.csv -o predicted.xlsx
+  scaleback predict model.json size=1650 bedrooms=3""",
+    "score": "  scaleback score model.json new-houses.csv",
     "scale": """\
   scaleback scale houses.csv --scale minmax --save scaling.json -o scaled.csv
   scaleback scale scaled.csv --using scaling.json --inverse""",
@@ -53,14 +55,15 @@ def build_parser() -> argparse.ArgumentParser:
         )
 
     fit = command("fit", "the equation in original units, and how far to trust it")
-    predict = command("predict", "a file's rows with a saved model's predictions")
+    predict = command("predict", "a file's rows, or a typed one, with a saved model's predictions")
+    score = command("score", "how good a saved model's predictions are for a file's rows")
     scale = command("scale", "a file with its numeric columns scaled")
     compare = command("compare", "gradient descent under each scaling, side by side")
     export = command("export", "a saved model as SQL, an Excel formula, Python or LaTeX")
 
-    for each in (predict, export):
+    for each in (predict, score, export):
         each.add_argument("saved", metavar="MODEL", help="a model saved by fit --save")
-    for each in (fit, predict, scale, compare):
+    for each in (fit, predict, score, scale, compare):
         each.add_argument("files", metavar="FILE", nargs="+", help="a table; - is standard input")
         _reading(each.add_argument_group("reading the file").add_argument)
     for each in (fit, scale, compare):
@@ -85,6 +88,14 @@ def build_parser() -> argparse.ArgumentParser:
         action="store_true",
         help="add `lower` and `upper`: a 95%% prediction interval",
     )
+    for each in (predict, score):
+        each.add_argument(
+            "--threshold",
+            metavar="P",
+            type=_number,
+            help="choose the positive class from this probability up (default: 0.5)",
+        )
+    score.add_argument("--json", action="store_true", help="print the measures as JSON")
     scale.add_argument("--save", metavar="S.json", help="save the scaling")
     scale.add_argument("--using", metavar="S.json", help="apply a saved scaling")
     scale.add_argument("--inverse", action="store_true", help="undo the scaling given by --using")

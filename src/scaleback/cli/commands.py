@@ -15,17 +15,21 @@ from scaleback.errors import ScalebackError, UsageError
 from scaleback.files import replacing
 from scaleback.fitting.fit import fit_with
 from scaleback.fitting.gradient_descent import DivergedError
+from scaleback.model import scoring
 from scaleback.model.model import Model
 from scaleback.model.scaling import Scaling
 from scaleback.options import Options
-from scaleback.phrases import counted
-from scaleback.rows.block import Block
+from scaleback.phrases import counted, listed
+from scaleback.rows.block import Block, column_of
 from scaleback.rows.devices import Array
+from scaleback.tables.inputs import labelled
 
 Saved = TypeVar("Saved", Model, Scaling)
 
 
 def fit(given: Namespace) -> None:
+    from scaleback.show.text import describe
+
     try:
         with progress_bar("Reading") as progress:
             options = _options(given, outliers="report", validate=True)
@@ -43,7 +47,7 @@ def fit(given: Namespace) -> None:
         model.plot(given.plot)
     if given.report:
         model.report(given.report)
-    print(_as_json(model.to_dict()) if given.json else model)
+    print(_as_json(model.to_dict()) if given.json else describe(model, full=given.full))
 
 
 def compare(given: Namespace) -> None:
@@ -73,17 +77,20 @@ def predict(given: Namespace) -> None:
     from scaleback.tables.tabular import rewrite
 
     model = _load(given.saved, Model)
+    family = model.family.at_threshold(given.threshold)
     bounds = model.interval_function(0.95) if given.interval else None
     tally: Counter[str] = Counter()
 
     def compute(block: Block) -> dict[str, Array]:
+        if given.row:
+            _check_typed(model, block)
         values = model.predictor.margins(block)
         gaps = np.isnan(values)
         tally["empty"] += int(gaps.sum())
         if model.training.low is not None and model.training.high is not None:
             far = model.predictor.far_outside(block, model.training.low, model.training.high)
             tally["far"] += int((far & ~gaps).sum())
-        columns = model.family.output_columns(values)
+        columns = family.output_columns(values)
         if bounds is not None:
             columns["lower"], columns["upper"] = bounds(block).T
         return columns
@@ -91,7 +98,7 @@ def predict(given: Namespace) -> None:
     with progress_bar("Predicting", to_screen=given.output is None) as progress:
         options = _options(given)
         rewrite(
-            _data(given),
+            labelled(given.row, model.predictor.schema) if given.row else _data(given),
             model.predictor.schema,
             options,
             compute,
@@ -103,6 +110,33 @@ def predict(given: Namespace) -> None:
         _tell(f"No prediction for {counted(empty, 'row')} with a missing cell or an unseen level.")
     if far := tally["far"]:
         _tell(f"Extrapolated for {counted(far, 'row')} far outside the range that was fitted.")
+
+
+def _check_typed(model: Model, row: Block) -> None:
+    """In a file a bad cell costs its row, but here that is the whole answer."""
+    for j, column in enumerate(model.predictor.schema.columns):
+        if not np.isnan(column_of(row.x, j)).any():
+            continue
+        if column.fill is not None:
+            _tell(f"{column.name!r} is no {column.kind}, so it takes its mean.")
+        else:
+            levels = f"one of {listed([repr(level) for level in column.levels])}"
+            raise ScalebackError(
+                f"{column.name!r} must be {levels if column.levels else f'a {column.kind}'}."
+            )
+
+
+def score(given: Namespace) -> None:
+    from scaleback.show.text import score_text
+
+    model = _load(given.saved, Model)
+    family = model.family.at_threshold(given.threshold)
+    with progress_bar("Scoring") as progress:
+        pairs = scoring.pairs(model.predictor, _data(given), None, _options(given), progress)
+        scores, left_out = scoring.score(family, pairs)
+    print(_as_json(scores) if given.json else score_text(model, scores))
+    if left_out:
+        _tell(scoring.left_out_message(left_out, scores["rows"]))
 
 
 def scale(given: Namespace) -> None:
@@ -139,7 +173,14 @@ def scale(given: Namespace) -> None:
         compute = partial(scaling.scale_block, given.inverse)
         progress = stack.enter_context(progress_bar("Scaling", to_screen=given.output is None))
         rewrite(
-            data, scaling.schema, options, compute, given.output, replace=True, progress=progress
+            data,
+            scaling.schema,
+            options,
+            compute,
+            given.output,
+            replace=True,
+            progress=progress,
+            undoing=scaling.affine if given.inverse else None,
         )
 
 

@@ -38,6 +38,11 @@ def _dispatch(words: list[str]) -> None:
         given = build_parser().parse_args(join_negative_values(words))
     except SystemExit:  # --help and --version
         return
+    if given.command == "predict":
+        from scaleback.cli.typed import typed_row
+
+        given.row = typed_row(given.files)
+        given.files = [] if given.row else given.files
     from scaleback.cli.outputs import check_outputs
 
     check_outputs(given)

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+from scaleback.errors import UsageError
 from scaleback.expression import Expression
+from scaleback.families.scores import Scores
 from scaleback.rows.backends.interface import RowLoss, RowTerms
-from scaleback.rows.devices import Array
+from scaleback.rows.devices import Array, Floats
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,16 @@ class Family(ABC):
     @abstractmethod
     def measures(self, loss: float, error: float) -> dict[str, float]:
         """The quality of a fit, from the means of `row_terms`."""
+
+    @abstractmethod
+    def scores(self, eta: Floats, y: Floats, weights: Floats | None) -> Scores:
+        """How good these predictions are."""
+
+    def at_threshold(self, threshold: float | None) -> Self:
+        """The family that predicts the positive class from this probability up."""
+        if threshold is not None:
+            raise UsageError(f"threshold is for two classes, and this model is {self.name}.")
+        return self
 
     def guessing(self, mean: float, deviation: float) -> dict[str, float]:
         """`measures` of always predicting the target's mean, where these two settle them."""

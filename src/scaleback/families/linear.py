@@ -5,8 +5,9 @@ from typing import Any
 
 from scaleback.expression import Expression
 from scaleback.families.family import Family
+from scaleback.families.scores import NumberScores, Scores
 from scaleback.rows.backends.interface import RowTerms
-from scaleback.rows.devices import Array
+from scaleback.rows.devices import Array, Floats
 
 
 class Linear(Family):
@@ -36,6 +37,9 @@ class Linear(Family):
 
     def measures(self, loss: float, error: float) -> dict[str, float]:
         return {"rmse": math.sqrt(error)}
+
+    def scores(self, eta: Floats, y: Floats, weights: Floats | None) -> Scores:
+        return NumberScores.of(self.mean(eta), y, weights)
 
     def guessing(self, mean: float, deviation: float) -> dict[str, float]:
         return {"r2": 0.0, "rmse": deviation}

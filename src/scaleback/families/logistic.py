@@ -1,21 +1,25 @@
 """Logistic regression: two classes, the negative one first, and the logit link."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, Self
 
 import numpy as np
 
+from scaleback.errors import UsageError
 from scaleback.expression import Call, Expression
 from scaleback.families.family import Family
+from scaleback.families.scores import ClassScores, Scores, class_guessing
 from scaleback.rows.backends.interface import RowTerms
-from scaleback.rows.devices import Array, as_float64, namespace, to_device_of, to_host
+from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_device_of, to_host
 from scaleback.rows.double_double import EPSILON
 
 
 @dataclass(frozen=True)
 class Logistic(Family):
     classes: tuple[Any, ...] = (0, 1)
+    threshold: float = 0.5
 
     name = "logistic"
     max_curvature = 0.25
@@ -52,9 +56,19 @@ class Logistic(Family):
     def measures(self, loss: float, error: float) -> dict[str, float]:
         return {"log_loss": loss, "accuracy": 1 - error}
 
+    def scores(self, eta: Floats, y: Floats, weights: Floats | None) -> Scores:
+        losses = self.row_terms(np, eta, y, 0.0).loss
+        return ClassScores.of(2, y.astype(np.intp), self._chosen(eta), losses, weights, eta)
+
+    def at_threshold(self, threshold: float | None) -> Self:
+        if threshold is None:
+            return self
+        if not (isinstance(threshold, Real) and 0 < threshold < 1):
+            raise UsageError(f"threshold is a probability between 0 and 1, not {threshold!r}.")
+        return replace(self, threshold=float(threshold))
+
     def guessing(self, mean: float, deviation: float) -> dict[str, float]:
-        entropy = -sum(share * math.log(share) for share in (mean, 1 - mean) if share > 0)
-        return {"log_loss": entropy, "accuracy": max(mean, 1 - mean)}
+        return class_guessing([1 - mean, mean])
 
     def sklearn_call(self, ridge: float, lasso: float, weight: float) -> str:
         total, solver = lasso + ridge / weight or math.ulp(0.0), ', solver="saga"' if lasso else ""
@@ -62,11 +76,14 @@ class Logistic(Family):
         return f"LogisticRegression({strengths}{solver}"
 
     def predictions(self, eta: Array, gappy: bool = False) -> Array:
+        return labels_at(self.classes, self._chosen(eta), namespace(eta).isnan(eta), gappy)
+
+    def _chosen(self, eta: Array) -> Array:
         xp = namespace(eta)
-        return labels_at(self.classes, xp.astype(eta >= 0, xp.int64), xp.isnan(eta), gappy)
+        return xp.astype(eta >= math.log(self.threshold / (1 - self.threshold)), xp.int64)
 
     def output_columns(self, eta: Array) -> dict[str, Array]:
-        spelt = Logistic(tuple(map(str, self.classes)))
+        spelt = replace(self, classes=tuple(map(str, self.classes)))
         return {"prediction": spelt.predictions(eta), "probability": self.mean(eta)}
 
     def outcome(self, target: str) -> str:

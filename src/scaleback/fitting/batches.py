@@ -31,6 +31,7 @@ def add_batch(before: Batches | None, batch: Dataset, options: Options) -> tuple
     if before is not None:  # a row's fold depends on its number among all rows
         first = before.tally.summary.rows + before.tally.weightless
         batch = replace(batch, source=batch.source.map(partial(_renumbered, first)))
+    options = replace(options, validate=False)  # earlier batches' rows are gone
     design = prepare(batch, options, alone=False)
     tally, data = Batches.of(design).tally, design.data
     if before is None:

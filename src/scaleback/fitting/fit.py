@@ -15,6 +15,7 @@ from scaleback.fitting.messages import column_names, naming_cells, out_of_range,
 from scaleback.fitting.problem import Problem
 from scaleback.fitting.review import with_review
 from scaleback.fitting.screening.suspects import find_suspects, prepare_without, sample_with
+from scaleback.fitting.validation import validate
 from scaleback.inference.covariance import Inference
 from scaleback.inference.digits import reliable_digits
 from scaleback.model.model import Model
@@ -69,7 +70,8 @@ def _fit_screened(dataset: Dataset, design: Design, options: Options) -> Model:
     rest = partial(prepare_without, dataset, design, options, suspects)
     shown = rest() if screening.dropped else design
     with suppress(ScalebackError):  # the comparison may have no answer where the fit has one
-        other = fit_design(dataset, design if screening.dropped else rest(), options).predictor
+        compared = design if screening.dropped else rest()
+        other = fit_design(dataset, compared, replace(options, validate=False)).predictor
         screening = screening._replace(other=other.equation, other_features=other.features)
     model = fit_design(dataset, shown, options, screening)
     return replace(
@@ -114,6 +116,8 @@ def fit_design(
     )
     deviation = float(summary.deviation()[-1])
     guessing = design.family.guessing(float(summary.mean[-1]), deviation)
+    baseline = {"baseline_accuracy": guessing["accuracy"]} if design.family.classes else {}
+    held_out, not_validated = validate(problem, solution) if options.validates else (None, None)
     training = Training(
         has_intercept=options.intercept,
         method=options.scale,
@@ -121,7 +125,7 @@ def fit_design(
         affine=problem.affine,
         scaled=scaled,
         rows=_account(dataset, design, options, screening),
-        metrics=solution.metrics,
+        metrics=solution.metrics | baseline,
         guessing=guessing,
         low=design.data.x.low,
         high=design.data.x.high,
@@ -134,12 +138,15 @@ def fit_design(
         penalty=problem.regularization,
         inference=inference,
         screening=screening,
+        held_out=held_out,
+        not_validated=not_validated,
         notes=notes,
         skipped_rows=dataset.skipped_rows,
         sample=design.sample,
     )
     training = with_review(training, design, solution, dataset.target.name)
-    return Model(Predictor(schema, features.terms, solution.equation, design.family), training)
+    predictor = Predictor(schema, features.terms, solution.equation, design.family, dataset.target)
+    return Model(predictor, training)
 
 
 def _inference(problem: Problem, solution: Solution, notes: list[str]) -> Inference | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from scaleback.rows.block import Block, column_of
 from scaleback.rows.devices import Floats, Indices, as_float64, namespace, to_host
-from scaleback.rows.folds import rows_in
+from scaleback.rows.folds import rows_by_fold
 from scaleback.rows.gaps import check_weights, filled, find_gaps, without
 from scaleback.rows.source import Source, pick
 from scaleback.rows.summary import Summary, precision_of, summarize
@@ -117,7 +117,7 @@ def _tally(
     block = without(block, weightless)
 
     def tally_of(rows: Block, *account: Any) -> Tally:
-        parts = [rows] if folds == 1 else (rows_in(fold, folds, rows) for fold in range(folds))
+        parts = rows_by_fold(folds, rows)
         by_fold = [summarize(features.expand(part)) if part.size else None for part in parts]
         chosen = tuple(sample(rows)) if rows.size else ()
         return Tally(by_fold, precision, whole, len(weightless), chosen, *account)

@@ -9,7 +9,7 @@ class HeldOut(NamedTuple):
     folds: int
     measures: dict[str, Any]
     guessing: dict[str, float]
-    """The same measures of guessing the mean, or the classes' shares."""
+    """The same measures of guessing all the rows' mean, or their classes' shares."""
 
 
 class Importance(NamedTuple):

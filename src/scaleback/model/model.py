@@ -14,6 +14,7 @@ from scaleback.families.family import Family
 from scaleback.files import PathLike
 from scaleback.inference.covariance import WIDEST_COVARIANCE
 from scaleback.inference.student import critical_score
+from scaleback.model import scoring
 from scaleback.model.predictor import Predictor
 from scaleback.model.scaling import Scaling
 from scaleback.model.training import Rows, Suspect, Training
@@ -57,6 +58,11 @@ class Model:
     @property
     def target(self) -> str:
         return self.predictor.schema.target or "y"
+
+    @property
+    def unit(self) -> str | None:
+        """The unit or currency that the target's cells carried."""
+        return self.predictor.target and self.predictor.target.unit
 
     @property
     def features(self) -> list[str]:
@@ -147,19 +153,47 @@ class Model:
         affine = self.training.affine._replace(target_center=0.0, target_spread=1.0)
         return Scaling(self.training.method, schema, affine)
 
-    def predict(self, data: Any, **reading: Unpack[Reading]) -> Array:
+    def predict(
+        self, data: Any, *, threshold: float | None = None, **reading: Unpack[Reading]
+    ) -> Array:
         """One value, or one label, per row. A gap or an unseen level gives NaN (or None).
 
         `data` is an array, a mapping, a data frame or a path. `reading` is as for `fit`.
+        Of two classes, the positive one is chosen from a probability of `threshold` (0.5) up.
         """
+        family = self.family.at_threshold(threshold)
         margins = self._apply(data, self.predictor.margins, reading)
-        return map_values(partial(self.family.predictions, gappy=is_lazy(margins)), margins)
+        return map_values(partial(family.predictions, gappy=is_lazy(margins)), margins)
 
     def probability(self, data: Any, **reading: Unpack[Reading]) -> Array:
         """The probability of the positive class, per row."""
         if not self.classes:
             raise UsageError("Only a logistic model gives probabilities. Use predict.")
         return self._apply(data, self.predictor.means, reading)
+
+    def score(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        threshold: float | None = None,
+        **reading: Unpack[Reading],
+    ) -> dict[str, Any]:
+        """How good the predictions are for these rows: `rows`, and the measures.
+
+        The target is `y`, or else a column of `data`.
+        """
+        found = scoring.pairs(self.predictor, data, y, Options.for_reading(reading))
+        scores, left_out = scoring.score(self.family.at_threshold(threshold), found)
+        if left_out:
+            message = scoring.left_out_message(left_out, scores["rows"])
+            warnings.warn(message, ScalebackWarning, stacklevel=2)
+        return scores
+
+    def residuals(self, data: Any, y: Any = None, **reading: Unpack[Reading]) -> Floats:
+        """Actual minus predicted, per row; for two classes, 0 or 1 minus the probability."""
+        found = scoring.pairs(self.predictor, data, y, Options.for_reading(reading))
+        return np.concatenate([actual - self.family.mean(eta) for eta, actual in found])
 
     def interval(self, data: Any, level: float = 0.95, **reading: Unpack[Reading]) -> Array:
         """Two columns: the bounds that hold a new observation with this probability."""

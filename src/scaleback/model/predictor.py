@@ -16,7 +16,7 @@ from scaleback.rows.devices import Array, Floats, namespace, to_host
 from scaleback.rows.gaps import CellError, filled, find_gaps
 from scaleback.solvers.equation import Equation
 from scaleback.tables.dataset import Schema
-from scaleback.terms.column import fills_of
+from scaleback.terms.column import Column, fills_of
 from scaleback.terms.features import Features
 from scaleback.terms.term import Term
 
@@ -27,6 +27,8 @@ class Predictor:
     terms: tuple[Term, ...]
     equation: Equation
     family: Family
+    target: Column | None = None
+    """How the target was written, to read it again for a score."""
 
     @cached_property
     def features(self) -> Features:

@@ -131,6 +131,7 @@ PREDICTOR = Record(
     terms=("terms", Each(TERM)),
     family=("family", FAMILY),
     equation=("equation", EQUATION),
+    target=("target", COLUMN),
 )
 
 

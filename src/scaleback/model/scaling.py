@@ -64,7 +64,9 @@ class Scaling:
             from scaleback.tables.tabular import replace_columns
 
             compute = partial(self.scale_block, inverse)
-            scaled = replace_columns(table, self.schema, options, compute)
+            scaled = replace_columns(
+                table, self.schema, options, compute, self.affine if inverse else None
+            )
             is_row = table is not data and is_a(data, "pandas", "Series")
             return scaled.iloc[0].rename(data.name) if is_row else scaled
         transform = Transform(self.affine, self.jitter, inverse)

@@ -1,12 +1,13 @@
 """Which cross-validation fold each row belongs to."""
 
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scaleback.rows.block import Block
-from scaleback.rows.devices import as_float64, to_device_of
+from scaleback.rows.devices import Array, Indices, as_float64, to_device_of
 
 _GROUPS = 4099
 
@@ -33,6 +34,28 @@ def _deal(folds: int) -> NDArray[np.int8]:
 
 def rows_in(fold: int, folds: int, block: Block) -> Block:
     return block.take(np.flatnonzero(fold_of(block.rows, folds) == fold))
+
+
+def rows_by_fold(folds: int, block: Block) -> list[Block]:
+    """`rows_in` for every fold, from one reading of the block."""
+    if folds == 1:
+        return [block]
+    dealt = fold_of(block.rows, folds)
+    order = dealt.argsort(kind="stable")
+    x = tuple(_reordered(part, order) for part in block.x)
+    rest, ends = block._replace(x=()).take(order)._replace(x=x), np.bincount(dealt, None, folds)
+    edges = pairwise([0, *ends.cumsum().tolist()])
+    return [rest._select(where := slice(*edge), rest.rows[where]) for edge in edges]
+
+
+def _reordered(part: Array, order: Indices) -> Array:
+    if type(part) is not np.ndarray or part.ndim == 1 or part.strides[0] >= part.strides[1]:
+        return Block((part,), range(len(order))).take(order).x[0]
+    # Column by column, each stays in cache. Only a mode that checks nothing writes in place.
+    copy = np.empty(part.shape, part.dtype, order="F")
+    for column, out in zip(part.T, copy.T, strict=True):
+        column.take(order, out=out, mode="clip")
+    return copy
 
 
 def rows_outside(fold: int, folds: int, block: Block) -> Block:

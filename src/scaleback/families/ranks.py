@@ -1,0 +1,60 @@
+"""The area under the ROC curve, from a small, mergeable summary of each class's scores."""
+
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleback.rows.devices import Floats
+
+_QUANTILES = 1 << 17
+"""Thinning to this many moves a rank by under 4e-6, once per level. A level holds 4× the last."""
+_NOISE = 1 << 12
+"""BLAS may round two equal rows differently in their last bits, which must not break their tie."""
+
+_Points = tuple[Floats, Floats]
+"""Values and their weights."""
+
+
+class Ranks(NamedTuple):
+    """Weighted values: all of them up to half a million, and beyond that evenly spaced ones."""
+
+    levels: tuple[tuple[_Points, ...], ...]
+    """By how many times they have been thinned."""
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats) -> "Ranks":
+        rounded = ((values.view(np.int64) + _NOISE // 2) & -_NOISE).view(np.float64)
+        return cls((((rounded, weights),),)).merge(cls(()))
+
+    def merge(self, other: "Ranks") -> "Ranks":
+        levels = []
+        carried: tuple[_Points, ...] = ()
+        for ours, theirs in zip_longest(self.levels, other.levels, fillvalue=()):
+            level, carried = (*ours, *theirs, *carried), ()
+            if sum(len(values) for values, _ in level) > 4 * _QUANTILES:
+                level, carried = (), (_thinned(*_in_order(level)),)
+            levels.append(level)
+        return Ranks((*levels, carried) if carried else tuple(levels))
+
+    def share_above(self, other: "Ranks") -> float:
+        """The chance that one of these exceeds one of the others, a tie counting half."""
+        (ours, weights), (theirs, rest) = (_in_order(sum(r.levels, ())) for r in (self, other))
+        below = np.append(0.0, np.cumsum(rest))
+        twice = below[theirs.searchsorted(ours, "left")] + below[theirs.searchsorted(ours, "right")]
+        return float((weights / weights.sum()) @ twice / (2 * below[-1]))
+
+
+def _in_order(parts: tuple[_Points, ...]) -> _Points:
+    values, weights = map(np.concatenate, zip(*parts, strict=True))
+    if weights.min() == weights.max():
+        return np.sort(values), weights
+    order = values.argsort()
+    return values[order], weights[order]
+
+
+def _thinned(values: Floats, weights: Floats) -> _Points:
+    running = np.cumsum(weights)
+    each = running[-1] / _QUANTILES
+    chosen = running.searchsorted((np.arange(_QUANTILES) + 0.5) * each)
+    return values[chosen], np.full(_QUANTILES, each)

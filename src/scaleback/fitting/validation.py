@@ -1,0 +1,105 @@
+"""Measure a fit on rows that it did not see, by k-fold cross-validation."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from scaleback.errors import ScalebackError
+from scaleback.families.family import Family
+from scaleback.families.scores import Scores, number_measures
+from scaleback.fitting.problem import Problem, SeparableError
+from scaleback.fitting.splits import FoldError, Split, splits_of
+from scaleback.inference.findings import HeldOut
+from scaleback.options import Options
+from scaleback.rows.block import Block
+from scaleback.rows.devices import as_float64, to_host
+from scaleback.solvers.equation import Equation
+from scaleback.solvers.refits import (
+    error_from_summary,
+    held_out_margins,
+    line_from_summary,
+    refit_together,
+)
+from scaleback.solvers.solution import Solution
+
+
+def validate(problem: Problem, solution: Solution) -> tuple[HeldOut | None, str | None]:
+    """The held-out figures, or why there are none."""
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            measures, guessing = _measure(problem, solution)
+    except FoldError as error:
+        return None, str(error)
+    measures.pop("mae", None)  # summaries don't hold it
+    if not all(np.isfinite(value).all() for value in measures.values()):
+        return None, "A held-out error passes float64's limit of 1.8e308."
+    return HeldOut(problem.options.folds, measures, guessing), None
+
+
+def _measure(problem: Problem, whole: Solution) -> tuple[dict[str, float], dict[str, float]]:
+    design, family, count = problem.design, problem.design.family, problem.options.folds
+    # A penalty is chosen anew within each fold, at a cost that must not grow as the folds' square.
+    options = replace(problem.options, folds=Options.folds)
+    splits = splits_of(design, count)
+    if not (family.least_squares or design.tally.filled):
+        problems = [(split, _problem(split, options)) for split in splits]
+        trainings = {split.fold: (own.design.data, own.penalty) for split, own in problems}
+        shared = refit_together(design.data, family, whole, count, trainings)
+        fits = ((split, shared.get(split.fold) or _solve(own)) for split, own in problems)
+    else:  # one fold's summary at a time
+        fits = ((split, _solve(_problem(split, options))) for split in splits)
+
+    lines, held_rows, errors = [whole.equation] * count, [], []
+    for split, line in fits:
+        lines[split.fold] = line
+        held_rows.append(split.held_rows)
+        error = error_from_summary(line, split.held) if family.least_squares else None
+        share = split.held.weight / design.data.weight
+        errors.append(math.nan if error is None else error * math.sqrt(share))
+    if math.isfinite(rmse := math.hypot(*errors)):
+        mean, deviation = float(design.summary.mean[-1]), float(design.summary.deviation()[-1])
+        return number_measures(rmse, deviation), family.guessing(mean, deviation)
+
+    visit = partial(_scores, family, [line.anchored(design.data.x.anchor) for line in lines])
+    sources = held_rows if design.tally.filled else [design.data.source]
+    scores = reduce(_merge, (source.fold(visit, _merge) for source in sources))
+    return scores.measures(), scores.guessing()
+
+
+def _problem(split: Split, options: Options) -> Problem:
+    if not (options.ridge or options.lasso):  # no scaling changes the answer, so take the cheapest
+        options = replace(options, scale="none", ddof=0)
+    try:
+        return Problem.of(split.train, options)
+    except ScalebackError:
+        raise FoldError("A fold has too few rows to set its own penalty by.") from None
+
+
+def _solve(problem: Problem) -> Equation:
+    design = problem.design
+    if design.family.least_squares and problem.regularization is None:
+        line = line_from_summary(design.data)
+        if line is not None:
+            return line
+    try:
+        solution = problem.solve()
+    except SeparableError as error:
+        raise FoldError(f"One fold has no answer. {error.cause} Try --ridge 1.") from None
+    except ScalebackError as error:
+        raise FoldError(f"One fold has no answer. {error}") from None
+    if solution.unconverged:
+        raise FoldError(f"One fold has no answer. {solution.unconverged}")
+    return solution.equation
+
+
+def _scores(family: Family, lines: Sequence[Equation], block: Block) -> Scores:
+    y = to_host(as_float64(block.y))
+    weights = None if block.weights is None else to_host(as_float64(block.weights))
+    return family.scores(held_out_margins(lines, block), y, weights)
+
+
+def _merge(a: Scores, b: Scores) -> Scores:
+    return a.merge(b)

@@ -1,0 +1,131 @@
+"""Set a model's predictions beside the actual values of some rows."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from scaleback.errors import ScalebackError, UsageError
+from scaleback.families.family import Family
+from scaleback.families.scores import Scores
+from scaleback.model.predictor import Predictor
+from scaleback.options import Options
+from scaleback.rows.block import Block, column_of, select_columns
+from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_host
+from scaleback.tables.arrays import is_lazy, is_table
+from scaleback.tables.dataset import Progress, Schema
+from scaleback.tables.inputs import apply_to_rows, labelled
+from scaleback.tables.vectors import check_order, vector_of
+from scaleback.terms.column import Column
+
+Pairs = tuple[Floats, Floats]
+"""For some rows, the linear predictor and the target as a block codes it. NaN where unknown."""
+
+
+def score(family: Family, pieces: Iterator[Pairs]) -> tuple[dict[str, Any], int]:
+    """The measures, and how many rows they leave out."""
+    total: Scores | None = None
+    left_out = 0
+    for eta, y in pieces:
+        known = ~(np.isnan(eta) | np.isnan(y))
+        left_out += int(np.count_nonzero(~known))
+        if known.any():
+            own = family.scores(eta[known], y[known], None)
+            total = own if total is None else total.merge(own)
+    if total is None:
+        labels = (
+            f" The classes are {', '.join(map(repr, family.classes))}." if family.classes else ""
+        )
+        raise ScalebackError(
+            f"No row has both a prediction and a known target to score it by.{labels}"
+        )
+    measures = total.measures()
+    if not all(np.isfinite(value).all() for value in measures.values()):
+        raise ScalebackError("A target is infinite, or an error passes float64's limit of 1.8e308.")
+    return {"rows": total.rows, **measures}, left_out
+
+
+def left_out_message(count: int, scored: int) -> str:
+    return (
+        f"Left out {count:,} of {count + scored:,} rows, for a missing cell or a level or class "
+        "that the fit did not see."
+    )
+
+
+def pairs(
+    predictor: Predictor, data: Any, y: Any, options: Options, progress: Progress | None = None
+) -> Iterator[Pairs]:
+    """The rows in their order, a piece at a time. Without `y` the target is among the columns."""
+    if y is not None:
+        yield _beside(predictor, data, y, options)
+        return
+    schema = _with_target(predictor)
+    if not is_table(data := labelled(data, schema)):
+        raise UsageError("Give the target: (X, y), or a file or data frame that holds it.")
+    compute = partial(_side_by_side, predictor)
+    if is_lazy(data):
+        results = apply_to_rows(data, schema, options, compute, np.empty((0, 2)))
+        found = (part.compute().to_numpy() for part in results.to_delayed())
+    else:
+        found = _streamed(data, schema, options, compute, progress)
+    for both in found:
+        yield both[:, 0], _coded(predictor.family, schema.columns[-1].levels, both[:, 1])
+
+
+def _streamed(
+    data: Any, schema: Schema, options: Options, compute: Any, progress: Progress | None
+) -> Iterator[Floats]:
+    from scaleback.tables.formats.opening import open_table
+    from scaleback.tables.intake.applying import Applier, expecting
+
+    with open_table(data, expecting(schema, options)) as table:
+        for applied in Applier(table, schema, options).chunks(progress):
+            yield applied.computed(compute)
+
+
+def _with_target(predictor: Predictor) -> Schema:
+    """The schema, with the target as a last column."""
+    schema, classes = predictor.schema, predictor.family.classes
+    name, target = schema.target or "y", predictor.target
+    if classes and isinstance(classes[0], str):
+        target = Column(name, "category", tuple(sorted(classes)))
+    elif target is None or target.kind == "category":  # True and False read as numbers
+        target = Column(name)
+    layout = schema.layout or tuple(column.name for column in schema.columns)
+    layout = layout if name in layout else (*layout, name)
+    return replace(schema, columns=(*schema.columns, target), layout=layout, target=None)
+
+
+def _side_by_side(predictor: Predictor, block: Block) -> Array:
+    last = block.width - 1
+    eta = predictor.margins(block._replace(x=select_columns(block.x, range(last))))
+    return namespace(eta).stack([eta, as_float64(column_of(block.x, last))], axis=1)
+
+
+def _beside(predictor: Predictor, data: Any, y: Any, options: Options) -> Pairs:
+    check_order({"X": data, "y": y})
+    eta = apply_to_rows(data, predictor.schema, options, predictor.margins, np.empty(0))
+    eta, y = (np.asarray(own.compute()) if is_lazy(own) else own for own in (eta, y))
+    gaps = (*predictor.schema.missing_value, *options.missing_value)
+    _, labels, values = vector_of("y", y, eta.shape[0], replace(options, missing_value=gaps))
+    return to_host(eta), _coded(predictor.family, labels, to_host(as_float64(values)))
+
+
+def _coded(family: Family, labels: tuple[Any, ...], values: Floats) -> Floats:
+    """`values` are numbers, or places among `labels`. Classes become places among the family's."""
+    if not family.classes:
+        if labels and isinstance(labels[0], str):
+            raise ScalebackError(f"The target is text, and a {family.name} model predicts numbers.")
+        return values
+    coded = np.full(len(values), np.nan)
+    for place, own in enumerate(family.classes):
+        if labels:
+            same = [at for at, label in enumerate(labels) if label == own or str(label) == str(own)]
+            coded[np.isin(values, same)] = place
+        elif not isinstance(own, str):
+            coded[values == own] = place
+        elif own.lstrip("-").isdecimal():
+            coded[values == int(own)] = place
+    return coded

@@ -1,0 +1,175 @@
+"""The fits of all cross-validation folds, for little more than the cost of the whole fit."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from scaleback.families.family import Family
+from scaleback.rows.backends.interface import RowLoss
+from scaleback.rows.backends.tiles import Shift, dot, matrix, tiles
+from scaleback.rows.block import Block
+from scaleback.rows.devices import (
+    Array,
+    Floats,
+    Indices,
+    as_float64,
+    namespace,
+    to_device_of,
+    to_host,
+)
+from scaleback.rows.folds import fold_of
+from scaleback.rows.summary import Summary
+from scaleback.solvers.affine import Affine
+from scaleback.solvers.equation import Equation
+from scaleback.solvers.factor import factorize
+from scaleback.solvers.hessian import Hessian
+from scaleback.solvers.objective import Likelihood
+from scaleback.solvers.penalty import Penalty
+from scaleback.solvers.solution import Solution
+from scaleback.solvers.standardized import Standardized
+
+_TOLERANCE = 3e-8
+_MOST_PASSES = 30
+_CANCELLED = 1e7
+"""Sums that cancel by less than this keep about nine digits."""
+
+Training = tuple[Standardized, Penalty | None]
+
+
+def line_from_summary(train: Standardized) -> Equation | None:
+    """Least squares with no refinement from the rows, where that is good to about nine digits."""
+    factor = factorize(train, train.varying)
+    slopes = factor.solve(train.with_target)
+    unexplained = 1 - float(slopes @ train.with_target)
+    inflation = float(factor.inflation.max(initial=1))
+    return train.equation(slopes) if inflation < _CANCELLED * unexplained else None
+
+
+def error_from_summary(line: Equation, rows: Summary) -> float | None:
+    """The line's root mean squared error on some rows, where their summary holds its digits."""
+    varies = rows.high > rows.low
+    vector = np.append(-line.coefficients, 1.0) * rows.unit * varies
+    level = line.at(rows.origin[:-1])
+    bias = (rows.origin[-1] - level) + (rows.offset[-1] - rows.offset[:-1] @ line.coefficients)
+    square = float(vector @ rows.cross @ vector / rows.weight + bias * bias)
+    cancelled = float((vector * vector) @ rows.squares / rows.weight)
+    return math.sqrt(square) if max(cancelled / _CANCELLED, 1e-280) < square < 1e280 else None
+
+
+def refit_together(
+    data: Standardized, family: Family, whole: Solution, folds: int, trainings: dict[int, Training]
+) -> dict[int, Equation]:
+    """Quasi-Newton steps from the whole fit, each pass over the rows serving every fold.
+
+    A fold that does not close in fast is left out, for the solver that can tell why.
+    """
+    if whole.unconverged or whole.inflation.max(initial=0) > _CANCELLED:
+        return {}
+    anchor, found = data.x.anchor, {}
+    start = whole.equation.anchored(anchor).theta
+    hessian, known = _hessian(data, family, whole, start)
+    refits = {}
+    for fold, (train, penalty) in trainings.items():
+        kept = train.varying if penalty else factorize(train, train.varying).kept
+        free = np.append(np.zeros(int(data.intercept), dtype=np.intp), kept + 1)
+        if len(free) and known[free].all():
+            theta = np.zeros(len(start))
+            theta[free] = start[free]
+            own = replace(hessian, matrix=hessian.matrix.copy())
+            refits[fold] = _Refit(theta, own, free, penalty, train.weight)
+    for _ in range(_MOST_PASSES):
+        if not refits:
+            break
+        thetas = np.array([refit.theta for refit in refits.values()])
+        thetas = thetas[:1] if (thetas == thetas[0]).all() else thetas
+        left_out = np.array(list(refits), dtype=np.int8)
+        visit = partial(_gradients, family.row_loss, Shift(anchor), thetas, folds, left_out)
+        for fold, gradient in zip(list(refits), data.source.total(visit), strict=True):
+            distance = refits[fold].step(gradient)
+            if distance <= _TOLERANCE:
+                found[fold] = Equation.of(refits.pop(fold).theta, anchor)
+            elif math.isnan(distance):
+                del refits[fold]
+    return found
+
+
+@dataclass
+class _Refit:
+    theta: Floats
+    hessian: Hessian
+    free: Indices
+    penalty: Penalty | None
+    weight: float
+    last: tuple[Floats, Floats] | None = None
+    """The latest step, and the gradient that it was taken from."""
+    lengths: list[float] = field(default_factory=list)
+
+    def step(self, summed_gradient: Floats) -> float:
+        """Move, and give the distance that is left: NaN once the steps stop shrinking."""
+        gradient, lengths = summed_gradient / self.weight, self.lengths
+        if self.last is not None:
+            self.hessian.update(self.last[0], gradient - self.last[1])
+        try:
+            change, length, _ = self.hessian.step(self.theta, gradient, self.free, self.penalty)
+        except np.linalg.LinAlgError:
+            return math.nan
+        if len(lengths) >= 4 and length > lengths[-4] / 2:
+            return math.nan
+        self.theta, self.last = self.theta + change, (change, gradient)
+        lengths.append(length)
+        # The worst rate so far: one lucky step says little of the next.
+        rate = max((b / a for a, b in pairwise(lengths)), default=1.0)
+        return length * min(rate, 1.0)
+
+
+def _hessian(
+    data: Standardized, family: Family, whole: Solution, theta: Floats
+) -> tuple[Hessian, np.ndarray]:
+    """That of the whole fit, and which coefficients it covers."""
+    if whole.inverse_hessian is None:
+        return Likelihood(data, family).with_hessian(theta)[1], np.ones(len(theta), dtype=bool)
+    center, root = whole.inverse_hessian
+    known, curvature = root.any(axis=1), np.zeros((len(theta), len(theta)))
+    scaled = (root * np.append(1.0, data.x.size)[:, None])[known]
+    curvature[np.ix_(known, known)] = np.linalg.inv(scaled @ scaled.T) / data.weight
+    affine = Affine(center - data.x.anchor, data.x.size)
+    return Hessian(affine, curvature, np.ones(len(theta))), known
+
+
+def _margins(shift: Shift, thetas: Floats, tile: Block) -> tuple[Array, Array]:
+    """The tile as a matrix, and a row of linear predictors for each θ."""
+    rows, moved = matrix(tile.x, tile.size, shift), to_device_of(tile.y, thetas)
+    eta = dot(moved[:, 1:], rows.T) + moved[:, :1]
+    return rows, eta if tile.offset is None else eta + tile.offset
+
+
+def _gradients(
+    row_loss: RowLoss, shift: Shift, thetas: Floats, folds: int, left_out: Array, block: Block
+) -> Floats:
+    """Each θ's summed gradient without its fold. One θ may stand for all."""
+    xp, total = namespace(block.y), np.zeros((len(left_out), thetas.shape[1]))
+    for tile in tiles(block):
+        rows, eta = _margins(shift, thetas, tile)
+        trains = fold_of(tile.rows, folds) != left_out[:, None]
+        with np.errstate(all="ignore"):  # a step that is not finite ends its refit
+            terms = row_loss.terms(xp, eta, as_float64(tile.y), row_loss.parameter)
+            gradients = terms.gradient * as_float64(to_device_of(eta, trains))
+            if tile.weights is not None:
+                gradients *= as_float64(tile.weights)
+            total[:, 0] += to_host(xp.sum(gradients, axis=1))
+            total[:, 1:] += to_host(dot(gradients, rows))
+    return total
+
+
+def held_out_margins(lines: Sequence[Equation], block: Block) -> Floats:
+    """Each row's linear predictor under the line of its own fold. The lines share an anchor."""
+    shift, thetas = Shift(lines[0].anchor), np.array([line.theta for line in lines])
+    pieces = []
+    for tile in tiles(block):
+        eta = to_host(_margins(shift, thetas, tile)[1])
+        pieces.append(eta[fold_of(tile.rows, len(lines)), np.arange(tile.size)])
+    return np.concatenate(pieces)
