@@ -113,7 +113,7 @@ def test_a_leak_is_no_triumph_and_rounding_is_no_slope():
     model = scaleback.fit({"a": a, "b": b, "c": c, "total": a + b})
     review = Review((), (Check("leak", ("a", "b"), "Leave out a and b."),), (2,))
     model = with_training(model, reviewer=lambda: review)
-    assert verdict(model).tone == "bad" and "a, b give total away" in verdict(model).text
+    assert verdict(model).tone == "bad" and "a and b give total away" in verdict(model).text
     lines = str(model).splitlines()
     assert "total = 1 * a + 1 * b" in lines and "Check      Leave out a and b." in lines
     assert next(line for line in lines if line.startswith("c ")).split()[3:] == ["0", "0"]

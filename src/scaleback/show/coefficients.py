@@ -136,7 +136,13 @@ def term_table(model: Model, terms: list[Ranked], widest: int) -> Table:
 
 def importance_table(model: Model) -> Table:
     rows = [
-        [term.name, str(term.df), importance_text(term), p_value(term.p)]
+        [
+            term.name,
+            str(term.df),
+            importance_text(term),
+            p_value(term.p),
+            Words(", ".join(term.stand_ins)),
+        ]
         for term in model.training.review.columns
     ]
-    return Table(["term", "df", "importance", "p"], rows)
+    return Table(["term", "df", "importance", "p", "stand-ins"], rows)

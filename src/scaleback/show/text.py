@@ -91,7 +91,7 @@ def _findings(model: Model, most_suspects: int, full: bool) -> list[str]:
         lines += labelled("Check", check.message)
     if model.suspects:
         lines += _suspects(model, most_suspects, full)
-    if sentences := what_matters(model, _ALL if full else 2):
+    if sentences := what_matters(model):
         lines += labelled("Matters", " ".join(sentences))
     return lines
 
@@ -144,8 +144,8 @@ def _terms(model: Model, terms: list[Ranked], widest: int, hidden: int) -> list[
     if any(term.review for term in terms):
         key.append(f"Importance is {IMPORTANCE_MEANING}.")
     if any(term.review and term.review.stand_ins for term in terms):
-        key.append("* Others stand in for it.")
-    return lines + wrapped(" ".join([*key, "--full shows every coefficient and its scaling."]))
+        key.append("* Others can stand in for it.")
+    return lines + wrapped(" ".join([*key, "--full shows everything."]))
 
 
 def _confusion(model: Model, measures: Mapping[str, Any]) -> list[str]:

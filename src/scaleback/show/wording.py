@@ -123,7 +123,10 @@ def largest_shift(model: Model) -> Shift | None:
         return None
     others = dict(zip(screening.other_features.names, screening.other.coefficients, strict=True))
     unit = model.family.eta_unit(training.target_deviation) or 1.0
-    slopes = zip(model.features, model.coefficients, training.affine.spread, strict=True)
+    spreads = training.affine.spread
+    if training.method != "zscore" and training.low is not None and training.high is not None:
+        spreads = (training.high - training.low) / 4  # near the standard deviation
+    slopes = zip(model.features, model.coefficients, spreads, strict=True)
     shifts = (
         Shift(name, own, others[name], abs(others[name] - own) * spread / unit)
         for name, own, spread in slopes
@@ -145,7 +148,7 @@ def verdict(model: Model) -> Verdict:
     if leak := raised.get("leak"):
         verb = "gives" if len(leak.columns) == 1 else "give"
         return Verdict(
-            f"Too good to be true: {listed(leak.columns)} {verb} {model.target} away, so the fit "
+            f"Too good to be true: {_with_and(leak.columns)} {verb} {model.target} away, so the fit "
             "says nothing of how well it can be predicted.",
             "bad",
         )
@@ -153,7 +156,7 @@ def verdict(model: Model) -> Verdict:
     doubted = "overfit" in raised or training.unconverged or not training.held_out
     shift = largest_shift(model)
     if shift and shift.size > _SWAYED and training.screening and not training.screening.dropped:
-        claim += " The suspects, which are kept, distort this fit."
+        claim += f" Keeping the suspects distorts the slope of {shift.feature}."
         doubted = True
     if "no_signal" in raised:
         tone = "bad"
@@ -176,16 +179,16 @@ def _of_numbers(model: Model, own: Mapping[str, Any], guessing: Mapping[str, flo
         return Verdict(f"the equation gives {model.target} exactly.", "good")
     ratio = min(error / guess, 1e9)
     gain = 1 - ratio * ratio
-    off = f"the predicted {model.target} is typically off by about {amount(model, error)}"
+    off = f"the predicted {model.target} is typically off by about"
     if gain < _NOTHING:
         worse = "worse than" if ratio > 1.05 else "no better than"
-        return Verdict(f"{off}: {worse} guessing the mean ({amount(model, guess)}).", "bad")
+        errors = [amount(model, error), amount(model, guess)]
+        return Verdict(f"{off} {errors[0]}: {worse} guessing the mean ({errors[1]}).", "bad")
     # Two digits can hide a small gain.
     errors = [amount(model, v, min(v, 10 * (guess - error))) for v in (error, guess)]
     return Verdict(
-        f"the predicted {model.target} is typically off by about {errors[0]}, against {errors[1]} for "
-        f"guessing the mean. The model explains {'only ' * (gain < _LITTLE)}{percent(gain)} "
-        "of the variation.",
+        f"{off} {errors[0]}, against {errors[1]} for guessing the mean. The model explains "
+        f"{'only ' * (gain < _LITTLE)}{percent(gain)} of the variation.",
         _tone(gain),
     )
 
@@ -238,7 +241,7 @@ def solver_status(model: Model) -> str:
     return "converged to the optimum" if model.rows else "fitted elsewhere"
 
 
-IMPORTANCE_MEANING = "the share of the variation that is lost when that term alone is left out"
+IMPORTANCE_MEANING = "the share of the variation that only that term explains"
 
 
 def importance_text(term: Importance) -> str:
@@ -248,18 +251,25 @@ def importance_text(term: Importance) -> str:
 def what_matters(model: Model, most: int = 3) -> list[str]:
     """Sentences on the leading terms, and on those that only seem not to matter."""
     terms = model.training.review.columns
-    if len(terms) < 2 or any(check.kind == "no_signal" for check in checks_of(model)):
+    if len(terms) < 2 or any(check.kind in ("no_signal", "leak") for check in checks_of(model)):
         return []
     found = []
-    leading = [term.name for term in terms[:most] if term.importance >= 10 * _NEGLIGIBLE]
+    clear = [term for term in terms if term.p is None or term.p < 0.05]
+    leading = [term.name for term in clear[:most] if term.importance >= 10 * _NEGLIGIBLE]
     if leading:
-        then = f", then {' and '.join(leading[1:])}" if leading[1:] else ""
+        then = f", then {_with_and(leading[1:])}" if leading[1:] else ""
         found.append(f"{leading[0]} matters most{then}.")
-    if hidden := [term for term in terms if term.stand_ins and term.name not in leading]:
-        each = [f"{term.name} ({listed(term.stand_ins, 2)})" for term in hidden]
-        one = len(hidden) == 1
-        found.append(
-            f"{'This matters' if one else 'These matter'} more than it seems, as others stand in "
-            f"for {'it' if one else 'them'}: {listed(each, most)}."
-        )
+    masked = [term for term in terms if term.stand_ins and term.name not in leading]
+    if len(masked) == 1:
+        name, others = masked[0].name, _with_and(masked[0].stand_ins)
+        found.append(f"{name} matters more than it seems, as {others} can stand in for it.")
+    elif masked:
+        names = _with_and([term.name for term in masked])
+        found.append(f"{names} matter more than they seem to, as others can stand in for them.")
     return found
+
+
+def _with_and(names: Sequence[str], most: int = 5) -> str:
+    if not 1 < len(names) <= most:
+        return listed(names, most)
+    return f"{', '.join(names[:-1])} and {names[-1]}"
