@@ -12,7 +12,7 @@ import scaleback
 from scaleback.fitting.compare import compare_methods
 from scaleback.options import Options
 from scaleback.show.plots import plot_comparison
-from scaleback.show.plots.canvas import as_png, compose
+from scaleback.show.plots.canvas import compose
 from scaleback.show.plots.choice import panels_for
 from scaleback.show.plots.methods import draw_contours
 
@@ -22,7 +22,7 @@ IMAGES = Path(__file__).parent / "images"
 
 def write(name: str, figure: Figure) -> None:
     """With a palette, a picture takes a third of the space."""
-    picture = Image.open(BytesIO(as_png(figure))).convert("RGB")
+    picture = Image.open(BytesIO(figure._repr_png_())).convert("RGB")
     picture.quantize(256, Image.Quantize.FASTOCTREE).save(IMAGES / f"{name}.png", optimize=True)
 
 
@@ -42,8 +42,7 @@ loose, tuned = (
     panels_for(scaleback.fit(EXAMPLES / "chips.csv", degree=6, ridge=ridge))
     for ridge in (0, "auto")
 )
-boundary = "The decision boundary"
-write("ridge", compose([loose[boundary], tuned["The cross-validation curve"], tuned[boundary]]))
+write("ridge", compose([loose["boundary"], tuned["validation"], tuned["boundary"]]))
 
 options = Options.of(features=["size", "bedrooms"], outliers="drop")
 trials = {t.method: t for t in compare_methods(EXAMPLES / "houses.csv", options, True).trials}

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+from showing.browsers import Chromium, Firefox
 
 
 def absent(what):
@@ -96,12 +97,11 @@ def recalculate(tmp_path_factory):
     return run
 
 
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    path = program("Chromium", "chromium", "chromium-browser", "google-chrome")
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=path)
-        yield chromium
-        chromium.close()
+@pytest.fixture(scope="module", params=["Chromium", "Firefox"])
+def browser(request, tmp_path_factory):
+    kind, *names = {
+        "Chromium": (Chromium, "chromium", "chromium-browser", "google-chrome"),
+        "Firefox": (Firefox, "firefox-esr", "firefox"),
+    }[request.param]
+    with kind.start(program(request.param, *names), tmp_path_factory.mktemp("profile")) as tab:
+        yield tab

@@ -99,6 +99,51 @@ def test_coefficients_are_drawn_with_their_intervals():
     np.testing.assert_allclose(np.array(bars)[:, :, 0], expected * np.ptp(x, axis=0)[:, None])
 
 
+def test_many_levels_are_one_bar_of_importance():
+    data = table(400)
+    data["roof"] = [f"kind {at % 20}" for at in range(400)]
+    model = scaleback.fit(data, target="price")
+    figure = model.plot()
+    axes = panel(figure, "What matters")
+    names = [label.get_text() for label in axes.get_yticklabels()]
+    assert names == ["size", "rooms", "roof"]
+    shares = [100 * term.importance for term in model.training.review.columns]
+    assert [bar.get_width() for bar in axes.patches] == shares
+    assert not any(text.startswith("Coefficients") for text in texts(figure))
+
+
+def test_calibration_and_roc_are_those_of_scikit_learn():
+    from sklearn.calibration import calibration_curve
+    from sklearn.metrics import roc_curve
+
+    x, noise = np.random.default_rng(0).normal(size=(2, 400, 3))
+    x, y = x.round(), x.sum(axis=1) + 2 * noise[:, 0] > 0  # rounded, so that probabilities tie
+    model = scaleback.fit(x, y)
+    figure, chances = model.plot(), model.probability(x)
+    found, said = calibration_curve(y, chances, n_bins=10, strategy="quantile")
+    np.testing.assert_allclose(panel(figure, "Calibration").lines[0].get_data(), [said, found])
+    expected = roc_curve(y, chances, drop_intermediate=False)[:2]
+    np.testing.assert_allclose(panel(figure, "ROC").lines[0].get_data(), expected)
+
+
+def test_labels_are_not_cut_where_they_differ():
+    kinds = ["north", "south", "northeast"]
+    names = [f"mean temperature of the {kind} wing in degrees Celsius" for kind in kinds]
+    x = np.random.default_rng(0).normal(size=(4, 50))
+    figure = scaleback.fit(dict(zip([*names, "y"], x, strict=True))).plot()
+    labels = [label.get_text() for label in panel(figure, "Coeff").get_yticklabels()]
+    assert len(set(labels)) == 3 and any("south" in label for label in labels)
+    assert_legible(figure)
+
+
+def test_no_steps_give_the_starting_cost():
+    model = scaleback.fit(table(), rate=0.1, steps=0)
+    figure = model.plot()
+    point = panel(figure, "The cost before").lines[-1].get_xydata().tolist()
+    assert point == [[0, pytest.approx(0.5, rel=0.02)]]  # half the variance of a z-score
+    assert_legible(figure)
+
+
 @pytest.mark.parametrize(("outliers", "word"), [("report", "suspect"), ("drop", "dropped")])
 def test_suspects_are_marked_even_in_a_sample(outliers, word):
     data = table(9000)

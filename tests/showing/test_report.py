@@ -1,7 +1,10 @@
+import json
 import re
+import time
 import warnings
 from base64 import b64decode
 from datetime import date, timedelta
+from functools import cache
 from html import unescape
 from pathlib import Path
 from xml.etree import ElementTree
@@ -16,41 +19,81 @@ from scaleback.show.javascript import JavaScript
 
 pytestmark = pytest.mark.filterwarnings("ignore::scaleback.ScalebackWarning")
 HOUSES = Path(__file__).parents[2] / "examples" / "houses.csv"
+FLATS = HOUSES.with_name("flats.csv")
+
+
+class Page:
+    def __init__(self, browser):
+        self.browser, self.evaluate = browser, browser.evaluate
+
+    def all(self, selector, what="e.innerText"):
+        found = f"[...document.querySelectorAll({json.dumps(selector)})]"
+        return self.evaluate(f"{found}.map(e => {what})")
+
+    def text(self, selector):
+        return self.all(selector)[0]
+
+    def value(self, selector="output"):
+        (value,) = self.all(selector, "e.dataset.value")
+        return float(value) if value else None
+
+    def fill(self, at, text):
+        event = "e.dispatchEvent(new Event('input', {bubbles: true}))"
+        self.all(f"#field{at}", f"(e.value = {json.dumps(text)}, {event})")
+
+    def type(self, at, text):
+        self.all(f"#field{at}", "(e.focus(), e.select())")
+        self.browser.press(text)
+
+    def overflowing(self):
+        """The tables and texts that pass the window's edge, with every fold open."""
+        self.all("details", "e.open = true")
+        edge = "document.documentElement.clientWidth"
+        cut = self.all("table, td, p", f"e.getBoundingClientRect().right > {edge} && e.innerText")
+        assert self.evaluate(f"document.documentElement.scrollWidth - {edge}") == 0
+        return list(filter(None, cut))
+
+
+@pytest.fixture(scope="session")
+def report_of(tmp_path_factory):
+    """Written once for both browsers."""
+
+    @cache
+    def write(model):
+        path = tmp_path_factory.mktemp("report") / "report.html"
+        model.report(path)
+        return path
+
+    return write
 
 
 @pytest.fixture
-def open_report(browser, tmp_path):
+def open_report(browser, report_of):
     """Any error, dialog or request, but for the page itself, fails the test."""
-    page, path, trouble = browser.new_page(), tmp_path / "report.html", []
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda request: trouble.append(request.url))
 
     def show(model):
-        model.report(path)
-        page.goto(path.as_uri())
-        return page
+        browser.resize(1200, 700)
+        browser.open(report_of(model))
+        return Page(browser)
 
+    browser.trouble.clear()
     yield show
-    page.close()
-    assert trouble == [path.as_uri()]
+    assert not browser.trouble
+
+
+@cache
+def houses(outliers="report"):
+    return scaleback.fit(HOUSES, outliers=outliers, validate=True)
 
 
 def answer(page, model, row):
-    fields = page.locator("form input, form select")
     for at, column in enumerate(model.predictor.schema.columns):
         cell = row[column.name]
-        if column.kind == "category":
-            fields.nth(at).select_option(label=cell)
-        elif isinstance(cell, bool):
-            fields.nth(at).select_option(label=str(cell).upper())
-        else:
-            text = cell.isoformat() if isinstance(cell, date) else str(cell)
-            text = cases.clock_text(cell) if isinstance(cell, timedelta) else text
-            fields.nth(at).fill("" if text in ("None", "nan") else text)
-    shown = page.locator("output").inner_text()
-    return float(shown) if shown else None
+        text = cell.isoformat() if isinstance(cell, date) else str(cell)
+        text = cases.clock_text(cell) if isinstance(cell, timedelta) else text
+        text = text.upper() if isinstance(cell, bool) else text
+        page.fill(at, "" if text in ("None", "nan") else text)
+    return page.value()
 
 
 @pytest.mark.parametrize(
@@ -68,12 +111,60 @@ def answer(page, model, row):
 def test_the_form_gives_what_predict_gives(open_report, maker, rows):
     case = case_of(maker)
     case = case._replace(rows=case.rows[rows])
-    page, precise = open_report(case.model), []
-    for row, expected in zip(case.rows.to_dicts(), case.expected, strict=True):
-        shown = answer(page, case.model, row)
-        assert shown == (None if np.isnan(expected) else pytest.approx(expected, rel=1e-11))
-        precise.append(page.locator("output").get_attribute("data-value") or None)
-    case.check(precise)
+    page = open_report(case.model)
+    case.check([answer(page, case.model, row) for row in case.rows.to_dicts()])
+
+
+def test_a_prediction_is_rounded_and_has_the_range_of_statsmodels(open_report):
+    import statsmodels.api as sm
+
+    x, y = np.hsplit(np.loadtxt(FLATS, delimiter=",", skiprows=1), [2])
+    expected = sm.OLS(y, sm.add_constant(x)).fit().get_prediction([1, 1650, 3])
+    low, high = expected.conf_int(obs=True)[0]
+    page = open_report(scaleback.fit(FLATS))
+    page.type(0, "1650")
+    page.type(1, "3")
+    assert page.value() == pytest.approx(expected.predicted_mean[0], rel=1e-12)
+    assert page.text("output") == "285,000"
+    ends = page.all("#range", "e.dataset.value.split(',').map(Number)")[0]
+    assert ends == pytest.approx([low, high], rel=1e-9)
+    assert page.text("#range") == f"Likely between {round(low, -3):,.0f} and {round(high, -3):,.0f}"
+
+
+def test_a_probability_is_in_percent_and_never_certain(open_report):
+    page = open_report(case_of(cases.logistic).model)
+    page.fill(0, "0")
+    assert page.text("output") == f"{page.value():.0%}"
+    page.fill(0, "1e4")
+    assert page.text("output") == "over 99.9%"
+    assert {"Calibration", "ROC curve"} < set(page.all("img", "e.alt"))
+
+
+@cache
+def with_a_level_that_only_a_suspect_has(outliers):
+    rng = np.random.default_rng(0)
+    x, town = rng.uniform(10, 20, 200), rng.choice(["b", "c"], 200)
+    y = 3 * x + 5 * (town == "c") + rng.normal(size=200)
+    x[7], town[7], y[9] = -9999, "a", 900
+    table = {"x": x, "town": town.tolist(), "y": y}
+    model = scaleback.fit(table, outliers=outliers)
+    assert [suspect.row for suspect in model.suspects] == [8, 10]
+    design = np.c_[np.ones(200), x, town == "c", town == "a"]
+    fits = [
+        np.linalg.lstsq(np.delete(design, rows, 0), np.delete(y, rows))[0] for rows in ([], [7, 9])
+    ]
+    return model, [theta @ [1, 15, 1, 0] for theta in fits]
+
+
+@pytest.mark.parametrize("outliers", ["report", "drop"])
+def test_the_form_predicts_with_and_without_the_suspects(open_report, outliers):
+    model, expected = with_a_level_that_only_a_suspect_has(outliers)
+    page = open_report(model)
+    found = [answer(page, model, {"x": 15, "town": "c"}), page.value("#other b")]
+    assert found[:: -1 if outliers == "drop" else 1] == pytest.approx(expected, rel=1e-9)
+    if outliers == "report":
+        page.fill(1, "a")
+        assert page.text("#other") == "Without the suspects: no prediction"
 
 
 @pytest.mark.parametrize("comma", [False, True])
@@ -81,29 +172,28 @@ def test_either_decimal_mark_is_read_unless_it_may_group_thousands(open_report, 
     text = "x;y\n0.5;1\n1.125;2.25\n4;8\n"
     (tmp_path / "data.csv").write_text(text.replace(".", ",") if comma else text)
     page = open_report(scaleback.fit(tmp_path / "data.csv"))
-    assert page.locator("output").inner_text() == "2.25"  # the median, as the page spells it
+    assert page.text("output") == "2.25"  # the median, as the page spells it
     own, other = (",", ".") if comma else (".", ",")
     typed = {"0,5": 1, "0.5": 1, " -,25": -0.5, "１２": 24, "1e2": 200, f"1{own}650": 3.3}
     typed |= dict.fromkeys([f"1{other}650", "1,234.5", "1 650", "0x10", "5 m", "1e999", "-"])
     for text, expected in typed.items():
-        page.locator("input").fill(text)
-        shown = page.locator("output").inner_text()
-        assert (float(shown) if shown else None) == pytest.approx(expected), text
-        assert ("Cannot read x" in page.locator("#remark").inner_text()) == (expected is None)
+        page.type(0, text) if text.isascii() else page.fill(0, text)
+        assert page.value() == pytest.approx(expected), text
+        assert ("Cannot read x" in page.text("#remark")) == (expected is None)
 
 
 @pytest.mark.parametrize("maker", [cases.descended, cases.dates])
 def test_the_wheel_over_a_focused_field_scrolls_the_page(open_report, maker):
     page = open_report(case_of(maker).model)
-    field = page.locator("input").first
-    field.click(position={"x": 12, "y": 12})
-    before, top = field.input_value(), page.evaluate("scrollY")
-    page.mouse.wheel(0, -120)
+    page.all("#field0", "(e.focus(), e.scrollIntoView({block: 'center'}))")
+    (box,) = page.all("#field0", "e.getBoundingClientRect().toJSON()")
+    before, top = page.all("#field0", "e.value"), page.evaluate("scrollY")
+    page.browser.wheel(int(box["x"]) + 12, int(box["y"]) + 12, 120)
     for _ in range(200):
-        if page.evaluate("scrollY") < top:
+        if page.evaluate("scrollY") > top:
             break
-        page.wait_for_timeout(25)
-    assert (field.input_value(), page.evaluate("scrollY") < top) == (before, True)
+        time.sleep(0.025)
+    assert (page.all("#field0", "e.value"), page.evaluate("scrollY") > top) == (before, True)
 
 
 def test_the_script_gives_every_node_its_value_or_none(open_report):
@@ -112,7 +202,7 @@ def test_the_script_gives_every_node_its_value_or_none(open_report):
     for tree, wanted in zip(recipe.outputs.values(), expected.T, strict=True):
         script = f"x => {{ try {{ return {printer.text(tree)} }} catch {{ return NaN }} }}"
         cells = [[a, b, "pq".index(kind)] for a, b, kind in rows.head(-3).rows()]
-        found = page.evaluate(f"rows => rows.map({script})", cells)
+        found = np.array(page.evaluate(f"{json.dumps(cells)}.map({script})"), dtype=float)
         np.testing.assert_allclose(found, wanted[:-3], rtol=1e-12, atol=1e-300)
 
 
@@ -132,42 +222,86 @@ def test_plots_keep_names_as_text_whatever_fonts_are_installed(tmp_path):
     assert len(page) < 1_000_000
 
 
-def test_names_stay_text_and_fit_a_phone(open_report):
+def test_names_stay_text_and_no_table_is_cut_at_any_width(open_report):
     page = open_report(case_of(cases.awkward_text).model)
-    text = page.locator("main").inner_text()
-    assert all(name in text for name in cases.NAMES)
-    assert sorted(page.locator("option").all_text_contents()) == sorted(cases.LEVELS)
-    page.set_viewport_size({"width": 340, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") == 340
+    assert all(name in page.text("main") for name in cases.NAMES)
+    assert sorted(page.all("option", "e.textContent")) == sorted(cases.LEVELS)
+    for model in (case_of(cases.awkward_text).model, case_of(cases.logistic).model):
+        page = open_report(model)
+        for width in (340, 440, 700, 780, 950):
+            page.browser.resize(width, 700)
+            assert not page.overflowing(), width
+
+
+def test_on_a_phone_the_result_is_in_sight_while_typing(open_report):
+    page = open_report(case_of(cases.awkward_text).model)
+    page.browser.resize(340, 320)  # what a keyboard leaves
+    for at in (5, 0):
+        page.type(at, "6")
+        result, field = page.all(f".result, #field{at}", "e.getBoundingClientRect().toJSON()")
+        assert -1 < result["top"] < result["bottom"] <= field["top"] < field["bottom"] <= 321
 
 
 def test_the_page_tells_the_whole_story(open_report):
-    model = scaleback.fit(HOUSES, outliers="report")
+    model = houses()
     page = open_report(model)
-    text = page.locator("main").inner_text()
-    for part in ("price =", "converged", "119 used of 120", "house_id", "row 58", "Without them"):
-        assert part in text
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
+    text = page.text("main")
+    parts = ["On new rows", "size matters most", "row 58", "typically moves", "119 used of 120"]
+    places = [text.rindex(part) if "moves" in part else text.index(part) for part in parts]
+    assert [*places, text.index("price =")] == sorted([*places, text.index("price =")])
+    assert "house_id" in text and "Without them" in text
+    assert page.all("img", "e.naturalWidth > 0") == [True] * 4
 
-    page.get_by_label("size").fill("100000")
-    page.keyboard.press("Enter")
-    assert "Outside the range that was fitted: size" in page.locator("#remark").inner_text()
+    assert not page.all(".marked")
+    page.type(0, "100000\n")
+    assert page.all(".marked", "e.id") == ["field0"]
+    assert "Outside the data" in page.text("label")
+    assert "Outside the range that was fitted: size" in page.text("#remark")
 
-    worked = page.locator("#intercept").inner_text().split("=")[2]
-    sums = [worked, *page.locator("table").last.locator("td:nth-child(2)").all_inner_texts()]
-    values = [eval(each.strip().replace("×", "*").replace("−", "-")) for each in sums]
-    assert values == pytest.approx([model.intercept, *model.coefficients], rel=1e-6)
+    def worked(column):
+        cells = page.all(f"h2:last-of-type ~ details td:nth-child({column})")
+        return list(map(work_out, cells))
 
-    page.emulate_media(media="print")
-    page.set_viewport_size({"width": 680, "height": 1000})  # A4 within its margins
-    assert page.evaluate("document.documentElement.scrollWidth") == 680
+    def work_out(text):
+        return eval(text.strip().replace("×", "*").replace("−", "-"))
+
+    intercept = page.text("#intercept").split("=")[2]
+    assert work_out(intercept) == pytest.approx(model.intercept, rel=1e-6)
+    assert worked(2) == pytest.approx(model.coefficients, rel=1e-6)
+    assert worked(4) == pytest.approx(worked(5), rel=1e-6)
+    assert intercept.count("−") == len(model.features)
+
+    if hasattr(page.browser, "page"):  # only Chromium lays a page out as paper
+        page.browser.page.emulate_media(media="print")
+        page.browser.resize(680, 1000)  # A4 within its margins
+        assert not page.overflowing()
+        page.browser.page.emulate_media(media="screen")
+
+
+@pytest.mark.parametrize(("signal", "tone"), [(0, "bad"), (5, "good")])
+def test_the_colour_of_the_verdict_follows_the_model_and_not_the_solver(signal, tone):
+    x, noise = np.random.default_rng(0).normal(size=(2, 200))
+    model = scaleback.fit({"x": x, "y": signal * x + noise}, validate=True)
+    html = model._repr_html_()
+    assert model.status == "converged"
+    assert re.search('<p class="([^"]*)"', html)[1] == f"finding verdict {tone}"
+    assert all(check.message in unescape(html.partition("<table")[0]) for check in model.checks)
+
+
+@pytest.mark.parametrize(("steps", "told"), [(0, None), (5, "still falling"), (1500, "looks flat")])
+def test_a_student_is_told_why_descent_is_not_done(report_of, steps, told):
+    rate = 0.01 if steps > 5 else 1e-4
+    model = scaleback.fit(HOUSES.with_name("trucks.csv"), scale="none", rate=rate, steps=steps)
+    page = report_of(model).read_text(encoding="utf-8")
+    assert re.findall("still falling|looks flat", page) == [told] * bool(told)
+    assert "The cost after each step" in page
 
 
 def test_a_loaded_model_has_a_report(open_report, tmp_path):
     model, rows = case_of(cases.descended)
     model.save(tmp_path / "model.json")
     page = open_report(scaleback.load(tmp_path / "model.json"))
-    assert "unconverged" in page.locator(".warning").inner_text()
+    assert "unconverged" in page.text(".warning")
     assert answer(page, model, rows.row(0, named=True)) == pytest.approx(model.predict(rows)[0])
 
 
@@ -191,5 +325,5 @@ def test_a_wide_model_says_what_it_leaves_out(tmp_path):
 
 def test_the_notebook_view_is_light_and_escaped():
     html = case_of(cases.awkward_text).model._repr_html_()
-    assert not re.search("<(script|img|b)[ >]", html)
+    assert not re.search("<(script|img)[ >]|</script><b>", html)
     assert all(name in unescape(html) for name in cases.NAMES)

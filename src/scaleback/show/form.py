@@ -1,72 +1,127 @@
 """The report's form: a field for each column, and the arithmetic of its script."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from scaleback.expression import Input
+from scaleback.families import Linear
+from scaleback.inference.student import critical_score
 from scaleback.model.model import Model
 from scaleback.show.export.recipe import Category, Quantity, Recipe
-from scaleback.show.facts import number
 from scaleback.show.formula import exact
+from scaleback.show.influence import other_fit
 from scaleback.show.javascript import JavaScript
+from scaleback.show.numbers import number
+from scaleback.show.ranges import Range, column_range, usual_row
+from scaleback.show.wording import amount, typical_error
 
 _MOST_FIELDS = 300
+_LEADING_FIELDS = 12
+_WIDEST_EXACT_RANGE = 100
+"""The page would hold the square of this many numbers."""
+_LEVEL = 0.95
 
 
 def form_of(model: Model) -> dict[str, Any] | None:
     """None where there are more columns than anyone would type."""
     if len(model.predictor.schema.columns) > _MOST_FIELDS:
         return None
-    recipe, fields = Recipe.of(model), []
+    recipe, usual, fields = Recipe.of(model), usual_row(model), []
     for j, column in enumerate(recipe.columns):
-        # A median is a value that occurs, so it suits counts and flags too.
-        values = (
-            None if model.training.sample is None else np.sort(model.training.sample.x[0][:, j])
-        )
-        usual = None if values is None else float(values[len(values) // 2])
+        value = None if usual is None else float(usual[j])
         if isinstance(column, Category) or column.kind == "truth":
-            levels = column.levels if isinstance(column, Category) else ("FALSE", "TRUE")
-            own = {"type": "select", "levels": levels, "value": round(usual or 0)}
+            own = {"type": "select", "levels": _levels(column), "value": round(value or 0)}
         else:
-            own = _typed_field(model, column, usual)
+            own = _typed_field(column, column_range(model, j), value)
         fields.append({"name": column.name, "unit": model.predictor.schema.columns[j].unit, **own})
-    return {
+    trees = {"means": list(recipe.outputs.values())}
+    data = {
         "fields": fields,
-        "titles": list(map(recipe.title, recipe.outputs)),
-        "scripts": list(map(JavaScript(recipe).text, recipe.outputs.values())),
         "classes": model.classes and list(map(str, model.classes)),
+        "unit": amount(model, 1, 10).split("1", 1),
+        "error": _error(model),
+        "other": None,
+    }
+    if data["error"]:
+        predictor = model.predictor
+        trees["margin"] = list(replace(predictor, family=Linear()).expressions().values())
+        trees["inverseLink"] = list(model.family.expressions(Input(0)).values())
+        trees["features"] = [each for term in predictor.terms for each in term.expressions()]
+    if other := other_fit(model):
+        trees["otherMeans"] = list(other.predictor.expressions().values())
+        fills = [column.fill for column in other.predictor.schema.columns]
+        data["other"] = {"sources": other.sources, "codes": other.codes, "fills": fills}
+    printer, order = JavaScript(recipe), _by_importance(model)
+    return {
+        "data": data,
+        "leading": order[:_LEADING_FIELDS],
+        "further": sorted(order[_LEADING_FIELDS:]),
+        "titles": list(map(recipe.title, recipe.outputs)),
+        "other": other and other.label,
+        "scripts": {name: list(map(printer.text, each)) for name, each in trees.items()},
     }
 
 
-def _typed_field(model: Model, quantity: Quantity, usual: float | None) -> dict[str, Any]:
-    ends, features = [], model.features
-    if (
-        model.training.low is not None
-        and model.training.high is not None
-        and quantity.name in features
-    ):
-        at = features.index(quantity.name)
-        ends = [float(model.training.low[at]), float(model.training.high[at])]
+def _by_importance(model: Model) -> list[int]:
+    """The columns. A form that is short enough to show whole keeps the table's order."""
+    columns = model.predictor.schema.columns
+    inputs = {term.label(columns): term.inputs for term in model.predictor.terms}
+    ranked = [j for term in model.training.review.columns for j in inputs.get(term.name, ())]
+    return list(dict.fromkeys([*ranked * (len(columns) > _LEADING_FIELDS), *range(len(columns))]))
+
+
+def _error(model: Model) -> dict[str, Any] | None:
+    """How far the linear predictor of a new row may be off: as in `interval`, or else roughly."""
+    inference = model.training.inference
+    if inference and inference.covariance and len(model.features) <= _WIDEST_EXACT_RANGE:
+        center, root, noise = inference.covariance
+        reach = critical_score(_LEVEL, inference.df_resid) * noise
+        return {"reach": reach, "center": center.tolist(), "root": root.T.tolist()}
+    if not model.family.least_squares:
+        return None
+    # Held-out errors are in the target's units, which are the equation's only if it has no link.
+    linked = model.family.inverse_link_text[0]
+    error = model.metrics.get("rmse") if linked else typical_error(model)
+    return None if error is None else {"reach": critical_score(_LEVEL, None) * error}
+
+
+def _levels(column: Quantity | Category) -> tuple[str, ...]:
+    return column.levels if isinstance(column, Category) else ("FALSE", "TRUE")
+
+
+def _typed_field(quantity: Quantity, span: Range | None, usual: float | None) -> dict[str, Any]:
+    ends = [] if span is None else [span.low, span.high]
     kind: str = quantity.kind
     if kind == "date" and not (ends and all(value.is_integer() for value in (*ends, usual or 0.0))):
         kind = "datetime-local"
 
     def spell(value: float) -> str:
+        text = spell_cell(quantity, value, 9)
         if kind == "number":
-            text = exact(value) if abs(value) >= 1e9 else number(value, 9)
             return text.replace(".", ",") if quantity.decimal_comma else text
-        seconds = round(value * 86_400)
-        if kind == "duration":
-            minutes, rest = divmod(abs(seconds), 60)
-            return f"{'-' * (seconds < 0)}{minutes // 60}:{minutes % 60:02}:{rest:02}"
-        return str(np.datetime64(seconds, "s"))[: 10 if kind == "date" else None]
+        return text.removesuffix("T00:00:00") if kind == "date" else text
 
     return {
         "type": kind,
         "value": "" if usual is None else spell(usual),
         "range": ends,
-        "hint": " to ".join(map(spell, ends)),
+        "hint": "mostly " * bool(span and not span.exact) + " to ".join(map(spell, ends)),
         "fill": quantity.fill,
         "sentinels": quantity.sentinels,
         "comma": quantity.decimal_comma,
     }
+
+
+def spell_cell(column: Quantity | Category, value: float, digits: int) -> str:
+    """A value of a block, as it would be typed."""
+    if isinstance(column, Category) or column.kind == "truth":
+        return _levels(column)[round(value)]
+    if column.kind == "number":
+        return exact(value) if abs(value) >= 1e9 else number(value, digits)
+    seconds = round(value * 86_400)
+    if column.kind == "duration":
+        minutes, rest = divmod(abs(seconds), 60)
+        return f"{'-' * (seconds < 0)}{minutes // 60}:{minutes % 60:02}:{rest:02}"
+    return str(np.datetime64(seconds, "s"))

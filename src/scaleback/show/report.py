@@ -4,24 +4,22 @@ import base64
 from functools import cache
 from typing import Any
 
-import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from scaleback.files import PathLike, replacing
 from scaleback.model.model import Model
-from scaleback.show.facts import (
-    Table,
-    coefficient_table,
-    facts,
-    number,
-    other_equation,
-    suspect_line,
-    suspects_heading,
-    verdict,
-)
+from scaleback.show import wording
+from scaleback.show.coefficients import coefficient_table
+from scaleback.show.effects import effects
+from scaleback.show.facts import facts, other_equation, suspect_line, suspects_heading
 from scaleback.show.form import form_of
 from scaleback.show.formula import equation_words, left_side
+from scaleback.show.influence import moved_slopes, other_fit, shift_in_words
+from scaleback.show.lesson import scaling_back, why_unconverged
+from scaleback.show.numbers import Table, p_value
 from scaleback.version import __version__
+
+_TERMS_SHOWN = 15
 
 
 def write_report(model: Model, path: PathLike) -> None:
@@ -31,19 +29,31 @@ def write_report(model: Model, path: PathLike) -> None:
 
     # One picture each, so that they can stack on a phone. In an <img> no SVG can run a script.
     pictures = {
-        description: base64.b64encode(as_svg(compose([panel]))).decode()
-        for description, panel in panels_for(model).items()
+        name: base64.b64encode(as_svg(compose([panel]))).decode()
+        for name, panel in panels_for(model).items()
     }
+    training, other = model.training, other_fit(model)
+    confusion = training.held_out.measures.get("confusion") if training.held_out else None
     page = (
         _templates()
         .get_template("report.html")
         .render(
             **_summary(model, most_rows=300, most_suspects=50),
-            title=left_side(model),
+            target=model.target,
+            outcome=left_side(model),
             kind=model.kind,
+            ratio_name=model.family.ratio_name,
+            training=training,
             pictures=pictures,
             sampling=sampling_note(model),
-            worked=_worked(model),
+            importance=_importance(model),
+            importance_meaning=wording.IMPORTANCE_MEANING,
+            measures=_measures(model),
+            confusion=confusion and wording.confusion_table(model.classes or (), confusion),
+            shift=other and shift_in_words(model, other),
+            moved=other and moved_slopes(model, other),
+            worked=scaling_back(model),
+            why_unconverged=why_unconverged(model),
             form=form_of(model),
             version=__version__,
         )
@@ -70,9 +80,11 @@ def _templates() -> Environment:
 def _summary(model: Model, most_rows: int, most_suspects: int) -> dict[str, Any]:
     suspects = model.suspects
     return {
+        "verdict": wording.verdict(model),
+        "checks": wording.checks_of(model),
+        "matters": wording.what_matters(model),
+        "failure": model.training.unconverged and wording.solver_status(model),
         "equation": equation_words(model),
-        "converged": model.training.unconverged is None,
-        "verdict": verdict(model),
         "coefficients": coefficient_table(model),
         "most_rows": most_rows,
         "facts": facts(model),
@@ -83,28 +95,39 @@ def _summary(model: Model, most_rows: int, most_suspects: int) -> dict[str, Any]
     }
 
 
-def _worked(model: Model) -> dict[str, Any]:
-    """The scaling-back formula, with this fit's numbers put in."""
-
-    def shown(value: float) -> str:
-        return f"({number(value, 8)})" if value < 0 else number(value, 8)
-
-    affine, first, slopes = (
-        model.training.affine,
-        float(model.training.scaled[0]),
-        model.training.scaled[1:],
-    )
-    unit = shown(affine.target_spread)
-    rows = [
-        [name, f"{shown(scaled)} × {unit} / {shown(spread)}", number(original, 8)]
-        for name, scaled, spread, original in zip(
-            model.features, slopes, affine.spread, model.coefficients, strict=True
-        )
-    ]
-    shift = float(np.sum(slopes * (affine.center / affine.spread)))
-    first = 0.0 if abs(first) < 1e-13 * np.abs(model.training.scaled).max() else first
-    return {
-        "slopes": Table(["feature", "scaled × target's spread / spread", "original"], rows),
-        "intercept": f"({shown(first)} − {shown(shift)}) × {unit} + {shown(affine.target_center)}",
-        "result": number(model.intercept, 8),
+def _importance(model: Model) -> Table:
+    terms = model.training.review.columns
+    examples = effects(model, [term.name for term in terms[:_TERMS_SHOWN]])
+    columns = {
+        "term": [term.name for term in terms],
+        "importance": list(map(wording.importance_text, terms)),
+        "prediction for a usual row": [examples.get(term.name, "") for term in terms],
+        "stand-ins": [", ".join(term.stand_ins) for term in terms],
+        "p": [p_value(term.p) for term in terms],
     }
+    return _table(columns)
+
+
+def _measures(model: Model) -> Table:
+    """Guessing is scored on the same rows as the figures that it stands beside."""
+    training, held_out = model.training, model.training.held_out
+    sides = {
+        "on new rows": held_out.measures if held_out else {},
+        "guessing": held_out.guessing if held_out else training.guessing,
+        "on the fitted rows": model.metrics,
+    }
+    spelt = {side: wording.spelt_measures(values) for side, values in sides.items()}
+    keys = [key for key in wording.MEASURES if any(key in each for each in spelt.values())]
+    if "accuracy" in spelt["guessing"] and "baseline_accuracy" in keys:
+        keys.remove("baseline_accuracy")
+    return _table(
+        {"measure": [wording.MEASURES[key].label for key in keys]}
+        | {side: [each.get(key, "") for key in keys] for side, each in spelt.items()}
+        | {"meaning": [wording.MEASURES[key].meaning for key in keys]}
+    )
+
+
+def _table(columns: dict[str, list[str]]) -> Table:
+    """Without the columns that are empty."""
+    kept = {heading: cells for heading, cells in columns.items() if any(cells)}
+    return Table(list(kept), list(map(list, zip(*kept.values(), strict=True))))

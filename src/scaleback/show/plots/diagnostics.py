@@ -4,13 +4,13 @@ import numpy as np
 from matplotlib.figure import FigureBase
 
 from scaleback.model.model import Model
-from scaleback.show.facts import number
-from scaleback.show.plots.canvas import BLUE, GREY, ORANGE, add_legend, entry, new_axes
-from scaleback.show.plots.lettering import shorten
-from scaleback.show.plots.points import Points, class_label
+from scaleback.show.numbers import number
+from scaleback.show.plots.canvas import BLUE, GREY, add_legend, entry, new_axes
+from scaleback.show.plots.lettering import shorten, shorten_all
+from scaleback.show.plots.points import Points
 from scaleback.show.plots.ticks import mark_numbers
 
-_FEATURES_SHOWN = 15
+FEATURES_SHOWN = 15
 
 
 def draw_agreement(model: Model, points: Points, place: FigureBase) -> None:
@@ -33,17 +33,20 @@ def draw_residuals(model: Model, points: Points, place: FigureBase) -> None:
     add_legend(place, axes)
 
 
-def draw_probabilities(model: Model, points: Points, place: FigureBase) -> None:
-    across = f"predicted P({class_label(model, 1, 30)})"
-    axes = new_axes(place, "Predicted probabilities by class", across, "rows")
-    edges = np.linspace(0, 1, 21)
-    for which, colour in enumerate((BLUE, ORANGE)):
-        counts = np.histogram(points.fitted[points.y == which], edges)[0]
-        label = entry(class_label(model, which))
-        axes.stairs(counts, edges, fill=True, color=colour, alpha=0.55, label=label)
-    axes.axvline(0.5, color=GREY, linewidth=1)
-    mark_numbers(axes.yaxis, whole=True)
-    add_legend(place, axes)
+def draw_importance(model: Model, place: FigureBase) -> None:
+    terms = model.training.review.columns
+    shown = terms[:FEATURES_SHOWN]
+    title = "What matters"
+    if len(shown) < len(terms):
+        title += f": the first {len(shown)} of {len(terms):,}"
+    axes = new_axes(place, title, "importance (%)", "")
+    places, shares = np.arange(len(shown)), [100 * term.importance for term in shown]
+    axes.barh(places, shares, color=BLUE, height=0.6)
+    axes.set_yticks(places, shorten_all([term.name for term in shown], 26))
+    axes.set(ylim=(max(len(shown), 4) - 0.4, -0.6), xlim=(0, 1.05 * max(*shares, 1)))
+    axes.tick_params(axis="y", length=0)
+    axes.grid(False, axis="y")
+    mark_numbers(axes.xaxis, room=26)
 
 
 def draw_coefficients(model: Model, place: FigureBase) -> None:
@@ -53,14 +56,14 @@ def draw_coefficients(model: Model, place: FigureBase) -> None:
     if model.training.low is not None and model.training.high is not None:
         span, over = model.training.high - model.training.low, "over the feature's range"
     effects = slopes * span
-    shown = np.argsort(-np.abs(effects), kind="stable")[:_FEATURES_SHOWN]
+    shown = np.argsort(-np.abs(effects), kind="stable")[:FEATURES_SHOWN]
     what = model.family.link_name.format(shorten(model.target, 20))
     axes = new_axes(place, "", f"change in {what}\n{over}", "")
     title = (
         "Coefficients" if model.training.inference is None else "Coefficients, with 95% intervals"
     )
     if len(shown) < len(names):
-        title += f"\nthe {len(shown)} strongest of {len(names):,}"
+        title += f"\nthe {len(shown)} largest of {len(names):,}"
     axes.set_title(title, fontsize=11)
     places = np.arange(len(shown))
     axes.axvline(0, color=GREY, linewidth=1)
@@ -69,7 +72,7 @@ def draw_coefficients(model: Model, place: FigureBase) -> None:
         known = np.isfinite(lower + upper)
         axes.hlines(places[known], lower[known], upper[known], color=BLUE, linewidth=1.5)
     axes.plot(effects[shown], places, "o", color=BLUE, markersize=4.5)
-    labels = [shorten(names[j], 20) for j in shown]
+    labels = shorten_all([names[j] for j in shown], 20)
     beside = axes.twinx()
     beside.spines[:].set_visible(False)
     beside.set_ylabel("coefficient", fontsize=10, labelpad=6)

@@ -1,6 +1,7 @@
 """Users' names in a figure: short enough to fit, never read as math, in a font that has them."""
 
 import warnings
+from collections.abc import Sequence
 
 from matplotlib import font_manager
 from matplotlib.figure import Figure
@@ -8,7 +9,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator
 
 from scaleback.errors import ScalebackWarning
-from scaleback.show.text import printable, screen_width
+from scaleback.show.layout import printable, screen_width
 
 _BUNDLED = "DejaVu Sans"
 _PREFERRED = (
@@ -32,6 +33,33 @@ def shorten(name: str, most: int = 36) -> str:
     while screen_width(short := f"{name[:kept]}…{name[-kept:]}") > most or 2 * kept >= len(name):
         kept -= 1
     return short
+
+
+def shorten_all(names: Sequence[str], most: int) -> list[str]:
+    """Names that stand together. Each keeps the place where it parts from the one most like it."""
+    names = list(map(printable, names))
+    forks = [
+        max((_fork(name, other) for other in names if other != name), default=0) for name in names
+    ]
+    while True:
+        short = [_around(name, fork, most) for name, fork in zip(names, forks, strict=True)]
+        if len(set(short)) == len(set(names)):
+            return short
+        most += 4
+
+
+def _fork(name: str, other: str) -> int:
+    return next((at for at, c in enumerate(name) if c != other[at : at + 1]), len(name))
+
+
+def _around(name: str, fork: int, most: int) -> str:
+    short = shorten(name, most)
+    kept = len(short) // 2
+    if short == name or not kept <= fork < len(name) - kept:
+        return short
+    head, start = kept // 2, fork - kept // 3
+    end = start + 2 * kept - head - 1
+    return f"{name[:head]}…{name[start:end]}{'…' * (end < len(name))}"
 
 
 def letter(figure: Figure) -> None:

@@ -22,7 +22,7 @@ from scaleback.show.plots.canvas import (
     entry,
     new_axes,
 )
-from scaleback.show.plots.lettering import shorten
+from scaleback.show.plots.lettering import shorten, shorten_all
 from scaleback.show.plots.ticks import mark_logarithms
 from scaleback.show.plots.training import trace
 
@@ -91,7 +91,7 @@ def _cost_curves(
 
 def draw_contours(trial: Trial, contours: Contours, place: FigureBase) -> None:
     symbol = "θ" if trial.method == "none" else "θ′"
-    across, up = (f"{symbol} of {shorten(name, 26)}" for name in contours.names)
+    across, up = (f"{symbol} of {name}" for name in shorten_all(contours.names, 26))
     title = f"{_side(trial)}: condition number {short_number(trial.condition)}"
     axes = new_axes(place, title, across, up)
     axes.grid(False)

@@ -10,12 +10,13 @@ from scaleback.phrases import counted
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats
 from scaleback.show.plots.canvas import BLUE, RED, entry
-from scaleback.show.plots.lettering import shorten
+from scaleback.show.plots.lettering import shorten, shorten_all
 
 
 class Points(NamedTuple):
     x: Floats
     y: Floats
+    weights: Floats
     fitted: Floats
     suspect: NDArray[np.bool_]
     suspects_label: str
@@ -32,8 +33,10 @@ class Points(NamedTuple):
             if model.training.screening and model.training.screening.dropped
             else "suspect"
         )
-        x = sample.x[0]
-        return cls(x, np.asarray(sample.y), response(model, x), suspect, f"{fate}: {label}")
+        x, y = sample.x[0], np.asarray(sample.y)
+        weights = np.ones(len(y)) if sample.weights is None else np.asarray(sample.weights)
+        fitted = np.asarray(model.predictor.means(sample))
+        return cls(x, y, weights, fitted, suspect, f"{fate}: {label}")
 
     def scatter(self, axes: Any, *values: Floats, **look: Any) -> None:
         cloud = len(self.y) > 300  # as vectors, it would make a large and slow file
@@ -63,12 +66,12 @@ def response(model: Model, x: Floats) -> Floats:
     return np.asarray(model.family.mean(margins(model, x)))
 
 
-def class_label(model: Model, which: int, most: int = 24) -> str:
-    """`target = label`, or the label alone where there is no room for both."""
+def class_labels(model: Model, most: int = 24) -> list[str]:
+    """`target = label`, or the labels alone where there is no room for both."""
     assert model.classes is not None
-    label = str(model.classes[which])
-    full = f"{model.target} = {label}"
-    return full if shorten(full, most) == full else shorten(label, most)
+    full = [f"{model.target} = {label}" for label in model.classes]
+    fit = all(shorten(each, most) == each for each in full)
+    return full if fit else shorten_all(list(map(str, model.classes)), most)
 
 
 def sampling_note(model: Model) -> str | None:

@@ -9,9 +9,10 @@ from matplotlib.figure import FigureBase
 from scaleback.model.model import Model
 from scaleback.rows.devices import Floats
 from scaleback.show.plots.canvas import BLUE, COLOURS, INK, ORANGE, add_legend, entry, new_axes
-from scaleback.show.plots.lettering import shorten
-from scaleback.show.plots.points import Points, class_label, margins, response
+from scaleback.show.plots.lettering import shorten, shorten_all
+from scaleback.show.plots.points import Points, class_labels, margins, response
 from scaleback.show.plots.ticks import longest_label, mark_numbers
+from scaleback.show.ranges import column_range
 from scaleback.tables.values.dates import DURATION
 from scaleback.terms.column import Column
 
@@ -20,16 +21,17 @@ def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:
     """One curve, or one for each level of the category."""
     columns, categories = model.predictor.schema.columns, model.predictor.features.categories
     j = next(j for j in range(len(columns)) if j not in categories)
-    straight = not model.family.inverse_link_text[0] and not model.predictor.features.products
+    straight = not model.family.inverse_link_text[0] and _is_flat(model)
     up = shorten(model.family.outcome(shorten(model.target, 32)), 36)
     axes = new_axes(place, f"The fitted {'line' if straight else 'curve'}", _label(model, j), up)
     along = _sweep(model, points, j, 300)
-    for code, level in enumerate(columns[categories[0]].levels if categories else [None]):
+    levels = shorten_all(columns[categories[0]].levels, 14) if categories else []
+    for code, level in enumerate(levels or [None]):
         rows = np.full((len(along), len(columns)), float(code))
         rows[:, j] = along
         look: dict[str, Any] = {"color": ORANGE}
         if level is not None:
-            look = {"color": COLOURS[code], "label": entry(shorten(level, 14))}
+            look = {"color": COLOURS[code], "label": entry(level)}
         axes.plot(along, response(model, rows), linewidth=2, **look)
         if points is not None:
             own = points.x[:, categories[0]] == code if categories else slice(None)
@@ -42,10 +44,10 @@ def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:
 
 def draw_surface(model: Model, points: Points | None, place: FigureBase) -> None:
     axes: Any = place.add_subplot(projection="3d", computed_zorder=False)
-    axes.set_title(
-        f"The fitted {'plane' if len(model.predictor.terms) == 2 else 'surface'}", fontsize=11
-    )
-    across, along, height = _grid(model, points, 13 if len(model.predictor.terms) == 2 else 21)
+    plane = not model.family.inverse_link_text[0] and _is_flat(model)
+    axes.set_title(f"The fitted {'plane' if plane else 'surface'}", fontsize=11)
+    across, along, eta = _grid(model, points, 13 if plane else 21)
+    height = model.family.mean(eta)
     axes.plot_surface(
         across, along, height, color=ORANGE, alpha=0.3, shade=False, edgecolor=ORANGE, linewidth=0.3
     )
@@ -84,7 +86,7 @@ def draw_boundary(model: Model, points: Points | None, place: FigureBase) -> Non
     axes.grid(False)
     if points is not None:
         for which, (colour, marker) in enumerate([(BLUE, "o"), ("#c77700", "^")]):
-            label, own = entry(class_label(model, which, 18)), points.x[points.y == which]
+            label, own = entry(class_labels(model, 18)[which]), points.x[points.y == which]
             points.scatter(axes, *own.T, color=colour, marker=marker, label=label)
         points.ring_suspects(axes, *points.x.T)
     if log_odds.min() < 0 < log_odds.max():
@@ -95,21 +97,29 @@ def draw_boundary(model: Model, points: Points | None, place: FigureBase) -> Non
     add_legend(place, axes, 2 if points is not None and points.suspect.any() else 3)
 
 
+def _is_flat(model: Model) -> bool:
+    """Whether each numeric column enters as it stands, and in no other way."""
+    features = model.predictor.features
+    return len(features.terms) == len(features.plain) + len(features.categories)
+
+
 def _is_calendar(column: Column) -> bool:
     return column.kind == "date" and column.style != DURATION
 
 
 def _label(model: Model, j: int, most: int = 44) -> str:
-    column = model.predictor.schema.columns[j]
-    unit = "days" if column.style == DURATION else column.unit
-    return shorten(f"{column.name} ({unit})" if unit else column.name, most)
+    names = []
+    for column in model.predictor.schema.columns:
+        unit = "days" if column.style == DURATION else column.unit
+        names.append(f"{column.name} ({unit})" if unit else column.name)
+    return shorten_all(names, most)[j]
 
 
 def _sweep(model: Model, points: Points | None, j: int, count: int, margin: float = 0.0) -> Floats:
     """Even steps over a column's range."""
-    assert model.training.low is not None and model.training.high is not None
-    at = model.predictor.features.plain[j]
-    low, high = float(model.training.low[at]), float(model.training.high[at])
+    span = column_range(model, j)
+    assert span is not None
+    low, high, _ = span
     if margin and points is not None:  # the picture is then filled, so it must hold dropped rows
         low, high = min(low, points.x[:, j].min()), max(high, points.x[:, j].max())
     extra = margin * (high - low) if high > low else 0.05 * abs(high) or 1.0

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import Formatter, Locator, LogLocator, MaxNLocator, NullLocator
 
-from scaleback.show.facts import number
+from scaleback.show.numbers import number
 
 _ROUND_STEPS = (1, 2, 2.5, 5, 10)
 _LAST_DAY = 2_900_000

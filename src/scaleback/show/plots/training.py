@@ -6,7 +6,7 @@ from matplotlib.figure import FigureBase
 
 from scaleback.model.training import Descent, Regularization
 from scaleback.rows.devices import Floats
-from scaleback.show.facts import number
+from scaleback.show.numbers import number
 from scaleback.show.plots.canvas import BLUE, ORANGE, RED, add_legend, entry, new_axes
 from scaleback.show.plots.ticks import mark_logarithms, mark_numbers
 
@@ -27,7 +27,20 @@ def trace(axes: Axes, cost: Floats, first: int, colour: str, label: str = "") ->
 
 def draw_cost(descent: Descent, place: FigureBase) -> None:
     title = f"Gradient descent at rate {number(descent.rate, 3)}"
-    trace(new_axes(place, title, "step", "cost, in scaled units"), descent.cost, 1, BLUE)
+    axes = new_axes(place, title, "step", "cost, in scaled units")
+    trace(axes, descent.cost, 1, BLUE)
+    if not len(descent.cost) and descent.initial_cost is not None:
+        axes.plot(0, descent.initial_cost, "o", color=BLUE)
+        axes.set(title="The cost before any step", xlim=(-1, 1))
+
+
+def draw_gains(descent: Descent, place: FigureBase) -> None:
+    """On a log scale, where a cost that looks flat is seen to be still falling."""
+    axes = new_axes(place, "What each step still gains", "step", "fall in cost (log scale)")
+    falls = -np.diff(descent.cost)
+    trace(axes, np.where(falls > 0, falls, np.nan), 2, BLUE)
+    axes.set_yscale("log")
+    mark_logarithms(axes.yaxis)
 
 
 def draw_divergence(cost: Floats, place: FigureBase) -> None:

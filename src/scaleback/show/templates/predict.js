@@ -1,8 +1,7 @@
-const { fields, classes } = JSON.parse(document.getElementById("model").textContent);
+const byId = (id) => document.getElementById(id);
+const { fields, classes, unit, error, other } = JSON.parse(byId("model").textContent);
 const form = document.querySelector("form");
-const inputs = [...form.querySelectorAll("input, select")];
-const outputs = [...form.querySelectorAll("output")];
-const remark = document.getElementById("remark");
+const inputs = fields.map((_, j) => byId(`field${j}`));
 
 function finite(value) {
   if (!Number.isFinite(value)) throw new RangeError();
@@ -34,40 +33,96 @@ function read(field, input) {
   return field.sentinels.includes(value) ? null : value;
 }
 
-function show(results, sentences) {
-  outputs.forEach((output, k) => {
-    const result = output.dataset.value = results[k] ?? "";
-    output.textContent = result && Math.abs(result) < 1e9 ? Number(result.toPrecision(12)) : result;
+function attempt(compute) {
+  try {
+    return compute().map(finite);
+  } catch {
+    return null;
+  }
+}
+
+// The ends of the prediction's range. With a covariance it widens away from the data.
+function bounds(values) {
+  const x = [1, ...(error.root ? features(values) : []).map((each, j) => each - error.center[j])];
+  const parts = (error.root ?? []).map((row) => row.reduce((sum, r, j) => sum + r * x[j], 0));
+  const reach = error.reach * Math.hypot(1, ...parts);
+  const [eta] = margin(values);
+  return [eta - reach, eta + reach].flatMap((end) => inverseLink([end]));
+}
+
+// The other fit has its own columns, levels and fills.
+function otherResults(typed) {
+  const values = other.sources.map((j, k) =>
+    other.codes[k] ? other.codes[k][typed[j]] : typed[j] ?? other.fills[k]);
+  return values.includes(null) ? null : attempt(() => otherMeans(values));
+}
+
+// To the second digit of the error, as in the page's sentences, and to twelve digits at most.
+function amount(value, size) {
+  const step = Math.max(size, Math.abs(value) * 1e-10) || 10;
+  const places = 1 - Math.floor(Math.log10(step));
+  const rounded = Math.abs(Math.round(value * 10 ** places)) / 10 ** places;
+  const digits = rounded >= 1e15 || (rounded < 1e-4 && places > 6) || places > 20
+    ? String(+rounded.toPrecision(12))
+    : rounded.toLocaleString("en-US", { maximumFractionDigits: Math.max(places, 0) });
+  return (value < 0 && rounded ? "-" : "") + unit.join(digits);
+}
+
+// No model is certain, so 0% and 100% are never shown.
+function percent(share) {
+  const near = Math.min(share, 1 - share);
+  if (near < 5e-4) return share > 0.5 ? "over 99.9%" : "under 0.1%";
+  return `${(100 * share).toFixed(near < 0.095 ? 1 : 0)}%`;
+}
+
+function put(elements, results, spell, otherwise = "") {
+  elements.forEach((element, k) => {
+    element.dataset.value = results?.[k] ?? "";
+    element.textContent = results ? spell(results[k]) : otherwise;
   });
-  remark.textContent = sentences.filter(Boolean).join(" ");
 }
 
 function update() {
   const typed = fields.map((field, j) => read(field, inputs[j]));
   const values = typed.map((value, j) => value ?? fields[j].fill);
+  const problems = fields.map(({ range }, j) =>
+    values[j] === null ? "Needed:" : Number.isNaN(values[j]) ? "Cannot read this:"
+      : range && (values[j] < range[0] || values[j] > range[1]) ? "Outside the data:" : "");
+  inputs.forEach((input, j) => {
+    input.classList.toggle("marked", Boolean(problems[j]));
+    input.labels[0].querySelector("small b")?.replaceChildren(problems[j]);
+  });
   const named = (test) => fields.filter(test).map((field) => field.name).join(", ");
   const empty = named((_, j) => values[j] === null);
   const unreadable = named((_, j) => Number.isNaN(values[j]));
-  if (empty || unreadable) {
-    return show([], [
-      empty && `Enter a value for ${empty}.`,
-      unreadable && `Cannot read ${unreadable}. Type it like its range, with no thousands separator.`,
-    ]);
-  }
-  let results;
-  try {
-    results = evaluate(values).map(finite);
-  } catch {
-    return show([], ["The result is too large, or the equation has no value here."]);
-  }
-  const chances = results.length > 1 ? results : [1 - results[0], results[0]];
-  const outside = named(({ range }, j) => range && (values[j] < range[0] || values[j] > range[1]));
+  const outside = named((_, j) => problems[j]);
   const filled = named((_, j) => typed[j] === null);
-  show(results, [
-    classes && `The likelier class is ${classes[chances.lastIndexOf(Math.max(...chances))]}.`,
+
+  const results = empty || unreadable ? null : attempt(() => means(values));
+  const ends = results && error && attempt(() => bounds(values));
+  // A 95% range is four typical errors wide. With no range, three digits are shown.
+  const size = (value) => (ends ? (ends[1] - ends[0]) / 4 : Math.abs(value) / 10);
+  const spell = classes ? percent : (value) => amount(value, size(value));
+  put(form.querySelectorAll("output"), results, spell);
+  byId("range").dataset.value = ends ?? "";
+  byId("range").textContent = ends && spell(ends[0]) !== spell(ends[1])
+    ? `Likely between ${spell(ends[0])} and ${spell(ends[1])}` : "";
+  if (other) {
+    byId("other").hidden = !results;
+    put(byId("other").querySelectorAll("b"), results && otherResults(typed), spell, "no prediction");
+  }
+
+  const chances = results?.length === 1 ? [1 - results[0], results[0]] : results;
+  const sentences = results ? [
+    classes && `The likeliest class is ${classes[chances.lastIndexOf(Math.max(...chances))]}.`,
     filled && `The mean is used for ${filled}.`,
     outside && `Outside the range that was fitted: ${outside}.`,
-  ]);
+  ] : [
+    empty && `Enter a value for ${empty}.`,
+    unreadable && `Cannot read ${unreadable}. Type it like its range, with no thousands separator.`,
+    !empty && !unreadable && "The result is too large, or the equation has no value here.",
+  ];
+  byId("remark").textContent = sentences.filter(Boolean).join(" ");
 }
 
 form.addEventListener("input", update);

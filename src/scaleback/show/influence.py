@@ -1,0 +1,82 @@
+"""The fit on the other side of the suspects, and how far it is from the model."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleback.model.model import Model
+from scaleback.model.predictor import Predictor
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Floats
+from scaleback.show.numbers import Table, number, rounded
+from scaleback.show.wording import amount
+
+_SLOPES_SHOWN = 5
+
+
+class OtherFit(NamedTuple):
+    predictor: Predictor
+    label: str
+    sources: list[int]
+    """The place of each of its columns among the model's."""
+    codes: list[list[int | None] | None]
+    """For each of its categories, its place for each of the model's levels."""
+
+    def means(self, x: Floats) -> Floats:
+        """Of rows of the model's columns; NaN for a level that this fit never saw."""
+        own = np.array(x[:, self.sources], dtype=np.float64)
+        for j, codes in enumerate(self.codes):
+            if codes is not None:
+                own[:, j] = np.array(codes, dtype=np.float64)[own[:, j].astype(np.intp)]
+        return np.asarray(self.predictor.means(Block((own,), range(len(own)))))
+
+
+def other_fit(model: Model) -> OtherFit | None:
+    screening, schema = model.training.screening, model.predictor.schema
+    if screening is None or screening.other is None or screening.other_features is None:
+        return None
+    columns, terms = screening.other_features.columns, screening.other_features.terms
+    places = {column.name: j for j, column in enumerate(schema.columns)}
+    if not all(column.name in places for column in columns):
+        return None
+    sources = [places[column.name] for column in columns]
+    codes: list[list[int | None] | None] = []
+    for column, j in zip(columns, sources, strict=True):
+        known = {level: at for at, level in enumerate(column.levels)}
+        codes.append(list(map(known.get, schema.columns[j].levels)) if known else None)
+    predictor = Predictor(replace(schema, columns=columns), terms, screening.other, model.family)
+    label = f"{'With' if screening.dropped else 'Without'} the suspects"
+    return OtherFit(predictor, label, sources, codes)
+
+
+def shift_in_words(model: Model, other: OtherFit) -> str | None:
+    """How far the predictions for the other rows move."""
+    if (sample := model.training.sample) is None:
+        return None
+    shifts = np.abs(other.means(sample.x[0]) - model.predictor.means(sample))
+    shifts = shifts[~np.isin(sample.row_numbers + 1, [each.row for each in model.suspects])]
+    if not (shifts := shifts[np.isfinite(shifts)]).size:
+        return None
+    usual, most = (
+        f"{rounded(100 * shift)} percentage points" if model.classes else amount(model, shift)
+        for shift in (float(np.median(shifts)), float(shifts.max()))
+    )
+    return f"{other.label}, a prediction typically moves by {usual}, and by as much as {most}."
+
+
+def moved_slopes(model: Model, other: OtherFit) -> Table:
+    """Those that move most, for their feature's spread. Others' baselines may not compare."""
+    theirs, features = other.predictor, model.predictor.features
+    slopes = dict(zip(theirs.features.names, theirs.equation.coefficients.tolist(), strict=True))
+    own = model.coefficients
+    moved = np.array([slopes.get(name, np.nan) for name in features.names])
+    if theirs.features.baselines != features.baselines:
+        moved[features.is_indicator] = np.nan
+    order = np.argsort(-np.abs(moved - own) * model.training.affine.spread, kind="stable")
+    rows = [
+        [features.names[j], number(own[j], 4), number(moved[j], 4)]
+        for j in order[:_SLOPES_SHOWN]
+        if np.isfinite(moved[j])
+    ]
+    return Table(["slope of", "in this fit", other.label.lower()], rows)
