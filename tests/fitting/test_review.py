@@ -144,6 +144,19 @@ def test_a_formula_of_the_columns_is_a_leak(target, names, options):
     assert checks(frame.assign(y=target), target="y", **options) == [("leak", *names)]
 
 
+def test_a_band_of_the_target_is_a_leak_but_a_distant_group_is_not():
+    frame = table()
+    assert checks(frame.assign(high=frame.y > 52), target="y") == [("leak", "high")]
+    apart = frame.assign(y=frame.y + 30 * (frame.kind == "p"), far=frame.kind == "p")
+    assert checks(apart.drop(columns="kind"), target="y") == []
+
+
+def test_every_leak_is_named_at_once():
+    frame = table()
+    given = frame.assign(half=frame.y / 2, high=frame.y > 52)
+    assert checks(given, target="y") == [("leak", "half", "high")]
+
+
 def test_only_rounding_counts_as_rounding():
     frame = table().drop(columns="kind")
     found = review(frame.assign(y=1e9 * frame.a + frame.b), target="y")
@@ -227,6 +240,7 @@ def test_ames(rdataset):
     found = review(ames, target="Sale_Price", missing="fill", validate=True)
     assert found.columns[0].name == "Neighborhood"
     assert set(by_name(found)["Gr_Liv_Area"].stand_ins) == {"First_Flr_SF", "Second_Flr_SF"}
+    assert "overfit" in [check.kind for check in found.checks]
 
 
 @pytest.mark.parametrize(

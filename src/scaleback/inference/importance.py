@@ -122,9 +122,9 @@ def _alone(fit: Evidence, at: slice) -> tuple[float, Floats]:
 def _hidden(found: list[Importance], alone: list[float]) -> list[int]:
     """The terms that predict well by themselves, and yet would hardly be missed."""
     least = max(0.1, max(alone) / 4)
-    hidden = [t for t, term in enumerate(found) if alone[t] > max(least, 10 * term.importance)]
+    hidden = [t for t, term in enumerate(found) if alone[t] > least and term.importance < 0.015]
     hidden.sort(key=lambda t: -alone[t])
-    replaced = [t for t, term in enumerate(found) if not term.df and alone[t] > 0.01]
+    replaced = [t for t, term in enumerate(found) if not term.df and alone[t] > 0]
     return list(dict.fromkeys(hidden[:_MOST_HIDDEN] + replaced[: 10 * _MOST_HIDDEN]))
 
 

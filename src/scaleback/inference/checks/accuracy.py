@@ -21,14 +21,10 @@ def no_signal(fit: Evidence) -> list[Check]:
         saw = f"The model beats guessing {guess} by no more than chance would."
     else:
         return []
-    if by_chance or fit.penalty is not None:
-        advice = "Do not rely on its predictions. Try other columns, or --degree 2 for a curve."
-    else:
-        advice = (
-            "Do not rely on its predictions. Some columns do seem related to the target, so try "
-            "fewer of them, or --ridge auto."
-        )
-    return [Check("no_signal", (), f"{saw} {advice}")]
+    advice = "Try other columns, or a curved shape with --degree 2 or logarithms."
+    if not by_chance and fit.penalty is None:
+        advice = "Some columns do seem related to the target, so try fewer, or --ridge auto."
+    return [Check("no_signal", (), f"{saw} Do not rely on its predictions. {advice}")]
 
 
 def _overall_p(fit: Evidence) -> float:

@@ -4,13 +4,19 @@ import re
 
 import numpy as np
 
+from scaleback.inference.checks.association import ranks_of
 from scaleback.inference.checks.wording import named, option
 from scaleback.inference.evidence import Evidence
 from scaleback.inference.findings import Check
 from scaleback.inference.student import joint_tail
 from scaleback.rows.devices import Floats
 
-_CODE_WORDS = re.compile(r"id|code|(zip|post|postal)(code)?|fips|subject|region|district")
+_CODES = re.compile(r"id|code|(zip|post|postal)(code)?|fips|subject")
+_GROUPS = re.compile(
+    r"group|type|category|treatment|species|race|origin|occupation|industry|sector|"
+    r"region|district|state|county|site"
+)
+"""A name's last word. The second kind counts only where the values are numbered like codes."""
 _MOST_COLUMNS = 100
 """With more columns of whole numbers than this, they are surely counts or measurements."""
 
@@ -43,16 +49,16 @@ def column_codes(fit: Evidence) -> list[Check]:
     places = [j for j in fit.features.plain if whole[j] and columns[j].kind == "number"]
     if not places or len(places) > _MOST_COLUMNS:
         return []
-    residuals = fit.row_terms.gradient
-    residuals = np.clip(residuals, *np.quantile(residuals, [0.02, 0.98]))
-    residuals /= np.abs(residuals).max()
+    ranks = ranks_of(fit.row_terms.gradient)  # so that a few wild rows make no pattern
     names = []
     for j in places:
         values, groups = np.unique(x[:, j], return_inverse=True)
         if not 3 <= len(values) <= len(x) / 3 or columns[j].unit:
             continue
-        if _is_named_as_code(columns[j].name) or (
-            _is_numbered(values) and _jumps(groups, residuals) < 0.001 / len(places)
+        word = _last_word(columns[j].name)
+        if _CODES.fullmatch(word) or (
+            _is_numbered(values)
+            and (_GROUPS.fullmatch(word) or _jumps(groups, ranks) < 0.001 / len(places))
         ):
             names.append(columns[j].name)
     if not names:
@@ -66,19 +72,18 @@ def column_codes(fit: Evidence) -> list[Check]:
     return [Check("maybe_codes", tuple(names), message)]
 
 
-def _is_named_as_code(name: str) -> bool:
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
-    counts = words and words[0].lower() in ("n", "num", "number", "lines", "per")
-    return bool(words and not counts and _CODE_WORDS.fullmatch(words[-1].lower()))
+def _last_word(name: str) -> str:
+    """Nothing for the name of a count, such as `n_sites` or `visits per subject`."""
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    return words[-1] if words and not {"n", "num", "number", "per", "of"} & set(words) else ""
 
 
 def _is_numbered(values: Floats) -> bool:
-    """Whether they run on from 0 or 1, or all have the same number of digits, and aren't years."""
+    """Whether they run on from 0 or 1, or keep near a high first number and aren't years."""
     low, high = values[0], values[-1]
     if low <= 1:
         return bool(high < 1.5 * len(values))
-    years = low >= 1700 and high <= 2100
-    return bool(low >= 100 and len(f"{low:.0f}") == len(f"{high:.0f}") and not years)
+    return bool(low >= 100 and high < 2 * low and not 1700 <= low <= high <= 2100)
 
 
 def _jumps(groups: np.ndarray, residuals: Floats) -> float:

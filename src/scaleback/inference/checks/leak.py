@@ -1,7 +1,10 @@
 """Columns that give the target away."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from scaleback.inference.checks.association import unexplained_by
 from scaleback.inference.checks.wording import named, option
 from scaleback.inference.evidence import Evidence
 from scaleback.inference.findings import Check
@@ -12,20 +15,27 @@ _ROUNDED = 1e-4
 """The unexplained share of a target that a formula gives exactly, and to a few digits."""
 
 
+Leaks = Iterator[tuple[tuple[str, ...], str]]
+"""Each as its columns, and a sentence on what they do."""
+
+
 def leak(fit: Evidence) -> list[Check]:
-    found = _as_sum(fit) or _as_function(fit) or _as_product(fit)
-    if found is None:
+    names: list[str] = []
+    seen = []
+    for columns, saw in (*_as_sum(fit), *_as_function(fit), *_as_bands(fit), *_as_product(fit)):
+        if new := [name for name in columns if name not in names]:
+            names += new
+            seen.append(saw)
+    if not names:
         return []
-    names, saw = found
-    them = "it" if len(names) == 1 else "them"
-    mend = f"leave {them} out"
-    if len(names) < len(fit.features.columns) and len(names) <= 6:
+    mend = "leave it out" if len(names) == 1 else "leave them out"
+    if len(names) < len(fit.features.columns) and len(names) <= 12:
         mend += " with " + option("--ignore", ",".join(names))
     message = (
-        f"{saw} So the fit restates a formula, and says little about anything else. Unless that "
-        f"formula is what you were after, {mend}."
+        f"{' '.join(seen[:3])} So the fit is handed its answer, and says little about anything "
+        f"else. Unless that relation is what you were after, {mend}."
     )
-    return [Check("leak", names, message)]
+    return [Check("leak", tuple(names), message)]
 
 
 def rounding(fit: Evidence) -> tuple[int, ...]:
@@ -44,29 +54,25 @@ def _is_least_squares(fit: Evidence) -> bool:
     return fit.family.least_squares and fit.penalty is None and not fit.solution.unconverged
 
 
-def _as_sum(fit: Evidence) -> tuple[tuple[str, ...], str] | None:
+def _as_sum(fit: Evidence) -> Leaks:
     if _is_least_squares(fit):
-        slopes, count = fit.slopes, fit.estimated.sum()
+        slopes, count = fit.slopes, int(fit.estimated.sum())
         unexplained = 2 * fit.loss_in(fit.solution.metrics)
     elif fit.inverse_gram is not None:
         slopes, count = fit.inverse_gram @ fit.with_target, len(fit.gram)
-        unexplained = abs(1 - slopes @ (2 * fit.with_target - fit.gram @ slopes))
+        unexplained = abs(1 - float(slopes @ (2 * fit.with_target - fit.gram @ slopes)))
     else:
-        return None
+        return
     if fit.rows < count + 4 or not unexplained < _ROUNDED:
-        return None
+        return
     needed = np.abs(slopes) > max(np.sqrt(unexplained), 1e-6)
     names = fit.names_of(needed)
-    if not names:
-        return None
-    if unexplained < _EXACT:
-        return names, f"{fit.target} can be worked out exactly from {named(names)}."
-    coefficients = np.abs(slopes * fit.y.size / fit.x.size)[needed]
-    parts = bool((np.abs(coefficients - 1) < 0.01).all())
+    parts = (np.abs(np.abs(slopes * fit.y.size / fit.x.size)[needed] - 1) < 0.01).all()
     copy = len(names) == 1 and unexplained < 1e-6
-    if (parts or copy) and len(fit.features.columns) > 1 and fit.rows >= count + 10:
-        return names, f"{fit.target} can be worked out from {named(names)}, but for rounding."
-    return None
+    if unexplained < _EXACT:
+        yield names, f"{fit.target} can be worked out exactly from {named(names)}."
+    elif (parts or copy) and len(fit.features.columns) > 1 and fit.rows >= count + 10:
+        yield names, f"{fit.target} can be worked out from {named(names)}, but for rounding."
 
 
 def _numbers(fit: Evidence) -> tuple[list[str], Floats]:
@@ -77,7 +83,7 @@ def _numbers(fit: Evidence) -> tuple[list[str], Floats]:
     return [columns[j].name for j in places], fit.sample.x[0][:, places]
 
 
-def _as_function(fit: Evidence) -> tuple[tuple[str, ...], str] | None:
+def _as_function(fit: Evidence) -> Leaks:
     names, x = _numbers(fit)
     y, logs = fit.sample.y, np.log(x)
     shapes = (
@@ -86,34 +92,41 @@ def _as_function(fit: Evidence) -> tuple[tuple[str, ...], str] | None:
         (logs, y, "{y} is the logarithm of {x}"),
         (logs, np.log(y), "{x} is a power of {y}"),
     )
-    straight = _unexplained(x, y)
+    straight = unexplained_by(x, y)
     for columns, target, saw in shapes:
-        left = _unexplained(columns, target)
-        hits = [names[j] for j in np.flatnonzero((left < _ROUNDED) & (100 * left < straight))]
-        if hits and straight[names.index(hits[0])] > _EXACT:
-            return (hits[0],), saw.format(x=hits[0], y=fit.target) + ", in some unit."
-    return None
+        left = unexplained_by(columns, target)
+        for j in np.flatnonzero((left < _ROUNDED) & (np.maximum(100 * left, _EXACT) < straight)):
+            yield (names[j],), saw.format(x=names[j], y=fit.target) + ", in some unit."
 
 
-def _unexplained(columns: Floats, target: Floats) -> Floats:
-    """1 − r² of each column with the target; NaN where either has no such value."""
-    x, y = columns - columns.mean(axis=0), target - target.mean()
-    x, y = x / np.abs(x).max(axis=0), y / np.abs(y).max()
-    left: Floats = 1 - (y @ x) ** 2 / ((x * x).sum(axis=0) * (y @ y))
-    return left
+def _as_bands(fit: Evidence) -> Leaks:
+    """Columns such as "low weight", which change only where the target passes a limit."""
+    order = np.argsort(fit.sample.y)
+    y, x = fit.sample.y[order], fit.sample.x[0][order]
+    if len(np.unique(y)) < 30:
+        return
+    changes, spans = x[1:] != x[:-1], y[9:] - y[:-9]
+    for j in np.flatnonzero(changes.sum(axis=0) <= len(y) / 15):
+        cuts = np.flatnonzero(changes[:, j])
+        if len(cuts) != len(np.unique(x[:, j])) - 1:
+            continue
+        # A limit falls amid the values. Groups that are merely far apart leave a gap.
+        around = spans[cuts[(cuts >= 4) & (cuts < len(y) - 5)] - 4]
+        if len(around) and np.median(around) <= 2 * np.quantile(spans, 0.75):
+            name = fit.features.columns[j].name
+            yield (name,), f"{name} only says in which band {fit.target} lies."
 
 
-def _as_product(fit: Evidence) -> tuple[tuple[str, ...], str] | None:
+def _as_product(fit: Evidence) -> Leaks:
     names, x = _numbers(fit)
     rows = fit.sample.y > 0
     usable = np.flatnonzero((x[rows] > 0).all(axis=0))
     if not 2 <= len(usable) <= min(100, rows.sum() / 4):
-        return None
+        return
     logs = np.log(np.column_stack([x[rows][:, usable], fit.sample.y[rows]]))
     logs -= logs.mean(axis=0)
     x, y = logs[:, :-1], logs[:, -1]
     powers = np.round(np.linalg.lstsq(x, y, rcond=None)[0])
     factors = tuple(names[j] for j in usable[powers != 0])
     if 2 <= len(factors) <= 4 and np.var(y - x @ powers) < _ROUNDED * np.var(y):
-        return factors, f"{fit.target} is a product or ratio of {named(factors)}."
-    return None
+        yield factors, f"{fit.target} is a product or ratio of {named(factors)}."

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from scaleback.inference.checks.association import ranks_of, unexplained_by
 from scaleback.inference.checks.wording import amount, in_formula, option
 from scaleback.inference.evidence import Evidence
 from scaleback.inference.findings import Check
@@ -19,11 +20,11 @@ def try_log(fit: Evidence) -> list[Check]:
     saw = " ".join(filter(None, seen)) or _skewed(fit, y, y - predicted)
     if not saw:
         return []
-    formula = option("--formula", _formula(fit))
-    other = "gamma" if fit.y.low > 0 else "poisson"
+    advice = "--model gamma" if fit.y.low > 0 else "--model poisson"
+    if np.mean(y == 0) < 0.1:  # log1p would make a spike of many zeros
+        advice = f"{option('--formula', _formula(fit))}, or {advice}"
     message = (
-        f"{saw} Effects in percent may suit {fit.target} better than fixed amounts: try "
-        f"{formula}, or --model {other}."
+        f"{saw} Effects in percent may suit {fit.target} better than fixed amounts: try {advice}."
     )
     return [Check("try_log", (fit.target,), message)]
 
@@ -34,7 +35,7 @@ def _growing(fit: Evidence, predicted: Floats, errors: Floats) -> str | None:
     order, count = np.argsort(predicted, kind="stable"), len(errors)
     sizes = np.abs(errors)[order]
     low, high = (float(np.median(part)) for part in (sizes[: count // 3], sizes[-(count // 3) :]))
-    trend = np.corrcoef(predicted[order].searchsorted(predicted[order]), sizes.argsort().argsort())
+    trend = np.corrcoef(ranks_of(predicted[order]), ranks_of(sizes))
     if not (high > 1.5 * low > 0 and trend[0, 1] * np.sqrt(count) > 3.3):
         return None
     return (
@@ -52,7 +53,8 @@ def _negative(fit: Evidence, predicted: Floats) -> str | None:
 
 def _skewed(fit: Evidence, y: Floats, errors: Floats) -> str | None:
     under, middle, over = np.quantile(errors, [0.1, 0.5, 0.9])
-    if not (_spans_magnitudes(y) and over - middle > 3 * (middle - under)):
+    low, high = np.quantile(y, [0.1, 0.9])
+    if not (high > 10 * low > 0 and over - middle > 3 * (middle - under)):
         return None
     return (
         f"Half of {fit.target} is under {amount(float(np.median(y)))}, but it reaches "
@@ -60,18 +62,19 @@ def _skewed(fit: Evidence, y: Floats, errors: Floats) -> str | None:
     )
 
 
-def _spans_magnitudes(values: Floats) -> bool:
-    low, middle, high = np.quantile(values, [0.1, 0.5, 0.9])
-    return bool(high > 10 * low > 0 and high - middle > 2 * (middle - low))
-
-
 def _formula(fit: Evidence) -> str:
-    """A few plain columns are spelt out, with the logarithm of any that is as skewed."""
-    features, right = fit.features, "."
-    if len(features.columns) == len(features.terms) <= 4:
-        terms = [in_formula(column.name) for column in features.columns]
-        for j, at in features.plain.items():
-            if fit.x.low[at] > 0 and _spans_magnitudes(fit.sample.x[0][:, j]):
-                terms[j] = f"log({terms[j]})"
-        right = " + ".join(terms)
-    return f"{'log' if fit.y.low > 0 else 'log1p'}({in_formula(fit.target)}) ~ {right}"
+    """With the logarithm of the columns for which that clearly straightens the line."""
+    features, name = fit.features, "log" if fit.y.low > 0 else "log1p"
+    x, y = fit.sample.x[0], getattr(np, name)(fit.sample.y)
+    left = unexplained_by(np.log(x), y)
+    straighter = left < 0.8 * unexplained_by(x, y)
+    logged = [j for j, at in features.plain.items() if straighter[j] and fit.x.low[at] > 0]
+    names = [in_formula(column.name) for column in features.columns]
+    if len(names) == len(features.terms) <= 4:
+        right = " + ".join(f"log({own})" if j in logged else own for j, own in enumerate(names))
+    elif logged:
+        best = names[min(logged, key=lambda j: left[j])]
+        right = f". - {best} + log({best})"
+    else:
+        right = "."
+    return f"{name}({in_formula(fit.target)}) ~ {right}"
