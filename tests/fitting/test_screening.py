@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -99,3 +101,67 @@ def test_a_scaling_can_leave_suspects_out():
     x[5, 2], x[9, 0] = 1000 * np.abs(x[:, 2]).max(), np.nan
     expected = np.nanstd(np.delete(x, 5, axis=0), axis=0, ddof=1)
     np.testing.assert_allclose(fit_scaling(x, outliers="drop").spread, expected)
+
+
+def checks(model):
+    return {check.kind: check for check in model.training.screening.checks}
+
+
+def two_lines(rows=2000):
+    rng = np.random.default_rng(7)
+    x = rng.normal(50, 5, (rows, 2))
+    return x, x @ [2, 1] + rng.normal(size=rows), np.arange(rows) % 8 == 0
+
+
+@pytest.mark.parametrize("rows", [200, 20_000])
+@pytest.mark.parametrize(("shift", "factor"), [(25, 1), (-25, 1), (500, 1), (0, 2.2)])
+def test_a_second_pattern_is_kept_and_a_typo_beside_it_is_not(rows, shift, factor):
+    x, y, group = two_lines(rows)
+    y[group] = factor * y[group] + shift
+    y[[8, 9]] *= 100
+    model = fit(x, y, outliers="drop")
+    assert [suspect.row for suspect in model.suspects] == [9, 10]
+    assert checks(model)["two_patterns"].message.startswith(f"{group.sum() - 1:,} ordinary rows")
+    assert_same(model, fit(np.delete(x, [8, 9], axis=0), np.delete(y, [8, 9])))
+
+
+@pytest.mark.parametrize("factor", [0, 0.1, 1000])
+def test_many_zeros_or_slipped_points_are_no_pattern(factor):
+    x, y, group = two_lines()
+    y[group] *= factor
+    assert set(suspects(x, y)) == set(np.flatnonzero(group))
+
+
+def test_a_skewed_scale_is_no_typo(rdataset):
+    animals = rdataset("MASS", "Animals")
+    model = fit(animals, target="brain", outliers="drop")
+    assert not model.suspects
+    assert '--formula "log(brain) ~ log(body)"' in checks(model)["try_log"].message
+    animals.loc[2, "brain"] *= 1e6
+    assert [s.row for s in fit(animals, target="brain", outliers="report").suspects] == [3]
+
+
+def test_flights_that_cross_midnight_are_honest(rdataset):
+    model = fit(rdataset("nycflights13", "flights"), target="arr_delay", outliers="report")
+    assert len(model.suspects) < 100 and "two_patterns" in checks(model)
+
+
+@pytest.mark.parametrize("kinds", [["number"], ["number", "object", "string"]])
+def test_a_cell_that_the_other_columns_contradict(rdataset, kinds):
+    model = fit(
+        rdataset("ggplot2", "diamonds").select_dtypes(kinds), target="price", outliers="report"
+    )
+    assert [suspect.row for suspect in model.suspects] == [24068, 48411, 49190]
+
+
+@pytest.mark.parametrize("degree", [1, 2, 3, 4])
+def test_a_curve_does_not_hide_a_typo(degree):
+    houses = Path(__file__).parents[2] / "examples" / "houses.csv"
+    (suspect,) = fit(houses, target="price", degree=degree, outliers="report").suspects
+    assert (suspect.row, suspect.column, suspect.label) == (58, "size", "H058")
+
+
+def test_a_far_row_on_the_curve_is_honest():
+    rng = np.random.default_rng(8)
+    x = np.append(rng.uniform(1, 10, 99), 100)
+    assert not suspects(x[:, None], x**2 + rng.normal(size=100), degree=2)

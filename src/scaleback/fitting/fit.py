@@ -62,8 +62,8 @@ def screen_and_fit(dataset: Dataset, design: Design, options: Options) -> Model:
 
 
 def _fit_screened(dataset: Dataset, design: Design, options: Options) -> Model:
-    suspects, marked = find_suspects(dataset, design)
-    screening = Screening(tuple(suspects), dropped=options.outliers == "drop")
+    suspects, marked, checks = find_suspects(dataset, design)
+    screening = Screening(tuple(suspects), options.outliers == "drop", checks=checks)
     if marked is None or not suspects:
         return fit_design(dataset, design, options, screening)
 

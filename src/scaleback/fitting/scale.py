@@ -10,7 +10,7 @@ from scaleback.errors import ScalebackError
 from scaleback.fitting.messages import column_names, naming_cells, warn_of_totals
 from scaleback.fitting.scaling_methods import CENTRING, center_and_spread
 from scaleback.fitting.screening.rows import screen
-from scaleback.fitting.screening.suspects import name_findings
+from scaleback.fitting.screening.suspects import name_outliers
 from scaleback.fitting.tally import Tally
 from scaleback.model.scaling import Scaling
 from scaleback.model.training import Suspect
@@ -40,10 +40,10 @@ def scale_dataset(
     suspects: list[Suspect] = []
     if options.outliers != "off":
         names, features = column_names(dataset), Features.of(dataset.columns)
-        findings, _ = screen(rows, features, tally.summary, tally.precision, names, False)
-        suspects = name_findings(dataset, findings)
+        outliers, *_ = screen(rows, features, tally.summary, tally.precision, names, False)
+        suspects = name_outliers(dataset, outliers)
         if suspects and options.outliers == "drop":
-            rows = rows.map(partial(without_numbered, np.array([found.row for found in findings])))
+            rows = rows.map(partial(without_numbered, np.array([found.row for found in outliers])))
             tally = tally_columns(replace(dataset, source=rows))
     schema = Schema(
         dataset.columns, dataset.named, dataset.layout, None, tuple(options.missing_value)

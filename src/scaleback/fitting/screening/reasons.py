@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaleback.fitting.screening.cells import Cells
-from scaleback.fitting.screening.line import Line
+from scaleback.fitting.screening.line import RobustLine
+from scaleback.fitting.screening.margins import Margins
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats
 
@@ -15,7 +15,7 @@ _UNUSUAL = 4.0
 """In a row already found suspect, a cell or a residual this many σ out takes the blame."""
 
 
-class Finding(NamedTuple):
+class Outlier(NamedTuple):
     row: int
     column: int | None
     """Among the block's columns, `y` last."""
@@ -23,9 +23,11 @@ class Finding(NamedTuple):
     reason: str
 
 
-def explain(found: Block, cells: Cells, line: Line | None, names: list[str]) -> Iterator[Finding]:
-    values = cells.values_of(found)
-    sizes, coded = np.nan_to_num(cells.distances(values)), cells.is_placeholder(values)
+def explain(
+    found: Block, margins: Margins, line: RobustLine | None, names: list[str]
+) -> Iterator[Outlier]:
+    values = margins.values_of(found)
+    sizes, coded = np.nan_to_num(margins.distances(values)), margins.is_placeholder(values)
     largest = sizes.max(axis=1)
     odd = sizes > np.maximum(_UNUSUAL, largest / 10)[:, None]
     alone = (largest > _UNUSUAL) & ((sizes > largest[:, None] / 3).sum(axis=1) == 1)
@@ -33,44 +35,44 @@ def explain(found: Block, cells: Cells, line: Line | None, names: list[str]) -> 
     blamed = np.where(is_coded, coded.argmax(axis=1), sizes.argmax(axis=1)).tolist()
     misses = np.zeros(found.size) if line is None else line.misses(found)
     expected = misses if line is None else line.expected(found)
-    called = [names[column] for column in cells.columns]
+    called = [names[column] for column in margins.columns]
 
     for at, (row, j) in enumerate(zip(found.row_numbers.tolist(), blamed, strict=True)):
-        value, column = float(values[at, j]), cells.columns[j]
+        value, column = float(values[at, j]), margins.columns[j]
         if is_coded[at]:
             code = f"{value:.10g}"
-            yield Finding(
+            yield Outlier(
                 row, column, value, f"looks like a placeholder: try --missing-value={code}"
             )
-        elif odd_count[at] == 2 and _are_swapped(cells, values[at], odd[at]):
+        elif odd_count[at] == 2 and _are_swapped(margins, values[at], odd[at]):
             pair = " and ".join(called[k] for k in np.flatnonzero(odd[at]))
-            yield Finding(row, None, None, f"{pair} look swapped")
+            yield Outlier(row, None, None, f"{pair} look swapped")
         elif alone[at]:
-            reason = f"{_sigmas(largest[at])} from the usual {cells.middle[j]:.6g}"
-            yield Finding(
-                row, column, value, reason + _slip(value, cells.middle[j], cells.scale[j])
+            reason = f"{_sigmas(largest[at])} from the usual {margins.middle[j]:.6g}"
+            yield Outlier(
+                row, column, value, reason + _slip(value, margins.middle[j], margins.scale[j])
             )
         elif line is None or misses[at] <= _UNUSUAL:
             far = ", ".join(called[k] for k in np.flatnonzero(odd[at])[:3])
-            yield Finding(row, None, None, f"far from the usual in {far or called[j]}")
+            yield Outlier(row, None, None, f"far from the usual in {far or called[j]}")
         else:
             target = float(values[at, -1])
             reason = f"{_sigmas(misses[at])} off the line: expected {names[-1]} {expected[at]:.6g}"
             hint = "" if odd_count[at] else _slip(target, expected[at], line.sigma)
             if hint:
-                yield Finding(row, cells.columns[-1], target, reason + hint)
+                yield Outlier(row, margins.columns[-1], target, reason + hint)
             else:
-                yield Finding(row, None, None, f"{reason}, not {target:.6g}")
+                yield Outlier(row, None, None, f"{reason}, not {target:.6g}")
 
 
 def _sigmas(count: float) -> str:
     return f"{count:,.0f} σ" if count < 1e9 else f"{count:.1e} σ"
 
 
-def _are_swapped(cells: Cells, values: Floats, pair: np.ndarray) -> bool:
+def _are_swapped(margins: Margins, values: Floats, pair: np.ndarray) -> bool:
     swapped = values.copy()
     swapped[pair] = values[pair][::-1]
-    return bool((cells.distances(swapped)[pair] < _UNUSUAL).all())
+    return bool((margins.distances(swapped)[pair] < _UNUSUAL).all())
 
 
 def _slip(value: float, usual: float, scale: float) -> str:

@@ -5,17 +5,19 @@ from operator import add
 
 import numpy as np
 
-from scaleback.fitting.screening.cells import FAR, FAR_ALONE, Cells, screen_cells
-from scaleback.fitting.screening.line import ROWS_PER_COEFFICIENT, Line
-from scaleback.fitting.screening.reasons import Finding, explain
-from scaleback.fitting.screening.tails import Rule, detached_from
-from scaleback.rows.block import Block, gather
+from scaleback.fitting.screening.honest import second_pattern, skewed_scale
+from scaleback.fitting.screening.line import ROWS_PER_COEFFICIENT, RobustLine
+from scaleback.fitting.screening.margins import FAR, FAR_ALONE, LogScale, Margins, screen_margins
+from scaleback.fitting.screening.reasons import Outlier, explain
+from scaleback.fitting.screening.refit import Refit
+from scaleback.fitting.screening.tails import OFF_THE_LINE, detached_from
+from scaleback.inference.findings import Check
+from scaleback.rows.block import Block, gather, select_columns
 from scaleback.rows.devices import Floats, namespace, to_host
 from scaleback.rows.source import Source
-from scaleback.rows.summary import Summary
+from scaleback.rows.summary import Summary, summarize
 from scaleback.terms.features import Features
 
-OFF_THE_LINE = Rule(beyond=4.0, gap=1.6, surprise=4.5)
 _WIDEST_LINE = 1000
 """The robust fit's sample grows with the square of the features, and its time with the cube."""
 _CONFIRMED = 3.0
@@ -29,64 +31,125 @@ def screen(
     precision: Floats,
     names: list[str],
     by_line: bool,
-) -> tuple[list[Finding], Block | None]:
-    """The suspects among these rows, and a block of them.
+) -> tuple[list[Outlier], Block | None, tuple[Check, ...]]:
+    """The suspects among these rows, a block of them, and checks on far rows that are honest.
 
     `summary` is of the features, `names` of the columns. With `by_line`, `y` is a number, and
     rows are judged against a robust fit; otherwise only the cells of `x` are, gaps allowed.
     """
     width = features.width
     by_line = by_line and width <= _WIDEST_LINE
-    places = features.plain | ({len(features.columns): width} if by_line else {})
     size = min(10_000, (1 << 17) // width) if by_line else 2000
     sample = source.sample(max(size, 2 * ROWS_PER_COEFFICIENT * width * by_line))
-    if sample is None or not places:
-        return [], None
-    at = list(places.values())
-    extremes = summary.low[at], summary.high[at]
-    cells = screen_cells(
-        source, summary.rows, sample, list(places), *extremes, FAR if by_line else FAR_ALONE
-    )
-    line, cut = Line.of(sample, features, cells, precision) if by_line else None, np.inf
+    if sample is None:
+        return [], None, ()
+    extremes = _extremes(source, sample, features, summary)
+    if by_line:
+        extremes[len(features.columns)] = summary.low[width], summary.high[width]
+    if not extremes:
+        return [], None, ()
+    low, high = np.array(list(extremes.values())).T
+    rule = FAR if by_line else FAR_ALONE
+    margins = screen_margins(source, summary.rows, sample, list(extremes), low, high, rule)
+    line, cut = RobustLine.of(sample, features, margins, precision) if by_line else None, np.inf
+    if by_line and line is None and (straight := _straight(features, precision)):
+        features, precision = straight  # too few rows for so many coefficients
+        line = RobustLine.of(sample, features, margins, precision)
     if line is not None:
         cut = detached_from(source.total(line.tail), summary.rows, OFF_THE_LINE) or np.inf
     elif by_line:
-        cells = cells._replace(far=cells.absurd)  # nothing could confirm the less absurd
+        margins = margins._replace(far=margins.absurd)  # nothing could confirm the less absurd
 
-    watched = np.flatnonzero((cells.far < np.inf) | ~np.isnan(cells.placeholders).all(axis=0))
+    watched = np.flatnonzero((margins.far < np.inf) | ~np.isnan(margins.placeholders).all(axis=0))
     if cut == np.inf and not len(watched):
-        return [], None
-    visit = partial(_candidates, cells, watched.tolist(), line, cut, features.rows_at_a_time)
+        return [], None, ()
+    visit = partial(_candidates, margins, watched.tolist(), line, cut, features.rows_at_a_time)
     if not (blocks := source.fold(visit, add)):
-        return [], None
-    found = gather(blocks)
-    values = cells.values_of(found)
-    sizes = cells.distances(values)
-    wrong, far = cells.is_placeholder(values).any(axis=1), (sizes > cells.far).any(axis=1)
-    if line is None:
-        wrong |= far
-    else:
-        # A target that is far out too may simply follow its features: the line decides.
-        wrong |= (sizes > cells.absurd).any(axis=1) & (sizes[:, -1] <= FAR.beyond)
-        wrong |= far & (line.misses(found) > cut)
-        if not wrong.all():
-            wrong |= line.misses_of_refit(source, found, precision) > _CONFIRMED
-    if not wrong.any():
-        return [], None
-    found = found.take(np.flatnonzero(wrong))
-    return list(explain(found, cells, line, names)), found
+        return [], None, ()
+    found, checks = gather(blocks), []
+    if line is not None:
+        found = found.where(_confirmed(found, source, line, cut, precision))
+        if excuse := second_pattern(found, sample, line, summary.rows, names):
+            found, checks = found.where(~excuse[0]), [excuse[1]]
+    if found.size and (excuse := skewed_scale(found, sample, margins, line, names)):
+        found, checks = found.where(~excuse[0]), [*checks, excuse[1]]
+    if not found.size:
+        return [], None, tuple(checks)
+    return list(explain(found, margins, line, names)), found, tuple(checks)
+
+
+def _extremes(
+    source: Source, sample: Block, features: Features, summary: Summary
+) -> dict[int, tuple[float, float]]:
+    """Of each number column worth screening. One that is no feature as it stands takes a pass."""
+    extremes = {j: (summary.low[at], summary.high[at]) for j, at in features.plain.items()}
+    used = {j for term in features.terms for j in term.inputs}
+    if rest := sorted(used.difference(extremes, features.categories)):
+        own = source.fold(partial(_summarize_columns, rest), Summary.merge)
+        ends = np.stack([own.low, own.high])
+        # A skewed column that the formula transforms is not far out where it matters.
+        tamed = LogScale.of(sample.x[0][:, rest], own.low).is_ordinary(ends)[1]
+        extremes |= {j: (own.low[at], own.high[at]) for at, j in enumerate(rest) if not tamed[at]}
+    return extremes
+
+
+def _summarize_columns(columns: list[int], block: Block) -> Summary:
+    return summarize(Block(select_columns(block.x, columns), block.rows), diagonal=True)
+
+
+def _straight(features: Features, precision: Floats) -> tuple[Features, Floats] | None:
+    """The features and their precision without powers and products, if there are any."""
+    alone = {j for term in features.terms if len(term.inputs) == 1 for j in term.inputs}
+    kept = [len(term.inputs) == 1 for term in features.terms]
+    if all(kept) or len(alone) < len(features.columns):
+        return None
+    terms = tuple(term for term, keep in zip(features.terms, kept, strict=True) if keep)
+    places = np.repeat([*kept, True], [*(term.width for term in features.terms), 1])
+    return Features(features.columns, terms), precision[places]
+
+
+def _confirmed(
+    found: Block, source: Source, line: RobustLine, cut: float, precision: Floats
+) -> np.ndarray:
+    margins, features, misses = line.margins, line.features, line.misses(found)
+    values = margins.values_of(found)
+    sizes = margins.distances(values)
+    # A target that is far out too may simply follow its features: the line decides.
+    far, usual_target = sizes > margins.far, sizes[:, -1] <= FAR.beyond
+    wrong: np.ndarray = np.asarray(margins.is_placeholder(values).any(axis=1))
+    wrong |= (sizes > margins.absurd).any(axis=1) & usual_target
+    wrong |= far.any(axis=1) & (misses > cut)
+    if wrong.all() or not (refit := Refit.without(found, source, features, precision)):
+        return wrong
+    wrong |= (refit.residuals > _CONFIRMED * line.sigma) & (misses > 0)
+    doubtful = far.any(axis=1) & usual_target & ~wrong & (misses > 0)
+    if doubtful.any() and (straight := _straight(features, precision)):
+        # Far from the other rows a curve can bend to any value, and so vouches for none.
+        features, adrift = straight[0], doubtful & (refit.leverage > 1)
+        refit = Refit.without(found, source, *straight)
+        assert refit is not None
+        wrong |= adrift & (refit.residuals > _CONFIRMED * max(refit.sigma, line.sigma))
+    for j, column in enumerate(margins.columns):
+        if column in features.plain:
+            wrong |= doubtful & far[:, j] & refit.contradicted[:, features.plain[column]]
+    return wrong
 
 
 def _candidates(
-    cells: Cells, watched: list[int], line: Line | None, cut: float, rows: int, block: Block
+    margins: Margins,
+    watched: list[int],
+    line: RobustLine | None,
+    cut: float,
+    rows: int,
+    block: Block,
 ) -> list[Block]:
     xp, found = namespace(block.example), []
     for piece in block.split(rows):
         marks = [line.misses(piece) > cut] if line is not None and cut < np.inf else []
         for j in watched:
-            values, reach = cells.column(piece, j), float(cells.far[j] * cells.scale[j])
-            marks.append(xp.abs(values - float(cells.middle[j])) > reach)
-            marks += [values == float(placeholder) for placeholder in cells.placeholders[:, j]]
+            values, reach = margins.column(piece, j), float(margins.far[j] * margins.scale[j])
+            marks.append(xp.abs(values - float(margins.middle[j])) > reach)
+            marks += [values == float(placeholder) for placeholder in margins.placeholders[:, j]]
         positions = to_host(xp.nonzero(xp.any(xp.stack(marks), axis=0))[0])
         if len(positions):
             found.append(gather([piece.take(positions)]))

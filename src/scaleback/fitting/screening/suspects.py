@@ -2,34 +2,44 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 
 from scaleback.fitting.design import Design, prepare
 from scaleback.fitting.messages import column_names
-from scaleback.fitting.screening.reasons import Finding
+from scaleback.fitting.screening.reasons import Outlier
 from scaleback.fitting.screening.rows import screen
+from scaleback.inference.findings import Check
 from scaleback.model.training import Suspect
 from scaleback.options import Options
 from scaleback.rows.block import Block, gather
 from scaleback.rows.gaps import without_numbered
 from scaleback.tables.dataset import Dataset
 
+_LABELLED = 100
+"""A label may cost a second reading of part of a file."""
 
-def find_suspects(dataset: Dataset, design: Design) -> tuple[list[Suspect], Block | None]:
-    """The suspects, and their rows. Only a linear fit has a line to judge them by."""
+
+def find_suspects(
+    dataset: Dataset, design: Design
+) -> tuple[list[Suspect], Block | None, tuple[Check, ...]]:
+    """The suspects, their rows, and checks on other far rows. Only a linear fit has a line."""
     names, linear = column_names(dataset), design.family.least_squares
-    findings, rows = screen(
+    outliers, rows, checks = screen(
         design.rows, design.features, design.summary, design.data.precision, names, linear
     )
-    return name_findings(dataset, findings), rows
+    return name_outliers(dataset, outliers), rows, checks
 
 
-def name_findings(dataset: Dataset, findings: list[Finding]) -> list[Suspect]:
+def name_outliers(dataset: Dataset, outliers: list[Outlier]) -> list[Suspect]:
     names, suspects = column_names(dataset), []
-    for row, index, value, reason in findings:
+    labels = (
+        dataset.row_names([outlier.row for outlier in outliers[:_LABELLED]]) if outliers else []
+    )
+    for (row, index, value, reason), label in zip_longest(outliers, labels):
         column = None if index is None else names[index]
-        suspects.append(Suspect(row + 1, column, reason, value, dataset.locate(row, column)))
+        suspects.append(Suspect(row + 1, column, reason, value, dataset.locate(row, column), label))
     return suspects
 
 

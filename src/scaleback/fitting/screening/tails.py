@@ -24,6 +24,9 @@ class Rule(NamedTuple):
     """How many times wider the gap must be than the spacing of the tail below it predicts."""
 
 
+OFF_THE_LINE = Rule(beyond=4.0, gap=1.6, surprise=4.5)
+
+
 def histogram(distances: Array) -> Floats:
     """Counts in bins 2% wide: a mergeable stand-in for the sorted tail."""
     xp = namespace(distances)
@@ -67,7 +70,7 @@ def _usual_spacing(logs: Floats, ranks: Floats) -> float:
 
 
 def middle_and_scale(values: Floats) -> tuple[Floats, Floats]:
-    """Each column's median and robust σ. Cells at the median don't count, so σ is rarely 0."""
+    """Each column's median and robust σ. Margins at the median don't count, so σ is rarely 0."""
     ordered, each = np.sort(values.T), np.arange(values.shape[1])
     known = np.count_nonzero(ordered == ordered, axis=1)  # NaN sorts last
     middle = ordered[each, known // 2]

@@ -26,7 +26,7 @@ def trimmed_fit(x: Floats, y: Floats, groups: list[Indices]) -> tuple[Equation, 
     count = int(np.clip(_WORK // (len(few) * width * width), 2, 30))
     tries = sorted((search.improve(rows, 2) for rows in search.starts(count)), key=lambda t: t[0])
     best = min((search.improve(t[1], 10) for t in tries[: 1 + count // 8]), key=lambda t: t[0])
-    fit = _least_squares(few[best[1]])
+    fit = plain_fit(few[best[1]])
 
     # The trimmed fit is too tight: let every row that is near it have its say.
     whole, sixtieth = _Search(table, groups), len(y) * 3 // 5
@@ -35,7 +35,7 @@ def trimmed_fit(x: Floats, y: Floats, groups: list[Indices]) -> tuple[Equation, 
         freedom = np.sqrt(len(y) / max(len(y) - 2 * (width + 1), 1))
         sigma = float(np.partition(distances, sixtieth)[sixtieth]) / 0.8416 * freedom
         near = distances <= 3 * sigma
-        fit = _least_squares(table[near])
+        fit = plain_fit(table[near])
     slopes = fit[1:] / scale[:-1] * scale[-1]
     line = Equation.through(float(fit[0] * scale[-1] + middle[-1]), slopes, middle[:-1])
     return line.anchored(anchor_for(middle[:-1], 4 * scale[:-1])), float(sigma * scale[-1])
@@ -70,7 +70,7 @@ class _Search:
         """Fit, keep the closest rows, and again. The trimmed sum of squares, and those rows."""
         cost = np.inf
         for _ in range(steps):
-            distances = self.distances(_least_squares(self.table[rows]))
+            distances = self.distances(plain_fit(self.table[rows]))
             rows = np.argpartition(distances, self.keep - 1)[: self.keep]
             previous, cost = cost, float(distances[rows] @ distances[rows])
             if cost > 0.999 * previous:
@@ -78,7 +78,7 @@ class _Search:
         return cost, rows
 
 
-def _least_squares(table: Floats) -> Floats:
+def plain_fit(table: Floats) -> Floats:
     """The intercept, then the slopes, of the last column on the others."""
     mean = np.ones(len(table)) @ table / len(table)
     centred = table - mean

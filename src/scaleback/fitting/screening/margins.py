@@ -15,9 +15,10 @@ FAR = Rule(beyond=8.0, gap=2.5, surprise=3.0)
 FAR_ALONE = Rule(beyond=8.0, gap=2.5, surprise=8.0)
 ABSURD = Rule(beyond=40.0, gap=8.0, surprise=10.0)
 FEWEST_ROWS = 15
+_ORDINARY_IN_LOGS = 3.5
 
 
-class Cells(NamedTuple):
+class Margins(NamedTuple):
     """What is usual, and what is not, in each screened column."""
 
     columns: list[int]
@@ -30,6 +31,7 @@ class Cells(NamedTuple):
     """Past this many it is wrong even if it lies on the line."""
     placeholders: Floats
     """Two rows, for a low and a high one; NaN where there is none."""
+    low: Floats
 
     def values_of(self, block: Block) -> Floats:
         """The screened columns of a block on the host."""
@@ -46,7 +48,32 @@ class Cells(NamedTuple):
         return found
 
 
-def screen_cells(
+class LogScale(NamedTuple):
+    """The logarithms of those columns that lean to the right and are never negative."""
+
+    skewed: np.ndarray
+    shift: Floats
+    """1 for a column that holds a zero."""
+    middle: Floats
+    scale: Floats
+
+    @classmethod
+    def of(cls, sample: Floats, low: Floats) -> "LogScale":
+        lower, median, upper = np.nanquantile(sample, [0.1, 0.5, 0.9], axis=0)
+        skewed, shift = (low >= 0) & (upper - median > 1.5 * (median - lower)), 1.0 * (low == 0)
+        logs = cls(skewed, shift, median, median)
+        return cls(skewed, shift, *middle_and_scale(logs.apply(sample)))
+
+    def apply(self, values: Floats) -> Floats:
+        return np.log(values + self.shift, out=values.copy(), where=self.skewed)
+
+    def is_ordinary(self, values: Floats) -> np.ndarray:
+        near = np.abs(self.apply(values) - self.middle) < _ORDINARY_IN_LOGS * self.scale
+        ordinary: np.ndarray = self.skewed & near
+        return ordinary
+
+
+def screen_margins(
     source: Source,
     rows: int,
     sampled: Block,
@@ -54,7 +81,7 @@ def screen_cells(
     low: Floats,
     high: Floats,
     far: Rule,
-) -> Cells:
+) -> Margins:
     """`low` and `high` are of `columns`. Only columns with odd extremes are read."""
     sample = np.column_stack(sampled.with_target())[:, columns]
     placeholders = np.full((2, len(columns)), np.nan)
@@ -68,14 +95,14 @@ def screen_cells(
             (middle[j],), (scale[j],) = middle_and_scale(real) if len(real) else ([0], [np.inf])
 
     never = np.full(len(columns), np.inf)
-    cells = Cells(columns, middle, scale, never, never.copy(), placeholders)
-    reach = np.maximum(cells.distances(low), cells.distances(high))
+    margins = Margins(columns, middle, scale, never, never.copy(), placeholders, low)
+    reach = np.maximum(margins.distances(low), margins.distances(high))
     odd = np.flatnonzero(reach > far.beyond).tolist()
     if odd and rows >= FEWEST_ROWS:
-        for j, counts in zip(odd, source.total(partial(_tails, cells, odd)), strict=True):
-            cells.far[j] = detached_from(counts, rows, far) or np.inf
-            cells.absurd[j] = detached_from(counts, rows, ABSURD) or np.inf
-    return cells
+        for j, counts in zip(odd, source.total(partial(_tails, margins, odd)), strict=True):
+            margins.far[j] = detached_from(counts, rows, far) or np.inf
+            margins.absurd[j] = detached_from(counts, rows, ABSURD) or np.inf
+    return margins
 
 
 def _is_placeholder(extreme: float, values: Floats) -> bool:
@@ -93,12 +120,14 @@ def _is_placeholder(extreme: float, values: Floats) -> bool:
     return most > least and (clear or extreme < 0 <= least)
 
 
-def _tails(cells: Cells, odd: list[int], block: Block) -> Floats:
+def _tails(margins: Margins, odd: list[int], block: Block) -> Floats:
     xp, counts = namespace(block.example), []
     for j in odd:
-        values = cells.column(block, j)
-        for placeholder in cells.placeholders[:, j]:
+        values = margins.column(block, j)
+        for placeholder in margins.placeholders[:, j]:
             if not np.isnan(placeholder):
                 values = values[values != float(placeholder)]
-        counts.append(histogram(xp.abs(values - float(cells.middle[j])) / float(cells.scale[j])))
+        counts.append(
+            histogram(xp.abs(values - float(margins.middle[j])) / float(margins.scale[j]))
+        )
     return np.stack(counts)

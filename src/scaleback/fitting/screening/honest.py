@@ -1,0 +1,136 @@
+"""Honest reasons for rows to be far out: a second pattern, or a skewed scale."""
+
+import numpy as np
+
+from scaleback.fitting.screening.line import ROWS_PER_COEFFICIENT, RobustLine
+from scaleback.fitting.screening.margins import FEWEST_ROWS, LogScale, Margins
+from scaleback.fitting.screening.tails import OFF_THE_LINE, detached_from, histogram
+from scaleback.fitting.screening.trimmed import plain_fit, trimmed_fit
+from scaleback.inference.findings import Check
+from scaleback.phrases import counted, listed
+from scaleback.rows.backends.tiles import matrix
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Floats
+
+Excuse = tuple[np.ndarray, Check]
+"""Which of the rows are honest, and what to tell the user of them."""
+
+
+def second_pattern(
+    found: Block, sample: Block, line: RobustLine, rows: int, names: list[str]
+) -> Excuse | None:
+    """Many rows with ordinary features that keep to a line of their own, above or below."""
+    fewest, margins = max(20, np.sqrt(rows)), line.margins
+    if found.size < fewest:
+        return None
+    values, usual = margins.values_of(found), margins.values_of(_others(sample, found))[:, :-1]
+    x, y = values[:, :-1], values[:, -1]
+    least, most = usual.min(axis=0, initial=np.inf), usual.max(axis=0, initial=-np.inf)
+    in_range = ((least <= x) & (x <= most)).all(axis=1)
+    far = (margins.distances(values) > margins.far)[:, :-1].any(axis=1)
+    plain = ~far & ~margins.is_placeholder(values).any(axis=1)
+    expected, honest = line.expected(found), np.zeros(found.size, dtype=bool)
+    for side in (y > expected, y < expected):
+        group = np.flatnonzero(side & plain)
+        # Each line takes at least three quarters of the rows left, and those may follow another.
+        while len(group) >= FEWEST_ROWS and in_range[group].mean() > 0.5:
+            honest[group] = near = _on_own_line(found.take(group), expected[group], line)
+            group = group[~near & near.any()]
+    if (count := int(honest.sum())) < fewest:
+        return None
+    first = [f"{row + 1}" for row in found.row_numbers[honest][:3]]
+    gap = float(f"{np.median(np.abs(y - expected)[honest]):.2g}")
+    message = (
+        f"{count:,} ordinary rows (such as {listed(first)}) follow another line than the rest, "
+        f"about {gap:,.10g} away in {names[-1]}. They are too many and too regular for typos, so "
+        "they are kept, but one equation suits neither group. Find what sets them apart, such as "
+        "a unit or a kind of case, and add it as a column or fit them separately."
+    )
+    return honest, Check("two_patterns", (names[-1],), message)
+
+
+def _on_own_line(group: Block, expected: Floats, line: RobustLine) -> np.ndarray:
+    y, nobody = np.asarray(group.y), np.zeros(group.size, dtype=bool)
+    # One fixed value stands for "unknown", and a power of ten is a slipped decimal point.
+    ratio = np.median(np.abs(y / expected))
+    power = 10.0 ** np.round(np.log10(ratio))
+    slipped = power != 1 and np.median(np.abs(y / power - expected)) < 1.5 * line.sigma
+    if slipped or np.mean(y == np.median(y)) > 0.5:
+        return nobody
+    width = line.features.width
+    few = group.size < ROWS_PER_COEFFICIENT * (width + 1)
+    x = expected[:, None] if few else matrix(line.features.expand(group).x, group.size)
+    step = max(1, group.size // max(2000, 10 * width))
+    equation, sigma = trimmed_fit(x[::step], y[::step], [])
+    if sigma > max(3 * line.sigma, np.median(np.abs(y - expected)) / 10):
+        return nobody
+    misses = np.abs(y - equation.evaluate(Block((x,), group.rows))) / max(sigma, line.sigma)
+    near: np.ndarray = misses <= (detached_from(histogram(misses), len(y), OFF_THE_LINE) or np.inf)
+    return near
+
+
+def skewed_scale(
+    found: Block, sample: Block, margins: Margins, line: RobustLine | None, names: list[str]
+) -> Excuse | None:
+    """Rows whose far cells are ordinary as logarithms, where logarithms suit the table."""
+    values = margins.values_of(found)
+    logs = LogScale.of(margins.values_of(sample), margins.low)
+    far = margins.distances(values) > margins.far
+    honest = (~far | logs.is_ordinary(values)).all(axis=1)
+    honest &= ~margins.is_placeholder(values).any(axis=1)
+    if not (logs.skewed.any() and honest.any()):
+        return None
+    if line is not None:
+        honest &= _on_log_line(found, sample, line, logs)
+    if not (count := int(honest.sum())):
+        return None
+    # With no line, only the columns that hold far cells are known to need a logarithm.
+    logged = logs.skewed if line is not None else far[honest].any(axis=0)
+    functions = np.where(logs.shift, "log1p", "log")[logged]
+    columns = [names[j] for j in np.array(margins.columns)[logged]]
+    quoted = {name: name if name.isidentifier() else f"`{name}`" for name in names}
+    terms = quoted | {
+        name: f"{f}({quoted[name]})" for name, f in zip(columns, functions, strict=True)
+    }
+    *right, left = terms.values()
+    if len(right) > 4:
+        right = [*[terms[name] for name in columns if name != names[-1]][:3], "..."]
+    first = [f"{row + 1}" for row in found.row_numbers[honest]]
+    message = (
+        f"{counted(count, 'row')} ({listed(first, 3)}) far from the rest would be ordinary on a "
+        f"log scale of {listed(columns, 4)}: that is a skewed scale, not a typo. As it stands, "
+        f'the largest values steer the whole fit. Try --formula "{left} ~ {" + ".join(right)}".'
+    )
+    return honest, Check("try_log", tuple(columns), message)
+
+
+def _on_log_line(found: Block, sample: Block, line: RobustLine, logs: LogScale) -> np.ndarray:
+    """The other rows must prefer logarithms (Box and Cox's likelihood), and these must fit them."""
+    margins, features = line.margins, line.features
+    places = features.plain | {margins.columns[-1]: features.width}
+
+    def table(block: Block, logged: bool = True) -> Floats:
+        cells = np.column_stack([matrix(features.expand(block).x, block.size), block.y])
+        for column, values in zip(
+            margins.columns, logs.apply(margins.values_of(block)).T, strict=True
+        ):
+            if logged and column in places:
+                cells[:, places[column]] = values
+        return cells
+
+    def residuals(of: Floats, fitted: Floats) -> Floats:
+        fit = plain_fit(fitted)
+        misses: Floats = of[:, -1] - of[:, :-1] @ fit[1:] - fit[0]
+        return misses
+
+    rest = _others(sample, found)
+    raw, logged, everyone = table(rest, logged=False), table(rest), table(sample)
+    jacobian = logged[:, -1].mean() * logs.skewed[-1]
+    gain = np.log(residuals(raw, raw).std() / residuals(logged, logged).std()) - jacobian
+    near = np.abs(residuals(table(found), everyone)) < 3 * residuals(everyone, everyone).std()
+    suited: np.ndarray = near & (rest.size * gain > 2)
+    return suited
+
+
+def _others(sample: Block, found: Block) -> Block:
+    return sample.where(~np.isin(sample.row_numbers, found.row_numbers))
