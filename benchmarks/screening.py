@@ -26,6 +26,11 @@ def table(rng, rows, width, features="normal", noise="normal"):
         y = 1.0 * (rng.random(rows) < 0.5)
     elif noise == "proportional":
         y = signal * rng.lognormal(sigma=0.25, size=rows)
+    elif noise == "power":
+        x = x**2
+        y = np.exp(np.log(x) @ rng.uniform(0.3, 1, width) + 0.5 * rng.normal(size=rows))
+    elif noise == "two lines":
+        y = signal + rng.normal(size=rows) + 15 * (np.arange(rows) % 5 == 0)
     else:
         y = signal + draw[noise](rows)
     return x * 10.0 ** np.arange(width), y
@@ -39,6 +44,8 @@ HONEST = {
     "t(3) noise": {"noise": "t3"},
     "lognormal noise": {"noise": "lognormal"},
     "lognormal features, proportional noise": {"features": "lognormal", "noise": "proportional"},
+    "a power law": {"features": "lognormal", "noise": "power"},
+    "a fifth of the rows on another line": {"noise": "two lines"},
     "logistic, lognormal features": {"features": "lognormal", "noise": "coin"},
 }
 
@@ -74,6 +81,7 @@ def placeholder(rng, x, y):
 
 PLANTED = {
     "a feature × 10": slip(10),
+    "a feature × 10, with degree 2": slip(10),
     "a feature × 100": slip(100),
     "the target × 10": slip(10, target=True),
     "the target ÷ 10": slip(0.1, target=True),
@@ -83,8 +91,9 @@ PLANTED = {
 }
 
 
-def suspects(x, y):
-    model = scaleback.fit(x, y, outliers="report", ridge=1e-3)  # the ridge rules out separation
+def suspects(x, y, degree=1):
+    # The ridge rules out separation.
+    model = scaleback.fit(x, y, outliers="report", degree=degree, ridge=1e-3)
     return {suspect.row - 1 for suspect in model.suspects}
 
 
@@ -105,7 +114,7 @@ def public_tables():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--trials", type=int, default=50)
     parser.add_argument("--seed", type=int, default=1)
     given = parser.parse_args()
     rng = np.random.default_rng(given.seed)
@@ -128,7 +137,9 @@ def main():
             for _ in range(given.trials):
                 x, y = table(rng, rows, width)
                 wrong = plant(rng, x, y)
-                shares.append(len(suspects(x, y) & wrong) / len(wrong))
+                shares.append(
+                    len(suspects(x, y, 2 if "degree" in name else 1) & wrong) / len(wrong)
+                )
             cells.append(f"{np.mean(shares):.1%}")
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 

@@ -165,3 +165,10 @@ def test_a_far_row_on_the_curve_is_honest():
     rng = np.random.default_rng(8)
     x = np.append(rng.uniform(1, 10, 99), 100)
     assert not suspects(x[:, None], x**2 + rng.normal(size=100), degree=2)
+
+
+def test_a_group_off_the_log_line_is_not_put_down_to_skew(rdataset):
+    """From 1964 to 1969 the minutes of calls were recorded, in place of their number."""
+    phones = rdataset("MASS", "phones")
+    found = fit(phones, target="calls", outliers="report").suspects
+    assert [phones.year[suspect.row - 1] for suspect in found] == list(range(64, 70))

@@ -3,8 +3,8 @@
 import numpy as np
 
 from scaleback.fitting.screening.line import ROWS_PER_COEFFICIENT, RobustLine
-from scaleback.fitting.screening.margins import FEWEST_ROWS, LogScale, Margins
-from scaleback.fitting.screening.tails import OFF_THE_LINE, detached_from, histogram
+from scaleback.fitting.screening.margins import FAR, FEWEST_ROWS, LogScale, Margins
+from scaleback.fitting.screening.tails import OFF_THE_LINE, detached_from, histogram, normal_reach
 from scaleback.fitting.screening.trimmed import plain_fit, trimmed_fit
 from scaleback.inference.findings import Check
 from scaleback.phrases import counted, listed
@@ -70,18 +70,23 @@ def _on_own_line(group: Block, expected: Floats, line: RobustLine) -> np.ndarray
 
 
 def skewed_scale(
-    found: Block, sample: Block, margins: Margins, line: RobustLine | None, names: list[str]
+    found: Block,
+    sample: Block,
+    margins: Margins,
+    line: RobustLine | None,
+    rows: int,
+    names: list[str],
 ) -> Excuse | None:
     """Rows whose far cells are ordinary as logarithms, where logarithms suit the table."""
     values = margins.values_of(found)
     logs = LogScale.of(margins.values_of(sample), margins.low)
     far = margins.distances(values) > margins.far
-    honest = (~far | logs.is_ordinary(values)).all(axis=1)
+    honest = (~far | logs.is_ordinary(values, rows)).all(axis=1)
     honest &= ~margins.is_placeholder(values).any(axis=1)
     if not (logs.skewed.any() and honest.any()):
         return None
     if line is not None:
-        honest &= _on_log_line(found, sample, line, logs)
+        honest &= _on_log_line(found, sample, line, logs, normal_reach(rows))
     if not (count := int(honest.sum())):
         return None
     # With no line, only the columns that hold far cells are known to need a logarithm.
@@ -104,7 +109,9 @@ def skewed_scale(
     return honest, Check("try_log", tuple(columns), message)
 
 
-def _on_log_line(found: Block, sample: Block, line: RobustLine, logs: LogScale) -> np.ndarray:
+def _on_log_line(
+    found: Block, sample: Block, line: RobustLine, logs: LogScale, reach: float
+) -> np.ndarray:
     """The other rows must prefer logarithms (Box and Cox's likelihood), and these must fit them."""
     margins, features = line.margins, line.features
     places = features.plain | {margins.columns[-1]: features.width}
@@ -127,8 +134,11 @@ def _on_log_line(found: Block, sample: Block, line: RobustLine, logs: LogScale) 
     raw, logged, everyone = table(rest, logged=False), table(rest), table(sample)
     jacobian = logged[:, -1].mean() * logs.skewed[-1]
     gain = np.log(residuals(raw, raw).std() / residuals(logged, logged).std()) - jacobian
-    near = np.abs(residuals(table(found), everyone)) < 3 * residuals(everyone, everyone).std()
-    suited: np.ndarray = near & (rest.size * gain > 2)
+    near = np.abs(residuals(table(found), everyone)) < reach * residuals(everyone, everyone).std()
+    # A group can pull that fit to itself. Where the other rows reach, their own line must agree.
+    agreed = np.abs(residuals(table(found), logged)) < (reach + 2) * residuals(logged, logged).std()
+    beyond = (margins.distances(margins.values_of(found)) > FAR.beyond)[:, :-1].any(axis=1)
+    suited: np.ndarray = near & (agreed | beyond) & (rest.size * gain > 2)
     return suited
 
 

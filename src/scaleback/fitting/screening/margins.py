@@ -5,7 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaleback.fitting.screening.tails import Rule, detached_from, histogram, middle_and_scale
+from scaleback.fitting.screening.tails import (
+    Rule,
+    detached_from,
+    histogram,
+    middle_and_scale,
+    normal_reach,
+)
 from scaleback.rows.block import Block, column_of
 from scaleback.rows.devices import Array, Floats, as_float64, namespace
 from scaleback.rows.source import Source
@@ -15,7 +21,6 @@ FAR = Rule(beyond=8.0, gap=2.5, surprise=3.0)
 FAR_ALONE = Rule(beyond=8.0, gap=2.5, surprise=8.0)
 ABSURD = Rule(beyond=40.0, gap=8.0, surprise=10.0)
 FEWEST_ROWS = 15
-_ORDINARY_IN_LOGS = 3.5
 
 
 class Margins(NamedTuple):
@@ -59,7 +64,10 @@ class LogScale(NamedTuple):
 
     @classmethod
     def of(cls, sample: Floats, low: Floats) -> "LogScale":
-        lower, median, upper = np.nanquantile(sample, [0.1, 0.5, 0.9], axis=0)
+        sample = sample[:: 1 + len(sample) // 1000]
+        known = np.count_nonzero(sample == sample, axis=0)  # NaN sorts last
+        ranks = np.outer([1, 5, 9], known) // 10
+        lower, median, upper = np.take_along_axis(np.sort(sample, axis=0), ranks, axis=0)
         skewed, shift = (low >= 0) & (upper - median > 1.5 * (median - lower)), 1.0 * (low == 0)
         logs = cls(skewed, shift, median, median)
         return cls(skewed, shift, *middle_and_scale(logs.apply(sample)))
@@ -67,8 +75,8 @@ class LogScale(NamedTuple):
     def apply(self, values: Floats) -> Floats:
         return np.log(values + self.shift, out=values.copy(), where=self.skewed)
 
-    def is_ordinary(self, values: Floats) -> np.ndarray:
-        near = np.abs(self.apply(values) - self.middle) < _ORDINARY_IN_LOGS * self.scale
+    def is_ordinary(self, values: Floats, rows: int) -> np.ndarray:
+        near = np.abs(self.apply(values) - self.middle) < (normal_reach(rows) + 0.5) * self.scale
         ordinary: np.ndarray = self.skewed & near
         return ordinary
 

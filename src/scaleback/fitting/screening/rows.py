@@ -71,7 +71,7 @@ def screen(
         found = found.where(_confirmed(found, source, line, cut, precision))
         if excuse := second_pattern(found, sample, line, summary.rows, names):
             found, checks = found.where(~excuse[0]), [excuse[1]]
-    if found.size and (excuse := skewed_scale(found, sample, margins, line, names)):
+    if found.size and (excuse := skewed_scale(found, sample, margins, line, summary.rows, names)):
         found, checks = found.where(~excuse[0]), [*checks, excuse[1]]
     if not found.size:
         return [], None, tuple(checks)
@@ -88,7 +88,7 @@ def _extremes(
         own = source.fold(partial(_summarize_columns, rest), Summary.merge)
         ends = np.stack([own.low, own.high])
         # A skewed column that the formula transforms is not far out where it matters.
-        tamed = LogScale.of(sample.x[0][:, rest], own.low).is_ordinary(ends)[1]
+        tamed = LogScale.of(sample.x[0][:, rest], own.low).is_ordinary(ends, own.rows)[1]
         extremes |= {j: (own.low[at], own.high[at]) for at, j in enumerate(rest) if not tamed[at]}
     return extremes
 
@@ -118,7 +118,9 @@ def _confirmed(
     far, usual_target = sizes > margins.far, sizes[:, -1] <= FAR.beyond
     wrong: np.ndarray = np.asarray(margins.is_placeholder(values).any(axis=1))
     wrong |= (sizes > margins.absurd).any(axis=1) & usual_target
-    wrong |= far.any(axis=1) & (misses > cut)
+    # A line's own error grows with the distance, so a miss that is small beside it needs proof.
+    stray = misses * line.sigma > np.abs(values[:, -1] - margins.middle[-1]) / 10
+    wrong |= far.any(axis=1) & (misses > cut) & stray
     if wrong.all() or not (refit := Refit.without(found, source, features, precision)):
         return wrong
     wrong |= (refit.residuals > _CONFIRMED * line.sigma) & (misses > 0)

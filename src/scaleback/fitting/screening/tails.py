@@ -69,6 +69,11 @@ def _usual_spacing(logs: Floats, ranks: Floats) -> float:
     return max(float(nearest), 0.8 * logs[0] / np.log(2 + tail / ranks[0]))
 
 
+def normal_reach(rows: int) -> float:
+    """How many σ the largest of so many normal values rarely passes."""
+    return float(np.sqrt(2 * np.log(rows))) + 0.5
+
+
 def middle_and_scale(values: Floats) -> tuple[Floats, Floats]:
     """Each column's median and robust σ. Margins at the median don't count, so σ is rarely 0."""
     ordered, each = np.sort(values.T), np.arange(values.shape[1])
