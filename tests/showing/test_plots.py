@@ -185,7 +185,7 @@ def test_constant_columns_can_be_plotted():
 def test_a_loaded_model_plots_what_needs_no_rows(tmp_path):
     scaleback.fit(table()).save(tmp_path / "model.json")
     titles = [axes.get_title() for axes in scaleback.load(tmp_path / "model.json").plot().axes]
-    assert titles == ["The fitted plane", "Coefficients, with 95% intervals", ""]
+    assert titles == ["The fitted plane", "What matters", "Coefficients, with 95% intervals", ""]
 
 
 def test_a_character_that_no_font_has_warns_once():

@@ -228,7 +228,7 @@ def test_names_stay_text_and_no_table_is_cut_at_any_width(open_report):
     assert sorted(page.all("option", "e.textContent")) == sorted(cases.LEVELS)
     for model in (case_of(cases.awkward_text).model, case_of(cases.logistic).model):
         page = open_report(model)
-        for width in (340, 440, 700, 780, 950):
+        for width in range(320, 1100, 110):
             page.browser.resize(width, 700)
             assert not page.overflowing(), width
 
@@ -246,10 +246,10 @@ def test_the_page_tells_the_whole_story(open_report):
     model = houses()
     page = open_report(model)
     text = page.text("main")
-    parts = ["On new rows", "size matters most", "row 58", "typically moves", "119 used of 120"]
+    parts = ["On new rows", "matters most", "row 58", "typically moves", "119 used of 120"]
     places = [text.rindex(part) if "moves" in part else text.index(part) for part in parts]
     assert [*places, text.index("price =")] == sorted([*places, text.index("price =")])
-    assert "house_id" in text and "Without them" in text
+    assert model.suspects[0].label in text and "Without them" in text
     assert page.all("img", "e.naturalWidth > 0") == [True] * 4
 
     assert not page.all(".marked")

@@ -9,7 +9,7 @@ from scaleback.show.export.recipe import Recipe
 from scaleback.show.form import spell_cell
 from scaleback.show.numbers import percent
 from scaleback.show.ranges import usual_row
-from scaleback.show.wording import amount
+from scaleback.show.wording import amount, typical_error
 
 _RARE = 0.02
 """A level with a smaller share of the rows makes a poor example."""
@@ -36,7 +36,7 @@ def effects(model: Model, names: list[str]) -> dict[str, str]:
         if len(means) < 2 or not np.ptp(means) > 0:
             continue
         ends = (means.argmin(), means.argmax()) if is_category else (0, -1)
-        step = min(float(np.ptp(means)), float(np.abs(means).max()))
+        step = max(typical_error(model) or 0.0, float(np.ptp(means)) / 10)
         unit = f" {columns[j].unit}" if columns[j].unit else ""
         found[name] = ", ".join(
             f"{percent(means[at]) if model.classes else amount(model, means[at], step)} "

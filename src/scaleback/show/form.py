@@ -7,6 +7,7 @@ import numpy as np
 
 from scaleback.expression import Input
 from scaleback.families import Linear
+from scaleback.inference.findings import Importance
 from scaleback.inference.student import critical_score
 from scaleback.model.model import Model
 from scaleback.show.export.recipe import Category, Quantity, Recipe
@@ -18,7 +19,7 @@ from scaleback.show.ranges import Range, column_range, usual_row
 from scaleback.show.wording import amount, typical_error
 
 _MOST_FIELDS = 300
-_LEADING_FIELDS = 12
+_LEADING_TERMS = 10
 _WIDEST_EXACT_RANGE = 100
 """The page would hold the square of this many numbers."""
 _LEVEL = 0.95
@@ -53,23 +54,33 @@ def form_of(model: Model) -> dict[str, Any] | None:
         trees["otherMeans"] = list(other.predictor.expressions().values())
         fills = [column.fill for column in other.predictor.schema.columns]
         data["other"] = {"sources": other.sources, "codes": other.codes, "fills": fills}
-    printer, order = JavaScript(recipe), _by_importance(model)
+    printer, leading = JavaScript(recipe), _leading_columns(model)
     return {
         "data": data,
-        "leading": order[:_LEADING_FIELDS],
-        "further": sorted(order[_LEADING_FIELDS:]),
+        "leading": leading,
+        "further": [j for j in range(len(fields)) if j not in leading],
         "titles": list(map(recipe.title, recipe.outputs)),
         "other": other and other.label,
         "scripts": {name: list(map(printer.text, each)) for name, each in trees.items()},
     }
 
 
-def _by_importance(model: Model) -> list[int]:
-    """The columns. A form that is short enough to show whole keeps the table's order."""
+def leading_terms(model: Model, most: int) -> list[Importance]:
+    """The most important, and some that only seem not to be because others stand in for them."""
+    terms = model.training.review.columns
+    if len(terms) <= 1.5 * most:
+        return list(terms)
+    return [*terms[:most], *[term for term in terms[most:] if term.stand_ins][: most // 2]]
+
+
+def _leading_columns(model: Model) -> list[int]:
+    """A form that is short enough to show whole keeps the table's order."""
     columns = model.predictor.schema.columns
     inputs = {term.label(columns): term.inputs for term in model.predictor.terms}
-    ranked = [j for term in model.training.review.columns for j in inputs.get(term.name, ())]
-    return list(dict.fromkeys([*ranked * (len(columns) > _LEADING_FIELDS), *range(len(columns))]))
+    ranked = [j for term in leading_terms(model, _LEADING_TERMS) for j in inputs.get(term.name, ())]
+    if len(columns) <= 2 * _LEADING_TERMS or not ranked:
+        return list(range(len(columns)))
+    return list(dict.fromkeys(ranked))
 
 
 def _error(model: Model) -> dict[str, Any] | None:

@@ -41,7 +41,7 @@ def scaling_back(model: Model) -> dict[str, Any]:
     parts = shifts if len(shifts) <= _TERMS_WRITTEN_OUT else [shifts.sum()]
     inside = " − ".join(map(shown, [first, *parts]))
     return {
-        "terms": Table(["feature", "θ′ × s_y / s", "= slope θ", "θ′ × c / s", "= shift"], rows),
+        "terms": Table(["feature", "θ′ × S / s", "= slope θ", "θ′ × c / s", "= shift"], rows),
         "intercept": f"({inside}) × {unit} + {shown(affine.target_center)}",
         "result": number(model.intercept, 8),
     }

@@ -1,6 +1,7 @@
 """A model as HTML: a self-contained page, and a light view for notebooks."""
 
 import base64
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 
@@ -12,14 +13,17 @@ from scaleback.show import wording
 from scaleback.show.coefficients import coefficient_table
 from scaleback.show.effects import effects
 from scaleback.show.facts import facts, other_equation, suspect_line, suspects_heading
-from scaleback.show.form import form_of
+from scaleback.show.form import form_of, leading_terms
 from scaleback.show.formula import equation_words, left_side
 from scaleback.show.influence import moved_slopes, other_fit, shift_in_words
+from scaleback.show.layout import screen_width
 from scaleback.show.lesson import scaling_back, why_unconverged
 from scaleback.show.numbers import Table, p_value
 from scaleback.version import __version__
 
-_TERMS_SHOWN = 15
+_TERMS_SHOWN = 10
+_ROOMS = (20, 28, 36, 44, 52, 60, 68, 999)
+"""The widths, in em, at which the style sheet can turn a table into cards."""
 
 
 def write_report(model: Model, path: PathLike) -> None:
@@ -50,6 +54,7 @@ def write_report(model: Model, path: PathLike) -> None:
             importance_meaning=wording.IMPORTANCE_MEANING,
             measures=_measures(model),
             confusion=confusion and wording.confusion_table(model.classes or (), confusion),
+            swayed=other and not (training.screening and training.screening.dropped),
             shift=other and shift_in_words(model, other),
             moved=other and moved_slopes(model, other),
             worked=scaling_back(model),
@@ -68,13 +73,24 @@ def notebook_html(model: Model) -> str:
 
 @cache
 def _templates() -> Environment:
-    return Environment(
+    templates = Environment(
         loader=PackageLoader("scaleback.show"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.globals.update(room=_room, rooms=_ROOMS)
+    return templates
+
+
+def _room(table: Table, prose: Collection[str]) -> int:
+    """The width that a table needs if its cells break only between words."""
+    needed = 11.0
+    for heading, *cells in list(zip(table.headings, *table.rows, strict=True))[1:]:
+        longest = max(map(screen_width, " ".join([heading, *cells]).split()), default=0)
+        needed += 14 if heading in prose else 0.7 * longest + 1.2
+    return next((room for room in _ROOMS if room >= needed), _ROOMS[-1])
 
 
 def _summary(model: Model, most_rows: int, most_suspects: int) -> dict[str, Any]:
@@ -96,16 +112,20 @@ def _summary(model: Model, most_rows: int, most_suspects: int) -> dict[str, Any]
 
 
 def _importance(model: Model) -> Table:
-    terms = model.training.review.columns
-    examples = effects(model, [term.name for term in terms[:_TERMS_SHOWN]])
-    columns = {
-        "term": [term.name for term in terms],
-        "importance": list(map(wording.importance_text, terms)),
-        "prediction for a usual row": [examples.get(term.name, "") for term in terms],
-        "stand-ins": [", ".join(term.stand_ins) for term in terms],
-        "p": [p_value(term.p) for term in terms],
-    }
-    return _table(columns)
+    terms = leading_terms(model, _TERMS_SHOWN)
+    examples = effects(model, [term.name for term in terms])
+    return _table(
+        {
+            "term": [term.name for term in terms],
+            "importance": list(map(wording.importance_text, terms)),
+            "p": [
+                "<0.001" if term.p is not None and term.p < 1e-3 else p_value(term.p)
+                for term in terms
+            ],
+            "prediction for a usual row": [examples.get(term.name, "") for term in terms],
+            "stand-ins": [", ".join(term.stand_ins) for term in terms],
+        }
+    )
 
 
 def _measures(model: Model) -> Table:
