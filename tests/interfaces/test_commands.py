@@ -146,7 +146,7 @@ def test_a_negative_start_is_not_taken_for_an_option(cli):
         (["fit"], 2, "FILE"),
         (["fit", HOUSES, "--scale", "normal"], 2, "zscore"),
         (["fit", HOUSES, "--rate", "fast"], 2, "not a number"),
-        (["fit", HOUSES, "--steps", "0"], 2, "whole number"),
+        (["fit", HOUSES, "--steps", "-1"], 2, "whole number"),
         (["fit", HOUSES, "--target", "prise"], 2, "'price'"),
         (["fit", HOUSES, "--names", "caf\udce9"], 2, "not UTF-8"),
         (["fit", HOUSES, "--plot", "a.gif"], 2, ".png"),

@@ -10,6 +10,7 @@ from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ri
 from sklearn.preprocessing import StandardScaler
 
 import scaleback
+from scaleback.estimators import Regressor
 from scaleback.families import ranks
 from scaleback.rows.folds import fold_of
 
@@ -109,6 +110,22 @@ def test_each_fold_is_scaled_and_filled_from_its_own_rows(options, estimator, cl
     assert_same(model.held_out, {"folds": 4} | expected)
 
 
+@pytest.mark.parametrize("options", [{}, {"intercept": False}, {"lasso": 0.02}, {"degree": 2}])
+def test_folds_that_share_passes_reach_what_they_would_alone(options, monkeypatch):
+    x, y = table(400, classes=True)
+    x[:, 0] += 1e9 * options.get("intercept", "degree" not in options)
+    frame = frame_of(x, y).assign(group=np.where(np.arange(400) < 25, "few", "many"))
+    together = scaleback.fit(frame, target="y", validate=True, **options).held_out
+    monkeypatch.setattr("scaleback.fitting.validation.refit_together", lambda *_: {})
+    assert_same(together, scaleback.fit(frame, target="y", validate=True, **options).held_out)
+
+
+def test_a_batch_after_a_validated_fit_loses_no_row():
+    x, y = table(60)
+    grown = Regressor(validate=True).fit(x[:40], y[:40]).partial_fit(x[40:], y[40:])
+    np.testing.assert_allclose(grown.coef_, LinearRegression().fit(x, y).coef_, rtol=1e-8)
+
+
 def test_a_tuned_penalty_is_chosen_without_the_held_out_rows():
     x, y = table(60)
     dealt, predicted = fold_of(range(60), 5), np.empty(60)
@@ -186,6 +203,17 @@ def test_scores_and_residuals_of_numbers(cli, tmp_path):
     y[3] = x[5, 1] = np.nan
     with pytest.warns(scaleback.ScalebackWarning, match="2 of 70"):
         assert model.score(x, y)["rows"] == 68
+
+
+def test_a_score_reads_the_target_as_it_is_written_and_passes_over_totals(cli, tmp_path):
+    rows = [(size, 1000 * size + size % 3 * 50) for size in range(1, 13)]
+    lines = [f'{size},"${price:,}"' for size, price in rows]
+    total = f'Total,"${sum(price for _, price in rows):,}"'
+    (path := tmp_path / "rows.csv").write_text("\n".join(["size,price", *lines, total]))
+    fitted = cli("fit", path, "--json", "--save", tmp_path / "m.json").json["metrics"]
+    scored = cli("score", tmp_path / "m.json", path, "--json")
+    assert (scored.json["rows"], scored.err) == (12, "")
+    assert scored.json["rmse"] == pytest.approx(fitted["rmse"])
 
 
 @pytest.mark.parametrize("labels", [(0, 1), (False, True), ("yes", "no"), (7, 2)])

@@ -27,7 +27,7 @@ class Logistic(Family):
     link_name = "log odds"
     inverse_link_text = ("1 / (1 + exp(-(", ")))")
     ratio_name = "odds ratio"
-    plots = ("curve", "boundary", "probabilities")
+    plots = ("curve", "boundary", "probabilities", "calibration", "roc")
     glmnet_name = '"binomial"'
 
     @staticmethod

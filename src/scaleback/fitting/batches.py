@@ -31,7 +31,6 @@ def add_batch(before: Batches | None, batch: Dataset, options: Options) -> tuple
     if before is not None:  # a row's fold depends on its number among all rows
         first = before.tally.summary.rows + before.tally.weightless
         batch = replace(batch, source=batch.source.map(partial(_renumbered, first)))
-    options = replace(options, validate=False)  # earlier batches' rows are gone
     design = prepare(batch, options, alone=False)
     tally, data = Batches.of(design).tally, design.data
     if before is None:
@@ -43,6 +42,7 @@ def add_batch(before: Batches | None, batch: Dataset, options: Options) -> tuple
         condensed = kept.merge(Condensed.of(data.source, kept.origin))
 
     summary = tally.summary
+    options = replace(options, validate=False)  # earlier batches' rows are gone
     if summary.rows < options.folds:  # too few so far to choose a penalty by
         fixed = {name: 0.0 for name in ("ridge", "lasso") if getattr(options, name) == "auto"}
         options = replace(options, **fixed)  # type: ignore[arg-type]

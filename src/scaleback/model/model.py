@@ -192,7 +192,8 @@ class Model:
 
     def residuals(self, data: Any, y: Any = None, **reading: Unpack[Reading]) -> Floats:
         """Actual minus predicted, per row; for two classes, 0 or 1 minus the probability."""
-        found = scoring.pairs(self.predictor, data, y, Options.for_reading(reading))
+        options = Options.for_reading(reading)
+        found = scoring.pairs(self.predictor, data, y, options, every_record=True)
         return np.concatenate([actual - self.family.mean(eta) for eta, actual in found])
 
     def interval(self, data: Any, level: float = 0.95, **reading: Unpack[Reading]) -> Array:

@@ -55,9 +55,17 @@ def left_out_message(count: int, scored: int) -> str:
 
 
 def pairs(
-    predictor: Predictor, data: Any, y: Any, options: Options, progress: Progress | None = None
+    predictor: Predictor,
+    data: Any,
+    y: Any,
+    options: Options,
+    progress: Progress | None = None,
+    every_record: bool = False,
 ) -> Iterator[Pairs]:
-    """The rows in their order, a piece at a time. Without `y` the target is among the columns."""
+    """The rows in their order, a piece at a time. Without `y` the target is among the columns.
+
+    With `every_record`, totals and blank lines keep their place, as they do among predictions.
+    """
     if y is not None:
         yield _beside(predictor, data, y, options)
         return
@@ -65,24 +73,31 @@ def pairs(
     if not is_table(data := labelled(data, schema)):
         raise UsageError("Give the target: (X, y), or a file or data frame that holds it.")
     compute = partial(_side_by_side, predictor)
+    found: Iterator[Floats]
     if is_lazy(data):
         results = apply_to_rows(data, schema, options, compute, np.empty((0, 2)))
         found = (part.compute().to_numpy() for part in results.to_delayed())
     else:
-        found = _streamed(data, schema, options, compute, progress)
+        found = _streamed(data, schema, options, compute, progress, every_record)
     for both in found:
         yield both[:, 0], _coded(predictor.family, schema.columns[-1].levels, both[:, 1])
 
 
 def _streamed(
-    data: Any, schema: Schema, options: Options, compute: Any, progress: Progress | None
+    data: Any,
+    schema: Schema,
+    options: Options,
+    compute: Any,
+    progress: Progress | None,
+    every_record: bool,
 ) -> Iterator[Floats]:
     from scaleback.tables.formats.opening import open_table
     from scaleback.tables.intake.applying import Applier, expecting
 
     with open_table(data, expecting(schema, options)) as table:
         for applied in Applier(table, schema, options).chunks(progress):
-            yield applied.computed(compute)
+            both, is_data = applied.computed(compute), applied.chunk.is_data
+            yield both if every_record or is_data is None else both[is_data]
 
 
 def _with_target(predictor: Predictor) -> Schema:

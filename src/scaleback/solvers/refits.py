@@ -32,7 +32,7 @@ from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.solution import Solution
 from scaleback.solvers.standardized import Standardized
 
-_TOLERANCE = 3e-8
+_TOLERANCE = 1e-7
 _MOST_PASSES = 30
 _CANCELLED = 1e7
 """Sums that cancel by less than this keep about nine digits."""
@@ -133,7 +133,7 @@ def _hessian(
     if whole.inverse_hessian is None:
         return Likelihood(data, family).with_hessian(theta)[1], np.ones(len(theta), dtype=bool)
     center, root = whole.inverse_hessian
-    known, curvature = root.any(axis=1), np.zeros((len(theta), len(theta)))
+    known, curvature = np.count_nonzero(root, axis=1) > 0, np.zeros((len(theta), len(theta)))
     scaled = (root * np.append(1.0, data.x.size)[:, None])[known]
     curvature[np.ix_(known, known)] = np.linalg.inv(scaled @ scaled.T) / data.weight
     affine = Affine(center - data.x.anchor, data.x.size)
