@@ -91,7 +91,7 @@ def confusion_table(classes: Sequence[Any], confusion: Sequence[Sequence[float]]
 
 def target_unit(model: Model) -> str | None:
     """The unit or currency that the target's cells carried."""
-    return getattr(model.predictor.schema, "target_unit", None)
+    return model.unit
 
 
 def amount(model: Model, value: float, error: float | None = None) -> str:
@@ -148,8 +148,8 @@ def verdict(model: Model) -> Verdict:
     if leak := raised.get("leak"):
         verb = "gives" if len(leak.columns) == 1 else "give"
         return Verdict(
-            f"Too good to be true: {_with_and(leak.columns)} {verb} {model.target} away, so the fit "
-            "says nothing of how well it can be predicted.",
+            f"Too good to be true: {_with_and(leak.columns)} {verb} {model.target} away, so the "
+            "fit says nothing of how well it can be predicted.",
             "bad",
         )
     claim, tone = judge(model, measures, guessing)
