@@ -150,7 +150,9 @@ def test_a_large_fit_fills_one_screen_and_full_shows_the_rest():
     assert len(lines) <= 45 and "--full" in str(model)
     assert len(shown) >= 10 and shown == [*order[: len(shown) - 1], "x0"]
     assert "25 levels" in str(model) and "vs xL00" in str(model) and "xL07" not in str(model)
-    assert all(f"\n{name} " in describe(model, full=True) for name in model.features)
+    full = describe(model, full=True)
+    assert all(f"\n{name} " in full for name in model.features)
+    assert "xc0 1 10% 0.01 x49 1 5.0% 0.01" in words(full) and "0.2% 0.01 x1 xc1" in words(full)
 
 
 @pytest.mark.parametrize(

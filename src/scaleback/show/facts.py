@@ -65,8 +65,8 @@ def _quality(model: Model) -> list[tuple[str, str]]:
         if model.classes and len(confusion := held_out.measures.get("confusion", ())) == 2:
             (_, false), (missed, hit) = confusion
             text += (
-                f"; it finds {hit:,.0f} of the {hit + missed:,.0f} rows with {model.classes[1]}, "
-                f"and wrongly takes {false:,.0f} more"
+                f"; it finds {hit:,.0f} of the {hit + missed:,.0f} '{model.classes[1]}' rows, "
+                f"with {counted(round(false), 'false alarm')}"
             )
         found.append(("Held out", text))
     elif model.training.not_validated:

@@ -84,7 +84,7 @@ def aligned(table: Table, seam: int | None = None) -> list[str]:
         for cell, width in zip(numbers, widths[1:], strict=False):
             line += " " * (2 + width - screen_width(cell)) + cell
         if len(row) > len(numbers) + 1:
-            lines += wrapped(row[-1], f"{line}  ", " " * (screen_width(line) + 4))
+            lines += wrapped(row[-1], f"{line}  ", " " * (screen_width(line) + 4)) or [line]
         else:
             lines += wrapped([line.rstrip()])
-    return lines
+    return [line.rstrip() for line in lines]

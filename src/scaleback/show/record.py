@@ -9,7 +9,6 @@ from scaleback.model.model import Model
 from scaleback.model.training import Screening
 from scaleback.rows.devices import Floats
 from scaleback.show.penalty import spellings
-from scaleback.show.wording import checks_of
 from scaleback.solvers.equation import Equation
 
 
@@ -42,7 +41,9 @@ def to_record(model: Model) -> dict[str, Any]:
             for term in model.training.review.columns
         ],
         "baselines": model.predictor.features.baselines,
-        "checks": [{**c._asdict(), "columns": list(c.columns)} for c in checks_of(model)],
+        "checks": [
+            {**c._asdict(), "columns": list(c.columns)} for c in model.training.review.checks
+        ],
     }
     if (held_out := model.training.held_out) is not None:
         record["held_out"] = {"folds": held_out.folds, **held_out.measures}

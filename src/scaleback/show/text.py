@@ -27,7 +27,6 @@ from scaleback.show.numbers import Table, Words, number
 from scaleback.show.wording import (
     IMPORTANCE_MEANING,
     MEASURES,
-    checks_of,
     confusion_table,
     largest_shift,
     solver_status,
@@ -87,7 +86,7 @@ def _findings(model: Model, most_suspects: int, full: bool) -> list[str]:
     lines = labelled("Verdict", verdict(model).text)
     if model.training.unconverged is not None:
         lines += labelled("Solver", solver_status(model))
-    for check in checks_of(model):
+    for check in model.training.review.checks:
         lines += labelled("Check", check.message)
     if model.suspects:
         lines += _suspects(model, most_suspects, full)
@@ -145,7 +144,7 @@ def _terms(model: Model, terms: list[Ranked], widest: int, hidden: int) -> list[
         key.append(f"Importance is {IMPORTANCE_MEANING}.")
     if any(term.review and term.review.stand_ins for term in terms):
         key.append("* Others can stand in for it.")
-    return lines + wrapped(" ".join([*key, "--full shows everything."]))
+    return lines + wrapped([*key, "--full shows everything."])
 
 
 def _confusion(model: Model, measures: Mapping[str, Any]) -> list[str]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from scaleback.inference.findings import Check, Importance
+from scaleback.inference.findings import Importance
 from scaleback.model.model import Model
 from scaleback.phrases import counted, listed
 from scaleback.show.numbers import Table, number, percent, rounded
@@ -111,12 +111,6 @@ def typical_error(model: Model) -> float | None:
     return error
 
 
-def checks_of(model: Model) -> list[Check]:
-    screening = model.training.screening
-    found = [*model.training.review.checks, *(screening.checks if screening else ())]
-    return list({(check.kind, check.columns): check for check in found}.values())
-
-
 def largest_shift(model: Model) -> Shift | None:
     training, screening = model.training, model.training.screening
     if screening is None or screening.other is None or screening.other_features is None:
@@ -144,7 +138,7 @@ def verdict(model: Model) -> Verdict:
     judge = next((judge for key, judge in _JUDGES.items() if key in measures), None)
     if judge is None:
         return Verdict("This equation was fitted elsewhere, so its error is not known.", "weak")
-    raised = {check.kind: check for check in checks_of(model)}
+    raised = {check.kind: check for check in model.training.review.checks}
     if leak := raised.get("leak"):
         verb = "gives" if len(leak.columns) == 1 else "give"
         return Verdict(
@@ -156,7 +150,7 @@ def verdict(model: Model) -> Verdict:
     doubted = "overfit" in raised or training.unconverged or not training.held_out
     shift = largest_shift(model)
     if shift and shift.size > _SWAYED and training.screening and not training.screening.dropped:
-        claim += f" Keeping the suspects distorts the slope of {shift.feature}."
+        claim += f" Suspect rows are in this fit, and distort the slope of {shift.feature}."
         doubted = True
     if "no_signal" in raised:
         tone = "bad"
@@ -179,7 +173,7 @@ def _of_numbers(model: Model, own: Mapping[str, Any], guessing: Mapping[str, flo
         return Verdict(f"the equation gives {model.target} exactly.", "good")
     ratio = min(error / guess, 1e9)
     gain = 1 - ratio * ratio
-    off = f"the predicted {model.target} is typically off by about"
+    off = f"predictions of {model.target} are typically off by about"
     if gain < _NOTHING:
         worse = "worse than" if ratio > 1.05 else "no better than"
         errors = [amount(model, error), amount(model, guess)]
@@ -208,24 +202,28 @@ def _of_deviance(model: Model, own: Mapping[str, Any], guessing: Mapping[str, fl
 def _of_classes(model: Model, own: Mapping[str, Any], guessing: Mapping[str, float]) -> Verdict:
     right, auc = own["accuracy"], own.get("auc")
     base = own.get("baseline_accuracy", guessing.get("accuracy"))
-    claim = f"the predicted {model.target} is right {percent(right)} of the time"
+    claim = f"predictions of {model.target} are right {percent(right)} of the time"
     if base is None:
         return Verdict(f"{claim}.", "weak")
-    guess = f"always giving the commonest class ({percent(base)})"
-    mended = (right - base) / (1 - base) if base < 1 else 0.0
-    if mended >= 0.05 and percent(right) != percent(base):
-        good = mended >= _LITTLE or (auc or 0) >= _GOOD_AUC
-        against = f"against {percent(base)} for always giving the commonest class"
-        return Verdict(f"{claim}, {against}.", "good" if good else "weak")
-    claim += f": {'hardly' if mended > 0 else 'no'} better than {guess}."
+    guess = "always giving the commonest class"
+    mended = (right - base) / (1 - base) if base < 1 and percent(right) != percent(base) else 0.0
+    if mended >= 0.05:
+        claim += f", against {percent(base)} for {guess}."
+    else:
+        claim += f": {'hardly' if mended > 0 else 'no'} better than {guess} ({percent(base)})."
+    if mended >= _LITTLE:
+        return Verdict(claim, "good")
     if auc is not None and auc >= _USEFUL_AUC and model.classes:
+        low, high = model.classes
         return Verdict(
-            f"{claim} Its probabilities do rank the rows: one with {model.classes[1]} scores above "
-            f"one with {model.classes[0]} {percent(auc)} of the time (AUC; chance is 50%).",
-            "weak",
+            f"{claim} The probabilities are of more use: they rank a '{high}' row above a '{low}' "
+            f"row {percent(auc)} of the time (AUC; chance is 50%).",
+            "good" if mended >= 0.05 and auc >= _GOOD_AUC else "weak",
         )
+    if mended >= 0.05:
+        return Verdict(claim, "weak")
     if auc is None and own["log_loss"] < (1 - _NOTHING) * guessing.get("log_loss", 0.0):
-        return Verdict(f"{claim} Its probabilities do beat the classes' shares.", "weak")
+        return Verdict(f"{claim} The probabilities do beat the classes' shares.", "weak")
     return Verdict(claim, "bad")
 
 
@@ -251,7 +249,9 @@ def importance_text(term: Importance) -> str:
 def what_matters(model: Model, most: int = 3) -> list[str]:
     """Sentences on the leading terms, and on those that only seem not to matter."""
     terms = model.training.review.columns
-    if len(terms) < 2 or any(check.kind in ("no_signal", "leak") for check in checks_of(model)):
+    if len(terms) < 2 or any(
+        check.kind in ("no_signal", "leak") for check in model.training.review.checks
+    ):
         return []
     found = []
     clear = [term for term in terms if term.p is None or term.p < 0.05]
