@@ -3,20 +3,10 @@
 from scaleback.model.model import Model
 from scaleback.model.training import Descent, Rows, Suspect
 from scaleback.phrases import counted, listed, short_number
-from scaleback.show.coefficients import coefficient_table as coefficient_table
 from scaleback.show.formula import equation_words
-from scaleback.show.numbers import Table as Table
-from scaleback.show.numbers import number as number
+from scaleback.show.numbers import number
 from scaleback.show.penalty import spellings
 from scaleback.show.wording import measures_text, solver_status
-
-
-def verdict(model: Model) -> str:
-    if model.training.unconverged is not None:
-        return f"unconverged. {model.training.unconverged}"
-    if model.training.descent is not None:
-        return f"converged, within {counted(len(model.training.descent.cost), 'step')}."
-    return "converged: this is the exact optimum." if model.rows else "as fitted elsewhere."
 
 
 def facts(model: Model, most: int = 12, baselines: bool = True) -> list[tuple[str, str]]:
@@ -65,7 +55,7 @@ def _quality(model: Model) -> list[tuple[str, str]]:
         if model.classes and len(confusion := held_out.measures.get("confusion", ())) == 2:
             (_, false), (missed, hit) = confusion
             text += (
-                f"; it finds {hit:,.0f} of the {hit + missed:,.0f} '{model.classes[1]}' rows, "
+                f"; of {hit + missed:,.0f} rows in class {model.classes[1]} it finds {hit:,.0f}, "
                 f"with {counted(round(false), 'false alarm')}"
             )
         found.append(("Held out", text))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from scaleback.inference.findings import Importance
+from scaleback.inference.findings import Check, Importance
 from scaleback.model.model import Model
 from scaleback.phrases import counted, listed
 from scaleback.show.numbers import Table, number, percent, rounded
@@ -89,14 +89,9 @@ def confusion_table(classes: Sequence[Any], confusion: Sequence[Sequence[float]]
     return Table(["predicted:", *map(str, classes)], rows)
 
 
-def target_unit(model: Model) -> str | None:
-    """The unit or currency that the target's cells carried."""
-    return model.unit
-
-
 def amount(model: Model, value: float, error: float | None = None) -> str:
     """A value of the target with its unit, rounded as `error` allows: `$33,000`, `4.2 kg`."""
-    digits, unit = rounded(value, error), target_unit(model)
+    digits, unit = rounded(value, error), model.unit
     if unit is None:
         return digits
     if unit in ("$", "£", "€", "¥"):
@@ -109,6 +104,10 @@ def typical_error(model: Model) -> float | None:
     held_out = model.training.held_out
     error: float | None = (held_out.measures if held_out else model.metrics).get("rmse")
     return error
+
+
+def checks_of(model: Model) -> tuple[Check, ...]:
+    return model.training.review.checks
 
 
 def largest_shift(model: Model) -> Shift | None:
