@@ -214,6 +214,6 @@ def _as_json(record: dict[str, Any]) -> str:
 
 
 def _tell(message: str) -> None:
-    from scaleback.show.text import printable
+    from scaleback.show.layout import printable
 
     tell(printable(message))
