@@ -164,6 +164,18 @@ def test_only_rounding_counts_as_rounding():
     assert by_name(found)["c"][2:4] == (0.0, None)
 
 
+def test_a_typo_that_ruins_the_fit_is_blamed_once():
+    frame = table(60)[["b", "y"]]
+    frame.loc[7, "b"] = 1000.0
+    (check,) = review(frame, target="y", validate=True, outliers="report").checks
+    assert check.kind == "no_signal" and "--outliers drop" in check.message
+
+
+def test_a_skewed_scale_is_pointed_out_once(rdataset):
+    found = checks(rdataset("MASS", "Animals"), target="brain", outliers="report")
+    assert [check[0] for check in found].count("try_log") == 1
+
+
 def test_advice_can_be_pasted_into_a_shell():
     frame = table()[["a", "c"]].rename(columns={"c": "lot size"})
     frame["price ($)"] = np.exp(frame.a + 0.3 * np.random.default_rng(1).normal(size=300))
@@ -210,6 +222,15 @@ def test_awkward_tables_get_a_review_of_finite_numbers(rows, size, options):
         found = review(np.c_[x[:, :2], np.ones(rows)], y, **options)
         assert len(found.columns) == 3
         assert all(0 <= term.importance <= 1 + 1e-9 for term in found.columns)
+
+
+@pytest.mark.parametrize("options", [{}, {"ridge": 1.0}], ids=str)
+def test_a_fit_whose_sample_is_empty_is_reviewed(options):
+    x = np.random.default_rng(0).normal(size=(100_000, 2))
+    weights = np.ones(len(x))
+    weights[scaleback.fit(x, x[:, 0]).training.sample.rows] = 0
+    training = scaleback.fit(x, np.sin(x[:, 1]), weights=weights, **options).training
+    assert training.sample is None and training.review.columns[0].name == "x2"
 
 
 def test_the_review_waits_without_holding_the_rows():

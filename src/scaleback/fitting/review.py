@@ -8,11 +8,11 @@ import numpy as np
 
 from scaleback.fitting.design import Design
 from scaleback.inference.findings import Check, Review
-from scaleback.model.training import Training
+from scaleback.model.training import Screening, Training
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.solution import Solution
 
-_WIDEST_KEPT = 2000
+_WIDEST_KEPT = 4000
 """A wider fit is reviewed at once, which costs little beside its solve and frees its matrices."""
 
 
@@ -24,9 +24,10 @@ def with_review(training: Training, design: Design, solution: Solution, target: 
         penalty = Penalty(chosen.ridge / data.weight, chosen.lasso, scale)
     if training.descent is not None and training.descent.optimum is not None:
         solution = solution._replace(equation=training.descent.optimum)
+    screening = training.screening or Screening((), dropped=False)
     reviewer = partial(
         _review,
-        training.screening.checks if training.screening else (),
+        screening.checks,
         target=target,
         features=design.features,
         family=design.family,
@@ -44,7 +45,8 @@ def with_review(training: Training, design: Design, solution: Solution, target: 
         inference=training.inference,
         guessing=training.guessing,
         held_out=training.held_out,
-        sample=training.sample,
+        drawn=training.sample,
+        suspects=0 if screening.dropped else len(screening.suspects),
         lost_rows=lost.rows,
         lost_sums=lost.target_sums,
     )

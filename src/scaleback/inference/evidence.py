@@ -44,10 +44,22 @@ class Evidence:
     inference: Inference | None
     guessing: dict[str, float]
     held_out: HeldOut | None
-    sample: Block
+    drawn: Block | None
+    """The sample; None where every row that was drawn had a gap or no weight."""
+    suspects: int
+    """How many rows that screening doubts are among those fitted."""
     lost_rows: int
     lost_sums: Any
     """As `Lost.target_sums`."""
+
+    @cached_property
+    def sample(self) -> Block:
+        return self.drawn or Block((np.empty((0, len(self.features.columns))),), range(0))
+
+    @cached_property
+    def observed(self) -> Floats:
+        """The target of each row of the sample."""
+        return np.empty(0) if self.sample.y is None else self.sample.y
 
     @cached_property
     def slopes(self) -> Floats:
@@ -61,8 +73,7 @@ class Evidence:
         """Whether each feature has a slope of its own."""
         if self.solution.inverse_hessian is None:
             return np.not_equal(self.slopes, 0)
-        estimated: np.ndarray = self.solution.inverse_hessian.root[1:].any(axis=1)
-        return estimated
+        return np.asarray(self.solution.inverse_hessian.root[1:].any(axis=1))
 
     @cached_property
     def inverse_gram(self) -> Floats | None:
@@ -82,7 +93,7 @@ class Evidence:
     @cached_property
     def row_terms(self) -> RowTerms:
         loss = self.family.row_loss
-        return loss.terms(np, self.margins, self.sample.y, loss.parameter)
+        return loss.terms(np, self.margins, self.observed, loss.parameter)
 
     @cached_property
     def guessing_loss(self) -> float:

@@ -19,9 +19,11 @@ _MOST_HIDDEN = 5
 def importances(fit: Evidence, rounding: tuple[int, ...] = ()) -> tuple[Importance, ...]:
     """The most important first. Slopes that are `rounding` count as 0, and have no test."""
     features, slopes = fit.features, fit.slopes.copy()
-    slopes[list(rounding)] = 0.0
+    slight = np.isin(np.arange(len(slopes)), rounding)
+    slopes[slight] = 0.0
     curvature, covariance = _curvature_root(fit), _covariance_root(fit)
     aliased, makeup = _aliases(fit)
+    bend = _bend(fit) if curvature is None else 1.0
     found = []
     for term, at in zip(features.terms, features.places, strict=True):
         own = at.start + np.flatnonzero(fit.estimated[at])
@@ -29,11 +31,11 @@ def importances(fit: Evidence, rounding: tuple[int, ...] = ()) -> tuple[Importan
         contrasts = _irreplaceable(makeup[own][:, others])
         effects, df = contrasts @ slopes[own], len(contrasts)
         if curvature is None:
-            rise = float(slopes[own] @ fit.gram[np.ix_(own, own)] @ slopes[own]) * _bend(fit)
+            rise = float(slopes[own] @ fit.gram[np.ix_(own, own)] @ slopes[own]) * bend
         else:
             rise = _wald(effects, contrasts @ curvature[own])
         p = None
-        if covariance is not None and fit.inference and df and not set(own) <= set(rounding):
+        if covariance is not None and fit.inference and df and not slight[own].all():
             p = joint_tail(_wald(effects, contrasts @ covariance[own]), df, fit.inference.df_resid)
         share = rise / 2 / fit.guessing_loss
         share, p = share if math.isfinite(share) else 0.0, None if p != p else p
@@ -62,7 +64,7 @@ def _covariance_root(fit: Evidence) -> Floats | None:
     if fit.inference is None or fit.solution.inverse_hessian is None:
         return None
     covariance = fit.inference.covariance or Covariance(*fit.solution.inverse_hessian, 1.0)
-    root = covariance.root[1:] * fit.x.size[:, None]
+    root: Floats = covariance.root[1:] * fit.x.size[:, None]
     errors = fit.inference.standard_errors[1:] * fit.x.size
     errors /= fit.y.size if fit.family.least_squares else 1.0
     root *= (errors / np.linalg.norm(root, axis=1))[:, None]
@@ -87,6 +89,8 @@ def _curvature_root(fit: Evidence) -> Floats | None:
 
 def _bend(fit: Evidence) -> float:
     """The loss's second derivative, averaged over the sample."""
+    if not fit.sample.size:
+        return fit.family.max_curvature or 1.0
     bends = fit.row_terms.hessian_weight
     return max(1e-12, float(np.average(bends, weights=fit.sample.weights)))
 
@@ -96,9 +100,10 @@ def _aliases(fit: Evidence) -> tuple[Indices, Floats]:
     aliased = np.flatnonzero(~(fit.estimated | fit.x.inert) & (fit.penalty is None))
     makeup, kept = np.zeros((len(fit.gram), len(aliased))), np.flatnonzero(fit.estimated)
     if len(aliased) and len(kept):
-        root = steady_inverse_root(fit.gram[np.ix_(kept, kept)])
+        among = fit.gram[np.ix_(kept, kept)]
+        root = steady_inverse_root(among)
         for _ in range(2):  # the second round undoes the steadying
-            between = fit.gram[np.ix_(kept, aliased)] - (fit.gram @ makeup)[kept]
+            between = fit.gram[np.ix_(kept, aliased)] - among @ makeup[kept]
             makeup[kept] += root @ (root.T @ between)
     return aliased, makeup
 
@@ -107,6 +112,8 @@ def _irreplaceable(makeup: Floats) -> Floats:
     """The contrasts of a term's slopes that other terms' aliased features could not take over."""
     if not (np.abs(makeup) > _TRACE).any():
         return np.eye(len(makeup))
+    if len(makeup) == 1:
+        return np.empty((0, 1))
     squares, directions = np.linalg.eigh(makeup @ makeup.T)
     return np.asarray(directions[:, squares <= _TRACE**2].T, dtype=np.float64)
 
@@ -115,7 +122,8 @@ def _alone(fit: Evidence, at: slice) -> tuple[float, Floats]:
     """The share of the target's variance that a term explains by itself, and its slopes then."""
     slopes = fit.with_target[at]
     if len(slopes) > 1:
-        slopes = np.linalg.solve(fit.gram[at, at] + 1e-9 * np.eye(len(slopes)), slopes)
+        root = steady_inverse_root(fit.gram[at, at])
+        slopes = root @ (slopes @ root)
     return float(slopes @ fit.with_target[at]), slopes
 
 

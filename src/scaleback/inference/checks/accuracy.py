@@ -22,9 +22,16 @@ def no_signal(fit: Evidence) -> list[Check]:
     else:
         return []
     advice = "Try other columns, or a curved shape with --degree 2 or logarithms."
-    if not by_chance and fit.penalty is None:
+    if fit.suspects:
+        advice = _blame_suspects(fit)
+    elif not by_chance and fit.penalty is None:
         advice = "Some columns do seem related to the target, so try fewer, or --ridge auto."
     return [Check("no_signal", (), f"{saw} Do not rely on its predictions. {advice}")]
+
+
+def _blame_suspects(fit: Evidence) -> str:
+    rows, them = ("row", "it") if fit.suspects == 1 else ("rows", "them")
+    return f"The suspect {rows} may be the cause: mend {them}, or use --outliers drop."
 
 
 def _overall_p(fit: Evidence) -> float:
@@ -59,12 +66,19 @@ def overfit(fit: Evidence) -> list[Check]:
         fitted, held_out = fit.loss_in(own), fit.loss_in(new)
         # The fewer the rows, the more the ratio varies by chance.
         if held_out > (1.4 + 30 / fit.rows) * fitted + 0.02 * fit.guessing_loss:
+            if no_signal(fit) and (fit.suspects or fitted > 0.8 * fit.guessing_loss):
+                return []  # that check has said it all
+            cause = "The model has partly learnt quirks of its own rows"
+            if rows > 12 * count:  # too many for chance to be the cause
+                cause = "A few unusual rows are predicted very badly when the fit has not seen them"
+                advice = (
+                    _blame_suspects(fit) if fit.suspects else "Look for extreme or rare values."
+                )
             key = next(key for key in ("log_loss", "deviance", "rmse") if key in own)
             error = "typical error" if key == "rmse" else f"error ({key.replace('_', ' ')})"
             message = (
                 f"The {error} is {amount(own[key])} on the rows fitted, but {amount(new[key])} on "
-                "rows held out. The model has partly learnt quirks of its own rows, so expect the "
-                f"larger figure. {advice}"
+                f"rows held out. {cause}, so expect the larger figure. {advice}"
             )
             return [Check("overfit", (), message)]
     have, telling = counted(round(rows), "row"), rows

@@ -22,9 +22,11 @@ _MOST_COLUMNS = 100
 
 
 def target_codes(fit: Evidence) -> list[Check]:
-    y, low, high = fit.sample.y, fit.y.low, fit.y.high
+    y, low, high = fit.observed, fit.y.low, fit.y.high
+    if not fit.family.least_squares or fit.sample.size < 30:
+        return []
     values = np.unique(np.append(y, [low, high]))
-    if not fit.family.least_squares or len(y) < 30 or len(values) < 3 or (values % 1).any():
+    if len(values) < 3 or (values % 1).any():
         return []
     if low == 0 and len(values) > 3 and np.median(y) <= 5 and fit.target_mean < high / 3:
         message = (
@@ -45,6 +47,8 @@ def target_codes(fit: Evidence) -> list[Check]:
 
 def column_codes(fit: Evidence) -> list[Check]:
     x, columns = fit.sample.x[0], fit.features.columns
+    if len(x) < 9:
+        return []
     whole = ~(x % 1).any(axis=0) & (x.min(axis=0) >= 0) & (np.ptp(x, axis=0) > 1)
     places = [j for j in fit.features.plain if whole[j] and columns[j].kind == "number"]
     if not places or len(places) > _MOST_COLUMNS:

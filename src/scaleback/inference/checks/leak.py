@@ -22,7 +22,10 @@ Leaks = Iterator[tuple[tuple[str, ...], str]]
 def leak(fit: Evidence) -> list[Check]:
     names: list[str] = []
     seen = []
-    for columns, saw in (*_as_sum(fit), *_as_function(fit), *_as_bands(fit), *_as_product(fit)):
+    found = list(_as_sum(fit))
+    if fit.sample.size >= 20 and len(np.unique(fit.observed)) >= 8:  # enough to show a shape
+        found += [*_as_function(fit), *_as_bands(fit), *_as_product(fit)]
+    for columns, saw in found:
         if new := [name for name in columns if name not in names]:
             names += new
             seen.append(saw)
@@ -76,16 +79,15 @@ def _as_sum(fit: Evidence) -> Leaks:
 
 
 def _numbers(fit: Evidence) -> tuple[list[str], Floats]:
-    """The sample's number columns. None, if it has too few values to show a curve's shape."""
+    """The sample's number columns."""
     columns = fit.features.columns
-    telling = fit.sample.size >= 20 and len(np.unique(fit.sample.y)) >= 8
-    places = [j for j, column in enumerate(columns) if telling and column.kind == "number"]
+    places = [j for j, column in enumerate(columns) if column.kind == "number"]
     return [columns[j].name for j in places], fit.sample.x[0][:, places]
 
 
 def _as_function(fit: Evidence) -> Leaks:
     names, x = _numbers(fit)
-    y, logs = fit.sample.y, np.log(x)
+    y, logs = fit.observed, np.log(x)
     shapes = (
         (x, np.log(y), "{x} is the logarithm of {y}"),
         (x, np.log1p(y), "{x} is the logarithm of 1 + {y}"),
@@ -101,8 +103,8 @@ def _as_function(fit: Evidence) -> Leaks:
 
 def _as_bands(fit: Evidence) -> Leaks:
     """Columns such as "low weight", which change only where the target passes a limit."""
-    order = np.argsort(fit.sample.y)
-    y, x = fit.sample.y[order], fit.sample.x[0][order]
+    order = np.argsort(fit.observed)
+    y, x = fit.observed[order], fit.sample.x[0][order]
     if len(np.unique(y)) < 30:
         return
     changes, spans = x[1:] != x[:-1], y[9:] - y[:-9]
@@ -119,11 +121,11 @@ def _as_bands(fit: Evidence) -> Leaks:
 
 def _as_product(fit: Evidence) -> Leaks:
     names, x = _numbers(fit)
-    rows = fit.sample.y > 0
+    rows = fit.observed > 0
     usable = np.flatnonzero((x[rows] > 0).all(axis=0))
     if not 2 <= len(usable) <= min(100, rows.sum() / 4):
         return
-    logs = np.log(np.column_stack([x[rows][:, usable], fit.sample.y[rows]]))
+    logs = np.log(np.column_stack([x[rows][:, usable], fit.observed[rows]]))
     logs -= logs.mean(axis=0)
     x, y = logs[:, :-1], logs[:, -1]
     powers = np.round(np.linalg.lstsq(x, y, rcond=None)[0])

@@ -13,7 +13,7 @@ def try_log(fit: Evidence) -> list[Check]:
     # Over a narrow range the logarithm is all but a straight line.
     if not (fit.family.least_squares and 0 <= 3 * fit.y.low < fit.y.high and fit.sample.size >= 20):
         return []
-    predicted, y = fit.margins, fit.sample.y
+    predicted, y = fit.margins, fit.observed
     if np.mean(y > np.average(y)) > 0.5:  # the long tail is below, and a logarithm would stretch it
         return []
     seen = [_growing(fit, predicted, y - predicted), _negative(fit, predicted)]
@@ -65,7 +65,7 @@ def _skewed(fit: Evidence, y: Floats, errors: Floats) -> str | None:
 def _formula(fit: Evidence) -> str:
     """With the logarithm of the columns for which that clearly straightens the line."""
     features, name = fit.features, "log" if fit.y.low > 0 else "log1p"
-    x, y = fit.sample.x[0], getattr(np, name)(fit.sample.y)
+    x, y = fit.sample.x[0], getattr(np, name)(fit.observed)
     left = unexplained_by(np.log(x), y)
     straighter = left < 0.8 * unexplained_by(x, y)
     logged = [j for j, at in features.plain.items() if straighter[j] and fit.x.low[at] > 0]
