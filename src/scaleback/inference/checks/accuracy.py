@@ -21,7 +21,8 @@ def no_signal(fit: Evidence) -> list[Check]:
         saw = f"The model beats guessing {guess} by no more than chance would."
     else:
         return []
-    advice = "Try other columns, or a curved shape with --degree 2 or logarithms."
+    curve = ", or a curved shape with --degree 2 or logarithms" if fit.features.plain else ""
+    advice = f"Try more rows or other columns{curve}."
     if fit.suspects:
         advice = _blame_suspects(fit)
     elif not by_chance and fit.penalty is None:
