@@ -131,6 +131,13 @@ def test_a_prediction_is_rounded_and_has_the_range_of_statsmodels(open_report):
     assert page.text("#range") == f"Likely between {round(low, -3):,.0f} and {round(high, -3):,.0f}"
 
 
+def test_a_prediction_has_its_unit_and_no_digit_that_its_error_drowns(open_report, tmp_path):
+    (tmp_path / "data.csv").write_text("x,y\n1,2.5 kg\n2,3.5 kg\n3,6.5 kg\n4,7.5 kg\n")
+    page = open_report(scaleback.fit(tmp_path / "data.csv"))
+    page.fill(0, "2.72")
+    assert (page.value(), page.text("output")) == (pytest.approx(5.396), "5.4 kg")
+
+
 def test_a_probability_is_in_percent_and_never_certain(open_report):
     page = open_report(case_of(cases.logistic).model)
     page.fill(0, "0")
@@ -246,7 +253,7 @@ def test_the_page_tells_the_whole_story(open_report):
     model = houses()
     page = open_report(model)
     text = page.text("main")
-    parts = ["On new rows", "matters most", "row 58", "typically moves", "119 used of 120"]
+    parts = ["On new rows", "What matters", "row 58", "typically moves", "119 used of 120"]
     places = [text.rindex(part) if "moves" in part else text.index(part) for part in parts]
     assert [*places, text.index("price =")] == sorted([*places, text.index("price =")])
     assert model.suspects[0].label in text and "Without them" in text
@@ -285,7 +292,10 @@ def test_the_colour_of_the_verdict_follows_the_model_and_not_the_solver(signal, 
     html = model._repr_html_()
     assert model.status == "converged"
     assert re.search('<p class="([^"]*)"', html)[1] == f"finding verdict {tone}"
-    assert all(check.message in unescape(html.partition("<table")[0]) for check in model.checks)
+    lead = unescape(html.partition("y =")[0])
+    assert [check["kind"] for check in model.checks if check["message"] in lead] == (
+        [] if signal else ["no_signal"]
+    )
 
 
 @pytest.mark.parametrize(("steps", "told"), [(0, None), (5, "still falling"), (1500, "looks flat")])

@@ -20,7 +20,7 @@ def effects(model: Model, names: list[str]) -> dict[str, str]:
     usual, sample, columns = usual_row(model), model.training.sample, model.predictor.schema.columns
     if usual is None or sample is None:
         return {}
-    recipe, found, seen = Recipe.of(model), {}, set()
+    recipe, found, seen = Recipe.of(model), {}, set[int]()
     inputs = {term.label(columns): term.inputs for term in model.predictor.terms}
     for name in names:
         read = set(inputs.get(name, ()))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from scaleback.expression import Input
-from scaleback.families import Linear
+from scaleback.families.linear import Linear
 from scaleback.inference.findings import Importance
 from scaleback.inference.student import critical_score
 from scaleback.model.model import Model

@@ -54,10 +54,9 @@ def why_unconverged(model: Model) -> list[str]:
         return []
     cost = descent.cost
     late = float(cost[-1 - max(len(cost) // 10, 1)] - cost[-1])
-    start = cost[0] if descent.initial_cost is None else descent.initial_cost
     needed = descent.steps_needed
     rest = f" At this rate it needs about {counted(needed, 'step')} in all." if needed else ""
-    if late > _FLAT * (start - cost[-1]):
+    if late > _FLAT * (cost[0] - cost[-1]):
         return [f"The cost was still falling at the last step.{rest}"]
     return [
         "The cost curve looks flat, but a flat curve is not convergence. The first steps were so "

@@ -40,8 +40,8 @@ def draw_calibration(model: Model, points: Points, place: FigureBase) -> None:
         group = np.searchsorted(np.quantile(chance, np.arange(1, count) / count), chance)
         sizes, said, found = (np.bincount(group, weights * each) for each in (1, chance, actual))
         held = sizes > 0
-        said, found = said[held] / sizes[held], found[held] / sizes[held]
-        axes.plot(said, found, "o-", color=colour, markersize=4.5, linewidth=1.2, label=label)
+        means = (each[held] / sizes[held] for each in (said, found))
+        axes.plot(*means, "o-", color=colour, markersize=4.5, linewidth=1.2, label=label)
     _add_diagonal(place, axes, "as predicted")
 
 
