@@ -117,7 +117,7 @@ def _on_log_line(
     places = features.plain | {margins.columns[-1]: features.width}
 
     def table(block: Block, logged: bool = True) -> Floats:
-        cells = np.column_stack([matrix(features.expand(block).x, block.size), block.y])
+        cells = np.column_stack([matrix(features.expand(block).x, block.size), np.asarray(block.y)])
         for column, values in zip(
             margins.columns, logs.apply(margins.values_of(block)).T, strict=True
         ):

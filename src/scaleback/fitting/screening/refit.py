@@ -46,7 +46,7 @@ class Refit(NamedTuple):
         unexplained = (rows - whitened @ (root.T @ data.gram))[:, x.inert | features.is_indicator]
         familiar = (np.abs(unexplained) < 1e-6).all(axis=1)
         leverage = (whitened * whitened).sum(axis=1) / summary.weight
-        sigma = float(y.size * np.sqrt(max(1 - slopes @ slopes, 0.0)))
+        sigma = float(y.size * np.sqrt(max(1 - float(slopes @ slopes), 0.0)))
         partial_distances = np.abs(whitened @ root.T)
         contradicted = partial_distances > _CONTRADICTED * np.abs(rows) * np.linalg.norm(
             root, axis=1
