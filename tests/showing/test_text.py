@@ -106,6 +106,8 @@ def test_the_verdict_is_against_guessing(measures, guessing, tone, phrase):
 def test_the_verdict_admits_that_no_new_rows_were_tried():
     model = scaleback.fit(table_of(0))
     assert verdict(model).tone == "weak" and "New rows were not tried" in verdict(model).text
+    wide = scaleback.fit(table_of(0, numbers=30, rows=20), ridge=1)
+    assert "says nothing of new rows" in verdict(wide).text
 
 
 def test_a_leak_is_no_triumph_and_rounding_is_no_slope():

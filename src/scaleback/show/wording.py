@@ -156,7 +156,10 @@ def verdict(model: Model) -> Verdict:
     elif tone == "good" and doubted:
         tone = "weak"
     if training.held_out is None:
-        return Verdict(f"On the rows it was fitted to, {claim} New rows were not tried.", tone)
+        warning = "New rows were not tried."
+        if model.rows and model.predictor.features.width + 1 >= model.rows.used:
+            warning = "With no more rows than coefficients, that says nothing of new rows."
+        return Verdict(f"On the rows it was fitted to, {claim} {warning}", tone)
     return Verdict(f"On new rows, {claim}", tone)
 
 
@@ -167,7 +170,7 @@ def _tone(gain: float) -> Tone:
 def _of_numbers(model: Model, own: Mapping[str, Any], guessing: Mapping[str, float]) -> Verdict:
     error, guess = own["rmse"], guessing.get("rmse", model.training.target_deviation)
     if not guess:
-        return Verdict(f"{model.target} never varies, so there is nothing to predict.", "bad")
+        return Verdict(f"there is nothing to predict: {model.target} never varied.", "bad")
     if error < 1e-9 * guess:
         return Verdict(f"the equation gives {model.target} exactly.", "good")
     ratio = min(error / guess, 1e9)
