@@ -11,7 +11,7 @@ from scaleback.model.model import Model
 from scaleback.rows.devices import Floats
 from scaleback.show.formula import shown_estimates
 from scaleback.show.numbers import Table, Words, number, p_value, ratio
-from scaleback.show.wording import importance_text
+from scaleback.show.wording import importance_text, is_exact
 
 _SCALING = ("centre", "spread", "scaled")
 
@@ -51,7 +51,8 @@ def _columns(model: Model, places: Iterable[int]) -> dict[str, list[str]]:
     }
     if training.descent is not None and (best := training.descent.optimum) is not None:
         columns["optimum"] = spelt(best.estimates)
-    if (inference := training.inference) is not None:
+    inference = None if is_exact(model, model.metrics) else training.inference
+    if inference is not None:
         columns["std. error"] = spelt(np.where(rounding, math.nan, inference.standard_errors), 4)
         columns["p"] = list(map(p_value, np.where(rounding, math.nan, inference.p_values)[at]))
     if ratio_name := model.family.ratio_name:

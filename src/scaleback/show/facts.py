@@ -1,12 +1,14 @@
 """What there is to say about a model, in words and rows that any display can lay out."""
 
+from typing import Any
+
 from scaleback.model.model import Model
 from scaleback.model.training import Descent, Rows, Suspect
 from scaleback.phrases import counted, listed, short_number
 from scaleback.show.formula import equation_words
 from scaleback.show.numbers import number
 from scaleback.show.penalty import spellings
-from scaleback.show.wording import measures_text, solver_status
+from scaleback.show.wording import is_exact, measures_text, solver_status
 
 
 def facts(model: Model, most: int = 12, baselines: bool = True) -> list[tuple[str, str]]:
@@ -49,9 +51,12 @@ def facts(model: Model, most: int = 12, baselines: bool = True) -> list[tuple[st
 
 
 def _quality(model: Model) -> list[tuple[str, str]]:
+    def spelt(measures: dict[str, Any]) -> str:
+        return measures_text(measures | {"rmse": 0.0} if is_exact(model, measures) else measures)
+
     found = []
     if (held_out := model.training.held_out) is not None:
-        text = f"{measures_text(held_out.measures)} ({held_out.folds}-fold cross-validation)"
+        text = f"{spelt(held_out.measures)} ({held_out.folds}-fold cross-validation)"
         if model.classes and len(confusion := held_out.measures.get("confusion", ())) == 2:
             (_, false), (missed, hit) = confusion
             text += (
@@ -62,7 +67,7 @@ def _quality(model: Model) -> list[tuple[str, str]]:
     elif model.training.not_validated:
         found.append(("Held out", model.training.not_validated))
     if model.metrics:
-        text = f"{measures_text(model.metrics)} on the fitted rows"
+        text = f"{spelt(model.metrics)} on the fitted rows"
         if "r2" in model.metrics and not model.training.has_intercept:
             text += "; with no intercept, this R² is measured from zero and not from the mean"
         found.append(("Fit", text))

@@ -99,6 +99,11 @@ def amount(model: Model, value: float, error: float | None = None) -> str:
     return digits + unit if unit == "%" else f"{digits} {unit}"
 
 
+def is_exact(model: Model, measures: Mapping[str, Any]) -> bool:
+    """Whether the errors are only the rounding of float64."""
+    return bool(measures.get("rmse", math.inf) <= 1e-13 * model.training.target_deviation)
+
+
 def typical_error(model: Model) -> float | None:
     """In the target's units: on new rows where that is known, else on the fitted ones."""
     held_out = model.training.held_out
@@ -171,7 +176,7 @@ def _of_numbers(model: Model, own: Mapping[str, Any], guessing: Mapping[str, flo
     error, guess = own["rmse"], guessing.get("rmse", model.training.target_deviation)
     if not guess:
         return Verdict(f"there is nothing to predict: {model.target} never varied.", "bad")
-    if error < 1e-9 * guess:
+    if is_exact(model, own):
         return Verdict(f"the equation gives {model.target} exactly.", "good")
     ratio = min(error / guess, 1e9)
     gain = 1 - ratio * ratio
@@ -264,10 +269,10 @@ def what_matters(model: Model, most: int = 3) -> list[str]:
     masked = [term for term in terms if term.stand_ins and term.name not in leading]
     if len(masked) == 1:
         name, others = masked[0].name, _with_and(masked[0].stand_ins)
-        found.append(f"{name} matters more than it seems, as {others} can stand in for it.")
+        found.append(f"{name} may matter more than it seems, as {others} can stand in for it.")
     elif masked:
         names = _with_and([term.name for term in masked])
-        found.append(f"{names} matter more than they seem to, as others can stand in for them.")
+        found.append(f"{names} may matter more than they seem to, as others can stand in for them.")
     return found
 
 
