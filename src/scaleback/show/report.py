@@ -97,7 +97,7 @@ def _summary(model: Model, most_rows: int, most_suspects: int) -> dict[str, Any]
     suspects = model.suspects
     return {
         "verdict": wording.verdict(model),
-        "checks": wording.checks_of(model),
+        "checks": model.training.review.checks,
         "matters": wording.what_matters(model),
         "failure": model.training.unconverged and wording.solver_status(model),
         "equation": equation_words(model),
