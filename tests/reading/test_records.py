@@ -224,6 +224,36 @@ def test_stored_numbers_are_not_taken_for_percentages(save, tmp_path, cells):
         scaleback.fit(save(PERCENT)).predict(path)
 
 
+def test_a_saved_scaling_refuses_stored_percentages(cli, save, tmp_path):
+    cli("scale", save(PERCENT), "--save", saved := tmp_path / "scaling.json")
+    book = openpyxl.Workbook()
+    for cell in ("rate", 0.05):
+        book.active.append([cell, "y" if cell == "rate" else 1])
+    book.save(path := tmp_path / "new.xlsx")
+    with pytest.raises(ScalebackError, match=r"'rate'.*stored as 0\.05"):
+        scaleback.load(saved).transform(path)
+    assert cli("scale", path, "--using", saved).status == 1
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
+@pytest.mark.parametrize("unit", [1, 1e-7])
+@pytest.mark.parametrize("labels", [["Total"], ["Average"], ["Median"], [""], ["Sum", "Mean"]])
+def test_totals_come_back_from_a_scaling(cli, save, tmp_path, suffix, unit, labels):
+    table, figures = (
+        np.array(HOUSES) * unit,
+        {"Average": np.mean, "Mean": np.mean, "Median": np.median},
+    )
+    foot = [figures.get(label, np.sum)(table, axis=0) for label in labels]
+    lines = rows("house,{},{},{}\n", table)
+    lines += "".join(
+        rows(label + ",{},{},{}\n", [row]) for label, row in zip(labels, foot, strict=True)
+    )
+    saved, scaled, out = (tmp_path / name for name in ("s.json", f"scaled.{suffix}", "out.csv"))
+    cli("scale", save(f"name,{HEADER}{lines}"), "--save", saved, "-o", scaled)
+    cli("scale", scaled, "--using", saved, "--inverse", "-o", out)
+    np.testing.assert_allclose(pl.read_csv(out).drop("name"), [*table, *foot], rtol=1e-12)
+
+
 def test_percentages_as_text_in_a_sheet_and_scaled_into_one(cli, save, tmp_path):
     path = save_table(tmp_path / "new.xlsx", [["rate"], ["5%"], ["0"]])
     np.testing.assert_allclose(scaleback.fit(save(PERCENT)).predict(path), [11, 1])

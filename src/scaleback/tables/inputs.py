@@ -16,7 +16,7 @@ from scaleback.rows.source import LocalSource, Source
 from scaleback.rows.threads import in_order
 from scaleback.tables.arrays import as_matrix, is_a, is_lazy, is_table, unmasked
 from scaleback.tables.dataset import Dataset, Progress, Schema
-from scaleback.tables.vectors import check_order, given_beside, vector_of
+from scaleback.tables.intake.vectors import check_order, given_beside, vector_of
 from scaleback.terms.column import Column
 
 
@@ -35,9 +35,9 @@ def open_dataset(
     if picks_columns or options.ignore or options.categorical or options.missing_value:
         data = data if is_table(data) else _as_frame(data, options.names)
     if is_table(data):
-        from scaleback.tables.intake.reading import read
+        from scaleback.tables.tabular import read_dataset
 
-        return read(data, options, y, target, progress)
+        return read_dataset(data, options, y, progress, target)
     if target and y is None:
         raise UsageError("Give the target: fit(X, y), or a file or data frame that holds it.")
     if options.cluster is not None:
@@ -101,9 +101,9 @@ def apply_to_rows(
         if names is None:
             return map_rows(as_matrix(data, len(schema.columns)), compute, meta)
         data = _as_frame(data, names)
-    from scaleback.tables import tabular as tables
+    from scaleback.tables.tabular import apply_blocks
 
-    return tables.apply_blocks(data, schema, options, compute)
+    return apply_blocks(data, schema, options, compute)
 
 
 def map_rows(x: Array, compute: Callable[[Block], Array], meta: Array) -> Array:

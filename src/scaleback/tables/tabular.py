@@ -1,58 +1,97 @@
 """Tables in and out. `data` is a path, paths, `-`, or a pandas, polars, Arrow or Dask frame."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from scaleback.errors import UsageError
 from scaleback.files import PathLike
 from scaleback.options import Options
 from scaleback.rows.block import Block
 from scaleback.solvers.affine import Affine
+from scaleback.tables.arrays import is_a
 from scaleback.tables.dataset import Dataset, Progress, Schema
-from scaleback.tables.formats.chunks import Table
-from scaleback.tables.formats.frames import frame_part, is_dask
+from scaleback.tables.formats.frames import is_dask, with_columns
 from scaleback.tables.formats.opening import is_paths, open_table
 from scaleback.tables.formats.opening import rereadable as rereadable
-from scaleback.tables.intake.applying import Applier, expecting
-from scaleback.tables.intake.reading import read
+from scaleback.tables.intake.applying import Applier, NewColumns
+from scaleback.tables.intake.blocks import FilePasses, FramePasses, Passes
+from scaleback.tables.intake.reading import dataset_of
+from scaleback.tables.intake.vectors import given_beside
 
-NewColumns = Callable[[Block], dict[str, NDArray[Any]]]
 
-
+@contextmanager
 def read_dataset(
-    data: Any, options: Options, *, y: Any = None, progress: Progress | None = None
-) -> AbstractContextManager[Dataset]:
+    data: Any, options: Options, y: Any = None, progress: Progress | None = None, fit: bool = True
+) -> Iterator[Dataset]:
     """Every data row, with its features, target and weights, for as long as the context lasts."""
-    return read(data, options, y, True, progress)
+    if y is not None and options.target is not None:
+        raise UsageError("Give the target either as y or by name, not both.")
+    given = given_beside(data, y, options)
+    with ExitStack() as stack:
+        passes: Passes
+        if is_dask(data) or (options.cluster and is_paths(data)):
+            from scaleback.tables.cluster.remote import open_remote
+
+            passes, options, given = open_remote(data, options, given, stack)
+        elif (table := stack.enter_context(open_table(data, options))).in_memory:
+            passes = FramePasses(table)
+        else:
+            passes = stack.enter_context(closing(FilePasses(table, progress)))
+        dataset = dataset_of(passes, options, given, fit)
+        if is_dask(data):
+            from scaleback.tables.cluster.lazy import held_for
+
+            dataset = stack.enter_context(held_for(options, dataset))
+        yield dataset
 
 
-def read_numeric(
-    data: Any, options: Options, *, progress: Progress | None = None
-) -> AbstractContextManager[Dataset]:
-    """Like `read_dataset`, with no target, and only number columns that are not identifiers."""
-    return read(data, options, None, False, progress)
+read_numeric = partial(read_dataset, fit=False)
+"""With no target, and only the number columns that are not identifiers."""
+
+
+@contextmanager
+def open_applier(
+    data: Any, schema: Schema, options: Options, undoing: Affine | None = None
+) -> Iterator[Applier]:
+    if is_paths(data):  # the row with the fit's names is a file's header
+        options = replace(options, features=[column.name for column in schema.columns])
+    with open_table(data, options) as table:
+        yield Applier(table, schema, options, undoing)
 
 
 def apply_blocks(
-    data: Any, schema: Schema, options: Options, compute: Callable[[Block], NDArray[Any]]
+    data: Any, schema: Schema, options: Options, compute: Callable[[Block], Any]
 ) -> Any:
     """What `compute` makes of the schema's columns, one result for each record."""
     if is_dask(data):
-        from scaleback.tables.cluster.remote import apply_lazily
+        return _by_partition(data, partial(_under_its_index, schema, options, compute))
+    with open_applier(data, schema, options) as applier:
+        return _joined([applied.computed(compute) for applied in applier.chunks()])
 
-        return apply_lazily(data, schema, options, compute)
 
-    def results(table: Table) -> NDArray[Any]:
-        found = [applied.computed(compute) for applied in Applier(table, schema, options).chunks()]
-        return found[0] if len(found) == 1 else np.concatenate(found)
+def _joined(pieces: list[Any]) -> Any:
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
-    if not is_paths(data):
-        return results(Table([frame_part(data)], options))
-    with open_table(data, expecting(schema, options)) as table:
-        return results(table)
+
+def _by_partition(data: Any, function: Callable[[Any], Any]) -> Any:
+    # Trying it on the empty frame also reports a missing column now rather than later.
+    return data.map_partitions(function, meta=function(data._meta), enforce_metadata=False)
+
+
+def _under_its_index(
+    schema: Schema, options: Options, compute: Callable[[Block], Any], frame: Any
+) -> Any:
+    """An array would be computed apart from its Dask frame, and maybe in another order."""
+    import pandas as pd
+
+    if (values := apply_blocks(frame, schema, options, compute)).ndim == 1:
+        return pd.Series(values, frame.index)
+    return pd.DataFrame(values, frame.index, ["lower", "upper"])
 
 
 def rewrite(
@@ -74,8 +113,8 @@ def rewrite(
     from scaleback.tables.output.writers import writer_for
 
     write = writer_for(output)
-    with open_table(data, expecting(schema, options)) as table:
-        write(rewritten(Applier(table, schema, options, undoing), compute, replace, progress))
+    with open_applier(data, schema, options, undoing) as applier:
+        write(rewritten(applier, compute, replace, progress))
 
 
 def replace_columns(
@@ -83,10 +122,14 @@ def replace_columns(
 ) -> Any:
     """The same kind of frame, or a polars frame for a path, with the computed columns in place."""
     if is_dask(data):
-        from scaleback.tables.cluster.remote import replace_lazily
+        each = partial(replace_columns, schema=schema, options=options, compute=compute)
+        return _by_partition(data, each)
+    with open_applier(data, schema, options, undoing) as applier:
+        if not applier.table.in_memory:
+            from scaleback.tables.output.rewriting import rewritten
+            from scaleback.tables.output.writers import collected
 
-        return replace_lazily(data, schema, options, compute)
-    from scaleback.tables.output.replacing import with_columns
-
-    with open_table(data, expecting(schema, options)) as table:
-        return with_columns(data, Applier(table, schema, options, undoing), compute)
+            frame = collected(list(rewritten(applier, compute, True, None)))
+            return frame.lazy() if is_a(data, "polars", "LazyFrame") else frame
+        results = [applier.replacements(applied, compute) for applied in applier.chunks()]
+    return with_columns(data, {at: _joined([own[at] for own in results]) for at in results[0]})

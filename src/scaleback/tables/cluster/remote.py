@@ -1,7 +1,6 @@
 """Read files and Dask data frames on Dask workers, with the code that reads them locally."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial, reduce
 from operator import itemgetter
@@ -14,16 +13,13 @@ from scaleback.rows.dask_source import DaskSource, check_in_step, merged_in_tree
 from scaleback.rows.source import Source
 from scaleback.tables.arrays import as_array, is_lazy
 from scaleback.tables.cluster.clients import connect, memory_of
-from scaleback.tables.dataset import Schema
 from scaleback.tables.formats.chunks import Chunk, Request, Table
 from scaleback.tables.formats.frames import PandasFrame, is_dask
 from scaleback.tables.formats.opening import open_table
-from scaleback.tables.intake.applying import Applier
-from scaleback.tables.intake.blocks import LARGE_FILE_CELLS, BadCells, Plan
+from scaleback.tables.intake.blocks import LARGE_FILE_CELLS, BadCells, Projection
 from scaleback.tables.intake.scanning import Asked, Scan
-from scaleback.tables.output.replacing import Compute, with_columns
+from scaleback.tables.intake.vectors import Given, check_order, name_of
 from scaleback.tables.values import survey as sv
-from scaleback.tables.vectors import Given, check_order, name_of
 
 _SHARE_OF_MEMORY_TO_KEEP = 0.25
 
@@ -31,36 +27,28 @@ Task = tuple[int, Any]
 """A part's number, and a bookmark in it or a delayed partition."""
 
 
-@contextmanager
 def open_remote(
-    data: Any, options: Options, given: Given
-) -> Iterator[tuple[Table, "RemotePasses", Options, Given]]:
-    """The table and its passes, and the options and columns left once Dask's have joined it."""
-    with ExitStack() as stack:
-        if is_dask(data):
-            for field in [field for field, own in given.items() if is_lazy(own)]:
-                data = _joined(data, given[field], field)
-                position: Any = {"target" if field == "y" else field: len(data.columns)}
-                options = replace(options, **position)
-            given = {field: own for field, own in given.items() if not is_lazy(own)}
-            table = Table([PandasFrame(data._meta)], options)
-        else:
-            table = stack.enter_context(open_table(data, options))
-            if not all(part.can_travel for part in table.parts):
-                raise UsageError("--cluster reads Parquet and CSV files. Leave it out here.")
-        client = stack.enter_context(connect(options.cluster)) if options.cluster else None
-        if is_dask(data):
-            passes = RemotePasses(table, [(0, partition) for partition in data.to_delayed()], 0)
-        else:
-            passes = RemotePasses(table, _bookmarks(table), memory_of(client))
-        yield table, passes, options, given
-
-
-def _bookmarks(table: Table) -> list[Task]:
+    data: Any, options: Options, given: Given, stack: ExitStack
+) -> tuple["RemotePasses", Options, Given]:
+    """The passes, and the options and columns that are left once Dask's have joined the table."""
+    if is_dask(data):
+        for field in [field for field, own in given.items() if is_lazy(own)]:
+            data = _joined(data, given.pop(field), field)
+            position: Any = {"target" if field == "y" else field: len(data.columns)}
+            options = replace(options, **position)
+        if options.cluster:
+            stack.enter_context(connect(options.cluster))
+        tasks = [(0, partition) for partition in data.to_delayed()]
+        return RemotePasses(Table([PandasFrame(data._meta)], options), tasks, 0), options, given
+    table = stack.enter_context(open_table(data, options))
+    if not all(part.can_travel for part in table.parts):
+        raise UsageError("--cluster reads Parquet and CSV files. Leave it out here.")
+    client = stack.enter_context(connect(str(options.cluster)))
     import dask
 
     found = dask.compute(*(dask.delayed(part.bookmarks)() for part in table.parts))
-    return [(number, _opaque(mark)) for number, marks in enumerate(found) for mark in marks]
+    tasks = [(number, _opaque(mark)) for number, marks in enumerate(found) for mark in marks]
+    return RemotePasses(table, tasks, memory_of(client)), options, given
 
 
 def _opaque(value: Any) -> Any:
@@ -123,16 +111,17 @@ class RemotePasses:
             scan.stretches = [stretch._replace(lines=(rows.start,)) for stretch, rows in pairs]
         return scan
 
-    def source(self, plan: Plan, request: Request, scan: Scan) -> tuple[Source, BadCells]:
+    def source(
+        self, projection: Projection, request: Request, scan: Scan
+    ) -> tuple[Source, BadCells]:
         import dask
 
-        count = scan.ranges[-1].stop
-        cells = count * len(plan.columns)
-        shared = _opaque((self.table, request._replace(columns=list(plan.columns))))
+        cells = scan.rows * len(projection.columns)
+        shared = _opaque(
+            (self.table, request._replace(columns=list(projection.columns)), projection)
+        )
         results = [
-            dask.delayed(partial(_block, plan.for_rows(rows), rows, cells > LARGE_FILE_CELLS))(
-                shared, *task
-            )
+            dask.delayed(partial(_block, rows, cells > LARGE_FILE_CELLS))(shared, *task)
             for task, rows in zip(self.tasks, scan.ranges, strict=True)
             if rows
         ]
@@ -141,11 +130,11 @@ class RemotePasses:
         bad = BadCells()
         if any(
             column.kind != "category" and form not in sv.EMPTY
-            for index, column in plan.columns.items()
+            for index, column in projection.columns.items()
             for form, _ in scan.surveys[index].examples
         ):
             bad = merged_in_tree(partial(reduce, BadCells.merge), [result[1] for result in results])
-        return DaskSource([result[0] for result in results], count), bad
+        return DaskSource([result[0] for result in results], scan.rows), bad
 
 
 def _piece(table: Table, number: int, mark: Any) -> Any:
@@ -158,42 +147,11 @@ def _scan(shared: tuple[Table, Request, Asked], number: int, mark: Any) -> Scan:
 
 
 def _block(
-    plan: Plan, rows: range, large: bool, shared: tuple[Table, Request], number: int, mark: Any
+    rows: range, large: bool, shared: tuple[Table, Request, Projection], number: int, mark: Any
 ) -> tuple[Block, BadCells]:
-    table, request = shared
+    table, request, projection = shared
     chunk, cells = table.read(number, _piece(table, number, mark), request)
     if len(chunk.lines) != len(rows):
         raise ScalebackError("The table changed between passes. Persist it, or save it first.")
-    values, bad = plan.read(cells, rows)
-    return plan.block_of(values, rows)._replace(large=large), bad
-
-
-def apply_lazily(
-    data: Any, schema: Schema, options: Options, compute: Callable[[Block], Any]
-) -> Any:
-    """Results under the frame's own index. An array would be computed apart, in another order."""
-    return _map_partitions(data, partial(_apply, schema, options, compute))
-
-
-def replace_lazily(data: Any, schema: Schema, options: Options, compute: Compute) -> Any:
-    return _map_partitions(data, partial(_replace, schema, options, compute))
-
-
-def _map_partitions(data: Any, function: Callable[[Any], Any]) -> Any:
-    # Trying it on the empty frame also reports a missing column now rather than later.
-    return data.map_partitions(function, meta=function(data._meta), enforce_metadata=False)
-
-
-def _apply(schema: Schema, options: Options, compute: Callable[[Block], Any], frame: Any) -> Any:
-    import pandas as pd
-
-    (applied,) = Applier(Table([PandasFrame(frame)], options), schema, options).chunks()
-    values = applied.computed(compute)
-    if values.ndim == 1:
-        return pd.Series(values, frame.index)
-    return pd.DataFrame(values, frame.index, ["lower", "upper"])
-
-
-def _replace(schema: Schema, options: Options, compute: Compute, frame: Any) -> Any:
-    applier = Applier(Table([PandasFrame(frame)], options), schema, options)
-    return with_columns(frame, applier, compute)
+    values, bad = projection.read(cells, rows)
+    return projection.block(values, rows, large), bad

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +12,13 @@ from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
 from scaleback.rows.devices import Indices
 from scaleback.rows.threads import in_order
+from scaleback.tables import late_polars as pl
 from scaleback.tables.formats.forks import refuse_after_fork
 from scaleback.tables.formats.names import Finder, distinct_names, listing, made_up_names, plain
-from scaleback.tables.values.cells import Cells, Gaps
+from scaleback.tables.values.cells import Cells, Gaps, Mask
+from scaleback.tables.values.columns import polars_cells
 from scaleback.tables.values.spelling import PADDING
 from scaleback.tables.values.texts import FEW_TEXTS
-
-if TYPE_CHECKING:
-    import polars as pl
 
 Result = TypeVar("Result")
 Lines = range | NDArray[np.int64]
@@ -45,15 +44,16 @@ class Chunk(NamedTuple):
     skipped: tuple[Skipped, ...] = ()
     done: float | None = None
     """The share of the part that has been read, with this chunk."""
-    records: "Chunk | None" = None
-    """Every record, where some are not data: totals, footnotes, units, rows of empty cells."""
-    is_data: NDArray[np.bool_] | None = None
-    """In a chunk of every record, the ones that are data."""
+    is_data: Mask | None = None
+    """Where some records are not data (totals, footnotes, units, empty cells), those that are."""
 
     def take(self, rows: Indices) -> "Chunk":
-        frame = getattr(self.frame, "iloc", self.frame)[rows]
-        lines = self.lines
-        return Chunk(frame, rows + lines.start if isinstance(lines, range) else lines[rows])
+        frame, lines = getattr(self.frame, "iloc", self.frame)[rows], self.lines
+        lines = rows + lines.start if isinstance(lines, range) else lines[rows]
+        return self._replace(frame=frame, lines=lines, is_data=None)
+
+    def data(self) -> "Chunk":
+        return self if self.is_data is None else self.take(np.flatnonzero(self.is_data))
 
 
 def is_blank(column: "pl.Series") -> "pl.Series":
@@ -70,7 +70,11 @@ class Part(ABC):
     """Columns with neither a name nor a value."""
     index_columns: frozenset[int] = frozenset()
     """Columns where pandas stored its index, which count as having no name."""
+    constants: "Sequence[pl.Series]" = ()
+    """Columns of one cell, which holds for every row. Their positions follow the part's own."""
     delimiter: str | None = None
+    marks: Mapping[int, str | None] = {}
+    """The decimal mark with which each column is parsed, unless it is examined."""
     in_memory = False
     """Whether chunks are views of the user's own frame, which need not be kept."""
     can_travel = True
@@ -84,20 +88,19 @@ class Part(ABC):
 
     @abstractmethod
     def read(self, piece: Any, as_text: frozenset[int]) -> Chunk:
-        """`as_text` are the columns that must stay as they were written."""
+        """Every record of a piece. The columns `as_text` must stay as they were written."""
 
     @abstractmethod
     def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
         """One column of a chunk. To `examine` it is to take no cell for a number unseen."""
 
     @abstractmethod
-    def place(self, line: int, position: int | None) -> str: ...
+    def place(self, line: int, position: int | None = None) -> str: ...
 
     def confirm_blank(self) -> None:
         """The first rows tell which columns are blank, but only the whole part can confirm it."""
         for piece in self.pieces() if self.blank else ():
-            chunk = self.read(piece, frozenset())
-            frame = (chunk.records or chunk).frame
+            frame = self.read(piece, frozenset()).frame
             self.blank = frozenset(at for at in self.blank if is_blank(frame.to_series(at)).all())
 
     def notes(self) -> list[str]:
@@ -108,13 +111,10 @@ class Part(ABC):
         """What a pandas index calls these rows, unless it only counts them."""
         return []
 
-    def assumed_mark(self, position: int) -> str | None:
-        """The decimal mark with which the column is parsed, unless it is examined."""
-        return None
-
-    def to_polars(self, chunk: Chunk) -> "pl.DataFrame":
-        frame: pl.DataFrame = chunk.frame
-        return frame
+    def series(self, chunk: Chunk, position: int) -> "pl.Series":
+        """One column of a chunk, as it is written out again."""
+        column: pl.Series = chunk.frame.to_series(position)
+        return column
 
     def bookmarks(self) -> list[Any]:
         """Small stand-ins for the pieces, from which another process can fetch each."""
@@ -132,6 +132,12 @@ class Request(NamedTuple):
     gaps: Gaps
 
 
+def _positions(part: Part) -> list[int]:
+    """Constants come first, so that a file's last column stays the default target."""
+    constants = range(part.width, part.width + len(part.constants))
+    return [*constants, *(at for at in range(part.width) if at not in part.blank)]
+
+
 class Table:
     """Parts side by side with one set of names. Blank columns are not among its columns."""
 
@@ -140,7 +146,7 @@ class Table:
     ) -> None:
         """`check` raises if the files are not what they were when they were opened."""
         self.parts, self._given_names, self._check = parts, options.names, check
-        self.positions = [[at for at in range(p.width) if at not in p.blank] for p in parts]
+        self.positions = list(map(_positions, parts))
         first, given = parts[0], options.names
         self.width = len(self.positions[0])
         if not self.width:
@@ -150,6 +156,7 @@ class Table:
             self.positions[number] = self._in_order_of(header, part, self.positions[number])
         if len(self.parts) > 1:
             self._check_marks()
+        self.in_memory = first.in_memory
         if given is not None:
             if len(given) != self.width:
                 raise UsageError(f"--names gives {len(given)} names for {self.width} columns.")
@@ -193,7 +200,7 @@ class Table:
         """A column has one decimal mark, so 1.234 in one file would be read by another's rule."""
         for positions in zip(*self.positions, strict=True):
             pairs = zip(self.parts, positions, strict=True)
-            names = {part.assumed_mark(position): part.name for part, position in pairs}
+            names = {part.marks.get(position): part.name for part, position in pairs}
             if "." in names and "," in names:
                 raise ScalebackError(
                     f"{names[',']} has decimal commas, but {names['.']} seems to have decimal "
@@ -205,10 +212,6 @@ class Table:
         """The parts' delimiter. Where they differ, the one that presumes least about numbers."""
         delimiters = {part.delimiter for part in self.parts}
         return delimiters.pop() if len(delimiters) == 1 else ";" if ";" in delimiters else None
-
-    @property
-    def in_memory(self) -> bool:
-        return self.parts[0].in_memory
 
     def map(self, work: Callable[[int, Any], Result]) -> Iterator[Result]:
         """`work(part number, piece)` for every piece, in order; on all cores if that pays."""
@@ -224,18 +227,26 @@ class Table:
 
     def read(self, number: int, piece: Any, request: Request) -> tuple[Chunk, dict[int, Cells]]:
         as_text = frozenset(self.positions[number][index] for index in request.examine)
-        chunk = self.parts[number].read(piece, as_text)
+        chunk = self.parts[number].read(piece, as_text).data()
         return chunk, self.cells(number, chunk, request)
 
     def cells(self, number: int, chunk: Chunk, request: Request) -> dict[int, Cells]:
         part, positions = self.parts[number], self.positions[number]
         cells = {
             index: part.cells(chunk, positions[index], request.gaps, index in request.examine)
+            if index >= len(part.constants)
+            else polars_cells(self.series(number, chunk, index), request.gaps)
             for index in request.columns
         }
         if any(len(own.texts) > FEW_TEXTS for own in cells.values()):  # polars parses those
             refuse_after_fork()
         return cells
+
+    def series(self, number: int, chunk: Chunk, index: int) -> "pl.Series":
+        part, position = self.parts[number], self.positions[number][index]
+        if position < part.width:
+            return part.series(chunk, position)
+        return part.constants[position - part.width].new_from_index(0, len(chunk.lines))
 
     def place(self, number: int, line: int, index: int | None) -> str:
         part = self.parts[number]

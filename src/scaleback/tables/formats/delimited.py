@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from scaleback.tables.formats.chunks import Chunk, Lines, Part
 from scaleback.tables.formats.formulas import unguard, unguard_column
 from scaleback.tables.formats.headers import ALIGNED
 from scaleback.tables.formats.layout import HEAD_ROWS, find_layout
-from scaleback.tables.formats.margins import Margins, notes_on_top
+from scaleback.tables.formats.margins import Margins
 from scaleback.tables.formats.streams import MAX_LINE, NEWLINE, TextFile, count_byte, not_text
 from scaleback.tables.values import spelling as sp
 from scaleback.tables.values.cells import Cells, Gaps, Mask
@@ -30,7 +29,7 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": ALIGNED, "whitespace": AL
 _DELIMITER_NAMES |= {"\\s+": ALIGNED, "comma": ",", "semicolon": ";", "pipe": "|"}
 _CONTENT_LINE = re.compile(r"(?m)^(?!#\D)[^\w\n]*+\w.*")
 _USUAL_GAPS = ("NA", "NaN", "nan", "N/A", "#N/A", "null", "NULL", "None", "\\N", "?", ".", "-")
-_LOOKS_COMPRESSED = (b"x", b"(", b"\x1f", b"\xef")
+_NEED_A_SPACER = (b"x", b"(", b"\x1f", b"\xef", b"\n", b"\r")
 
 
 class Piece(NamedTuple):
@@ -62,13 +61,13 @@ class Delimited(Part):
             )
 
         def place(index: int) -> str:
-            return self.place(starts[index] + 1, None)
+            return self.place(starts[index] + 1)
 
         quoted = text.rstrip("\n").rpartition("\n")[2].startswith('"')
         self.layout = layout = find_layout(rows, self.delimiter, options, place, quoted)
         self.header = layout.header and tuple(map(unguard, layout.header))
         self.width, self.blank = layout.width, layout.blank
-        self._notes = notes_on_top(layout, rows, place)
+        self.marks = {at: trust.mark for at, trust in layout.trust.items()}
         self._encoding_was_given = options.encoding is not None
         self._skip = starts[layout.start] if layout.start < len(rows) else text.count("\n")
         self._gap = self._gap_in(text.encode())
@@ -108,18 +107,14 @@ class Delimited(Part):
                 rows[index] = [" ".join(row)]
         return starts, rows
 
-    def place(self, line: int, position: int | None) -> str:
+    def place(self, line: int, position: int | None = None) -> str:
         return f"line {line}"
 
     def notes(self) -> list[str]:
         encoding = self.file.encoding or "utf-8"
-        if self._encoding_was_given or encoding.startswith("utf"):
-            return self._notes
-        return [f"Read as {encoding} text; if names look wrong, give --encoding.", *self._notes]
-
-    def assumed_mark(self, position: int) -> str | None:
-        trust = self.layout.trust[position]
-        return trust.mark if trust else None
+        is_guess = not (self._encoding_was_given or encoding.startswith("utf"))
+        note = f"Read as {encoding} text; if names look wrong, give --encoding."
+        return [note] * is_guess + self.layout.notes
 
     def pieces(self) -> Iterator[Piece]:
         """A short or digitless end joins the piece before it, which then holds the whole footer."""
@@ -191,18 +186,17 @@ class Delimited(Part):
     def read(self, piece: Piece, as_text: frozenset[int]) -> Chunk:
         data, plain = piece.data, self.layout.plain - as_text
         frame = self._parse_strictly(data, plain)
-        if (
-            self.delimiter == ALIGNED
-            and data
-            and (frame is None or b"\t" in data or _has_nulls(frame))
-        ):
-            data = records.squeeze(data)
-            frame = self._parse_strictly(data, plain)
+        if self.delimiter == ALIGNED and (frame is None or b"\t" in data or _has_nulls(frame)):
+            frame = self._parse_strictly(data := records.squeeze(data), plain)
         if frame is not None and self._has_every_cell(frame, data, piece.lines):
             lines: Lines = range(piece.line, piece.line + piece.lines)
             fields = None
         else:
-            frame = frame if frame is not None else self._parse_as_text(data)
+            frame = (
+                self._parse(data, frozenset(), truncate_ragged_lines=True)
+                if frame is None
+                else frame
+            )
             starts, fields = records.measure(data, self.delimiter, self.width)
             lines, fields = (starts + piece.line)[: frame.height], fields[: frame.height]
             if len(lines) < piece.lines:
@@ -214,12 +208,9 @@ class Delimited(Part):
 
         def earlier() -> Iterator[pl.DataFrame]:
             for own in islice(self.pieces(), piece.number if piece.is_last else 0):
-                yield self.read(own, frozenset()).frame
+                yield self.read(own, frozenset()).data().frame
 
-        place = partial(self.place, position=None)
-        margins = Margins(
-            frame, lines, self.layout, place, self.scaled, fields, piece.is_last, earlier
-        )
+        margins = Margins(self, self.layout, frame, lines, fields, piece.is_last, earlier)
         return margins.chunk()._replace(done=piece.done)
 
     def _with_surplus(
@@ -232,67 +223,50 @@ class Delimited(Part):
         last = frame.to_series(-1).scatter(rows, [end.decode().rstrip("\r") for end in ends])
         return frame.with_columns(last)
 
-    def _parse(self, data: bytes, plain: frozenset[int], strict: bool, **how: Any) -> pl.DataFrame:
-        marks = map(self.assumed_mark, range(self.width))
+    def _parse(self, data: bytes, plain: frozenset[int], **how: Any) -> pl.DataFrame:
         schema = {
-            f"c{at}": pl.String if at not in plain else pl.Float64 if mark else pl.Int64
-            for at, mark in enumerate(marks)
+            f"c{at}": pl.String if at not in plain else pl.Float64 if self.marks[at] else pl.Int64
+            for at in range(self.width)
         }
         if not data:
             return pl.DataFrame(schema=schema)
         # polars takes some first bytes for a compressed stream, and its width from the first line.
-        spacer = data.startswith((*_LOOKS_COMPRESSED, b"\n", b"\r")) or not strict
+        spacer = data.startswith(_NEED_A_SPACER) or "truncate_ragged_lines" in how
         if spacer:
             data = b'""' + self.delimiter.encode() * (self.width - 1) + b"\n" + data
-        frame = pl.read_csv(
-            data,
-            has_header=False,
-            schema=schema,
-            separator=self.delimiter,
-            truncate_ragged_lines=not strict,
-            **how,
-        )
+        try:
+            frame = pl.read_csv(
+                data, has_header=False, schema=schema, separator=self.delimiter, **how
+            )
+        except pl.exceptions.PolarsError as error:
+            cause = str(error).partition("\n")[0][:200]
+            raise ScalebackError(f"{self.name} can't be read as a table: {cause}") from error
         return frame.slice(1) if spacer else frame
 
-    def _parse_strictly(self, data: bytes, plain: frozenset[int]) -> pl.DataFrame | None:
+    def _parse_strictly(
+        self, data: bytes, plain: frozenset[int], gap: str = ""
+    ) -> pl.DataFrame | None:
         """The piece with its plain columns as numbers, or None if any cell or line objects."""
-        marks = {at: self.assumed_mark(at) for at in plain}
-        comma = sp.COMMA in marks.values()
-        plain = frozenset(at for at, mark in marks.items() if not (comma and mark == sp.POINT))
-        gap = self._gap if plain else ""
-        frame = self._try(data, plain, comma, gap)
-        if frame is None and plain and self._gap_in(data) not in ("", gap):
-            frame = self._try(data, plain, comma, gap := self._gap_in(data))
-        if frame is None:
-            return None
-        if gap and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
+        comma = sp.COMMA in map(self.marks.get, plain)
+        plain = frozenset(at for at in plain if not (comma and self.marks[at] == sp.POINT))
+        gaps = {f"c{at}": gap or self._gap for at in plain if gap or self._gap}
+        try:
+            frame = self._parse(data, plain, decimal_comma=comma, null_values=gaps or None)
+        except ScalebackError:
+            own = self._gap_in(data) if plain and not gap else ""
+            return None if own in ("", self._gap) else self._parse_strictly(data, plain, own)
+        if gaps and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item():
             return None  # a row of gaps is a data row, and a blank row is not
         # Told of decimal commas, polars still reads 1.234 as a little over one.
         if comma and b"." in data and count_byte(data, ord(".")) != _count_in_text(frame, "."):
             return None
         return frame
 
-    def _try(
-        self, data: bytes, plain: frozenset[int], comma: bool, gap: str
-    ) -> pl.DataFrame | None:
-        gaps = {f"c{at}": gap for at in plain} if gap else None
-        try:
-            return self._parse(data, plain, True, decimal_comma=comma, null_values=gaps)
-        except pl.exceptions.PolarsError:
-            return None
-
     def _gap_in(self, data: bytes) -> str:
         """A spelling of "missing" to tell the parser of. It changes the speed, never the result."""
         edge = rf"[{pl.escape_regex(self.delimiter)}\r\n]"
         pattern = f"{edge}({'|'.join(map(pl.escape_regex, _USUAL_GAPS))}){edge}"
         return str(pl.Series([data.decode()]).str.extract(pattern).item() or "")
-
-    def _parse_as_text(self, data: bytes) -> pl.DataFrame:
-        try:
-            return self._parse(data, frozenset(), strict=False)
-        except pl.exceptions.PolarsError as error:
-            cause = str(error).partition("\n")[0][:200]
-            raise ScalebackError(f"{self.name} can't be read as a table: {cause}") from error
 
     def _has_every_cell(self, frame: pl.DataFrame, data: bytes, lines: int) -> bool:
         """Whether each line is one full record. polars pads short lines without a word."""
@@ -320,7 +294,7 @@ class Delimited(Part):
                 raise self._open_quote(piece.line + start)
 
     def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
-        trust = None if examine else self.layout.trust[position]
+        trust = None if examine else self.layout.trust.get(position)
         return polars_cells(chunk.frame.to_series(position), gaps, trust)
 
 
@@ -341,10 +315,6 @@ def _delimiter(given: str | None, text: str) -> str:
     if given is None:
         return records.guess_delimiter(text)
     delimiter = _DELIMITER_NAMES.get(str(given).lower(), str(given))
-    if (
-        len(delimiter.encode(errors="replace")) != 1
-        or not delimiter.isascii()
-        or delimiter in '"\r\n'
-    ):
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
         raise UsageError(f"--delimiter must be one ASCII character, tab or space, not {given!r}.")
     return delimiter

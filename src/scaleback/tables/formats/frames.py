@@ -4,20 +4,18 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.rows.devices import Indices
-from scaleback.tables.arrays import is_a as is_a
+from scaleback.tables import late_polars as pl
+from scaleback.tables.arrays import is_a
 from scaleback.tables.formats.chunks import Chunk, Part
 from scaleback.tables.formats.forks import refuse_after_fork
 from scaleback.tables.values.cells import Cells, Gaps
 from scaleback.tables.values.columns import pandas_cells, polars_cells
-
-if TYPE_CHECKING:
-    import polars as pl
 
 BATCH_CELLS = 2 << 20
 UNSCALED = "scaleback: unscaled rows of {}"
@@ -37,23 +35,40 @@ def frame_part(frame: Any) -> Part:
         return PolarsFrame(frame)
     if is_a(frame, "polars", "LazyFrame"):
         return LazyFrame(frame)
+    table = _wrapped(frame).to_arrow()
+    part = PolarsFrame(pl.DataFrame(table))
+    part.note_pandas((table.schema.metadata or {}).get(b"pandas"))
+    part.declared |= {at for at, own in enumerate(table.schema.types) if hasattr(own, "index_type")}
+    return part
+
+
+def _wrapped(frame: Any) -> Any:
     import narwhals as nw
 
     if is_a(frame, "pyarrow", "RecordBatch"):
         frame = sys.modules["pyarrow"].Table.from_batches([frame])
     try:
-        wrapped = nw.from_native(frame, eager_only=True)
+        return nw.from_native(frame, eager_only=True)
     except (TypeError, nw.exceptions.NarwhalsError) as error:
         raise UsageError(
             f"Cannot read a table from this {type(frame).__name__}: {error}"
         ) from error
-    import polars as pl
 
-    table = wrapped.to_arrow()
-    part = PolarsFrame(pl.DataFrame(table))
-    part.note_pandas((table.schema.metadata or {}).get(b"pandas"))
-    part.declared |= {at for at, own in enumerate(table.schema.types) if hasattr(own, "index_type")}
-    return part
+
+def with_columns(data: Any, new: dict[int, Any]) -> Any:
+    """A frame like the user's own, with new values at some positions."""
+    if is_a(data, "pandas", "DataFrame"):
+        kept = (at for at in range(data.shape[1]) if at not in new)
+        columns = dict(sorted((new | {at: data.iloc[:, at].array.copy() for at in kept}).items()))
+        frame = sys.modules["pandas"].DataFrame(columns, index=data.index, copy=False)
+        return frame.set_axis(data.columns, axis=1)
+    import narwhals as nw
+
+    frame = _wrapped(data)
+    names, backend = frame.columns, frame.implementation
+    series = [nw.new_series(names[at], new[at], backend=backend) for at in new]
+    with_nulls = [own.fill_nan(None) if own.is_nan().any() else own for own in series]
+    return frame.with_columns(with_nulls).to_native()
 
 
 class _Typed(Part):
@@ -68,12 +83,10 @@ class _Typed(Part):
         self.index_columns = frozenset(at for at, name in names if name in index)
         self.declared = frozenset(at for at, name in names if types.get(name) == "categorical")
 
-    def place(self, line: int, position: int | None) -> str:
+    def place(self, line: int, position: int | None = None) -> str:
         return f"index {line}"
 
     def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
-        import polars as pl
-
         column = chunk.frame.to_series(position)
         if position in self.declared and column.dtype.is_numeric():
             column = column.cast(pl.String).cast(pl.Categorical)
@@ -97,26 +110,17 @@ class PandasFrame(_Typed):
         yield Chunk(self.frame, range(len(self.frame)))
 
     def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
-        return pandas_cells(pandas_column(chunk.frame, position), gaps)
+        # Making a Series of the column would cost more than a one-row predict.
+        get = getattr(chunk.frame, "_get_column_array", None)
+        return pandas_cells(get(position) if get else chunk.frame.iloc[:, position].values, gaps)
 
     def index_labels(self, rows: Indices) -> list[str]:
-        index = self.frame.index
-        only_counts = not any(index.names) and index.equals(
-            sys.modules["pandas"].RangeIndex(len(index))
-        )
-        return [] if only_counts else list(map(_label, index[rows]))
+        index, counting = self.frame.index, sys.modules["pandas"].RangeIndex(len(self.frame))
+        says_more = any(index.names) or not index.equals(counting)
+        return list(map(_label, index[rows])) if says_more else []
 
-    def to_polars(self, chunk: Chunk) -> "pl.DataFrame":
-        import polars as pl
-
-        return pl.from_pandas(chunk.frame.set_axis(map(str, range(self.width)), axis=1))
-
-
-def pandas_column(frame: Any, position: int) -> Any:
-    """The array behind a column. Making a Series of it would cost more than a one-row predict."""
-    if hasattr(frame, "_get_column_array"):
-        return frame._get_column_array(position)
-    return frame.iloc[:, position].values
+    def series(self, chunk: Chunk, position: int) -> "pl.Series":
+        return pl.Series(chunk.frame.iloc[:, position].rename(None), nan_to_null=True)
 
 
 def _label(label: Any) -> str:
@@ -138,10 +142,8 @@ class PolarsFrame(_Typed):
             if frame.height * frame.width >= len(own) * _FEWEST_CELLS_TO_KEEP_APART:
                 sizes = own
         for size in sizes:
-            yield Chunk(
-                frame.slice(start, size) if len(sizes) > 1 else frame, range(start, start + size)
-            )
-            start += size
+            piece = frame.slice(start, size) if len(sizes) > 1 else frame
+            yield Chunk(piece, range(start, start := start + size))
 
 
 class _Query(_Typed):
@@ -152,13 +154,12 @@ class _Query(_Typed):
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        from polars.exceptions import PanicException, PolarsError
-
+        errors = pl.exceptions
         try:
             yield
-        except (PolarsError, PanicException, OSError, json.JSONDecodeError) as error:
+        except (errors.PolarsError, errors.PanicException, OSError, json.JSONDecodeError) as error:
             cause = str(error).partition("\n")[0][:200]
-            if isinstance(error, PanicException):  # its text is about polars' own source
+            if isinstance(error, errors.PanicException):  # its text is about polars' own source
                 cause = "it can't be decoded. Write it again."
             raise ScalebackError(f"{self.name} is truncated or damaged: {cause}") from error
 
@@ -183,8 +184,6 @@ class Parquet(_Query):
     """Read in slices, since a streaming scan runs many row groups ahead of its reader."""
 
     def __init__(self, path: str, name: str) -> None:
-        import polars as pl
-
         self.name, self.can_travel = name, path.isprintable()  # polars takes only UTF-8 paths
         with self._reading(), open(path, "rb") as file:
             source = path if self.can_travel else file
@@ -194,7 +193,7 @@ class Parquet(_Query):
             self.note_pandas(metadata.get("pandas"))
             self._unscaled = json.loads(metadata.get(UNSCALED.format(self._count), "[]"))
 
-    def place(self, line: int, position: int | None) -> str:
+    def place(self, line: int, position: int | None = None) -> str:
         return f"row {line + 1}"
 
     def pieces(self) -> Iterator[range]:
@@ -206,8 +205,5 @@ class Parquet(_Query):
             frame = self.query.slice(piece.start, len(piece)).collect()
         if frame.height != len(piece):
             raise ScalebackError(f"{self.name} is damaged: it lacks rows that it claims to have.")
-        chunk = Chunk(frame, piece, done=piece.stop / (self._count or 1))
-        if not (self.scaled and self._unscaled):
-            return chunk
-        data = chunk.take(np.flatnonzero(~np.isin(piece, self._unscaled)))
-        return data._replace(done=chunk.done, records=chunk)
+        is_data = ~np.isin(piece, self._unscaled) if self.scaled and self._unscaled else None
+        return Chunk(frame, piece, done=piece.stop / (self._count or 1), is_data=is_data)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from scaleback.options import Options
+from scaleback.tables.formats.chunks import skip_note
 from scaleback.tables.formats.headers import Head, Row, is_comment, is_rule, trimmed_length
 from scaleback.tables.values import spelling as sp
 from scaleback.tables.values.columns import Trust
@@ -16,7 +17,6 @@ _PLAIN_NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]*(?:[eE][-+]?[0-9]+)?")
 
 class Layout(NamedTuple):
     header: tuple[str, ...] | None
-    header_row: int | None
     start: int
     """The index of the first record among the rows given: the one under the header, if any."""
     width: int
@@ -27,10 +27,11 @@ class Layout(NamedTuple):
     numeric: tuple[int, ...]
     blank: frozenset[int]
     """Columns with neither a name nor, so far, a value."""
-    trust: tuple[Trust | None, ...]
-    """For each column, how it may be read as numbers; None for text."""
+    trust: dict[int, Trust]
+    """How each column that is not text may be read as numbers."""
     plain: frozenset[int]
     """Columns that so far hold nothing but bare numbers and gaps."""
+    notes: list[str]
 
 
 def find_layout(
@@ -51,14 +52,17 @@ def find_layout(
     forms = [{row[at].form for row in body} for at in range(width)]
     numeric = tuple(at for at in head.numeric if forms[at] & {*sp.NUMBER_FORMS})
     shown = {mark for at in numeric for mark in MARKS if mark in forms[at]}
-    trust: list[Trust | None] = [None] * width
-    plain = set()
-    for at in range(width):
-        if at in numeric or forms[at] <= {sp.BLANK, sp.GAP}:
-            trust[at] = own = _trust(forms[at], shown, delimiter, options.decimal)
-            cells = [rows[i][at] for i in head.sample if i >= start and at < len(rows[i])]
-            if at in numeric and _are_plain(cells, forms[at], own.mark, delimiter):
-                plain.add(at)
+    trust = {
+        at: _trust(forms[at], shown, delimiter, options.decimal)
+        for at in range(width)
+        if at in numeric or forms[at] <= {sp.BLANK, sp.GAP}
+    }
+    sample = [rows[index] for index in head.sample if index >= start]
+    plain = frozenset(
+        at
+        for at in numeric
+        if _are_plain([row[at] for row in sample], forms[at], trust[at].mark, delimiter)
+    )
     first = start if header_row is None else header_row + 1
     first += first < start and is_rule(head.cells(first))
     blank = frozenset(
@@ -71,18 +75,10 @@ def find_layout(
     units = tuple(
         head.cells(i) for i in head.filled if first <= i < start and not is_comment(rows[i])
     )
-    return Layout(
-        header,
-        header_row,
-        first,
-        width,
-        above,
-        units,
-        numeric,
-        blank,
-        tuple(trust),
-        frozenset(plain),
-    )
+    top = first if header_row is None else header_row
+    titles = [at for at in range(top) if "".join(rows[at]).strip(sp.PADDING + "-:=")]
+    notes = [skip_note("a title or comment", place(titles[0]), len(titles))] if titles else []
+    return Layout(header, first, width, above, units, numeric, blank, trust, plain, notes)
 
 
 def _trust(forms: set[str], shown: set[str], delimiter: str | None, decimal: str | None) -> Trust:

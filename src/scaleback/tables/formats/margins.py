@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from scaleback.errors import ScalebackError
 from scaleback.rows.devices import Indices
-from scaleback.tables.formats.chunks import TOTALS, Chunk, Lines, Skipped, is_blank, skip_note
-from scaleback.tables.formats.headers import Row, is_comment, is_rule
+from scaleback.tables.formats.chunks import TOTALS, Chunk, Lines, Part, Skipped, is_blank
+from scaleback.tables.formats.headers import is_comment, is_rule
 from scaleback.tables.formats.layout import Layout
-from scaleback.tables.formats.totals import HAS_TOTAL, STATISTIC, SUBTOTAL, Earlier, Scaled, Totals
+from scaleback.tables.formats.totals import HAS_TOTAL, STATISTIC, SUBTOTAL, Earlier, Totals
 from scaleback.tables.values import spelling as sp
 
 _MOST_FOOTER_ROWS = 100
@@ -32,11 +32,10 @@ _NOTE = re.compile(
 class Margins:
     """Works through one chunk. It looks closely only at the few rows that could be odd."""
 
+    part: Part
+    layout: Layout
     frame: pl.DataFrame
     lines: Lines
-    layout: Layout
-    place: Callable[[int], str]
-    scaled: Scaled
     fields: NDArray[np.int64] | None = None
     """How many cells each line had, where that is not the table's width for all of them."""
     is_last: bool = True
@@ -48,10 +47,10 @@ class Margins:
         self.keep = np.ones(self.frame.height, dtype=bool)
         self.keep[self._rows_where(self.columns, is_blank)] = False
         self.blank = ~self.keep
-        self.totals = Totals(self.frame, self.layout, self.keep, self.earlier, self.scaled)
+        self.totals = Totals(self.frame, self.layout, self.keep, self.earlier, self.part.scaled)
 
     def chunk(self) -> Chunk:
-        """The data rows, with all the records beside them where those are more."""
+        """Every record, with a mask of the data rows where those are fewer."""
         self._drop_comments()
         self._drop_repeats()
         if self.layout.numeric:
@@ -72,11 +71,12 @@ class Margins:
             is_record[kinds.get(_COMMENT, [])] = False
             is_record &= ~self.blank | (self.fields > 1)
             is_record |= self.fields == self.layout.width
-        records = self._only(is_record) if (is_record & ~self.keep).any() else None
-        return self._only(self.keep)._replace(skipped=tuple(skipped), records=records)
+        is_data = self.keep[is_record]
+        frame, lines = self.frame.filter(pl.Series(is_record)), np.asarray(self.lines)[is_record]
+        return Chunk(frame, lines, tuple(skipped), is_data=None if is_data.all() else is_data)
 
-    def _only(self, rows: NDArray[np.bool_]) -> Chunk:
-        return Chunk(self.frame.filter(pl.Series(rows)), np.asarray(self.lines)[rows])
+    def _place(self, row: int) -> str:
+        return self.part.place(int(self.lines[row]))
 
     def _drop(self, row: int, what: str) -> None:
         if self.keep[row]:
@@ -213,7 +213,7 @@ class Margins:
             is_set_apart = self.blank[row - 1] and len(words) == sum(map(bool, cells))
             if len(words & names) > 1 or (is_set_apart and self.keep[row + 1 :].any()):
                 raise ScalebackError(
-                    f"Another table seems to start at {self.place(int(self.lines[row]))}, with "
+                    f"Another table seems to start at {self._place(row)}, with "
                     f"the header {', '.join(cells)[:80]!r}. Save each table as a file of its own."
                 )
 
@@ -228,7 +228,7 @@ class Margins:
             is_cut = count < needed and not self.keep[row + 1 :].any()
             raise ScalebackError(
                 f"The file is {'truncated or ' * bool(is_cut)}ragged: "
-                f"{self.place(int(self.lines[row]))} has {count} cell{'s' * int(count != 1)} where "
+                f"{self._place(row)} has {count} cell{'s' * int(count != 1)} where "
                 f"the table has {needed}. Mend that line, put cells that hold the delimiter in "
                 "quotes, or name the delimiter with --delimiter."
             )
@@ -251,10 +251,3 @@ def _equals(column: pl.Series, text: str) -> pl.Series:
         return column.str.contains(pattern).fill_null(False)
     is_number = column.dtype.is_numeric() and text.isascii() and text.isdigit()
     return column == float(text) if is_number else column.clear().is_null()
-
-
-def notes_on_top(layout: Layout, rows: Sequence[Row], place: Callable[[int], str]) -> list[str]:
-    """A sentence on the filled rows above the header."""
-    header = layout.start if layout.header_row is None else layout.header_row
-    filled = [at for at in range(header) if "".join(rows[at]).strip(sp.PADDING + "-:=")]
-    return [skip_note("a title or comment", place(filled[0]), len(filled))] if filled else []

@@ -92,7 +92,7 @@ def _files(path: Any) -> list[Any]:
 
 
 def _copied(stream: IO[bytes], name: str, stack: ExitStack) -> Spooled:
-    return Spooled(stack.enter_context(spool(stream, name)), name)
+    return Spooled(spool(stream, name, stack), name)
 
 
 def _kept(given: Any, stack: ExitStack) -> Spooled:
@@ -118,13 +118,13 @@ def open_table(data: Any, options: Options) -> Iterator[Table]:
     refuse_after_fork()
     with rereadable(data) as files, ExitStack() as stack:
         check = partial(_check_unchanged, files, list(map(_version, files)))
-        parts: Any = [_open(_unpacked(file, stack), options) for file in files]
+        parts = [_open(_unpacked(file, stack), options) for file in files]
         for part in parts:
             part.confirm_blank()
         if "=" in parts[0].name and (len(parts) > 1 or isinstance(parts[0], Parquet)):
-            from scaleback.tables.formats.hive import with_folder_columns
+            from scaleback.tables.formats.hive import add_folder_columns
 
-            parts = with_folder_columns(parts)
+            add_folder_columns(parts)
         yield Table(parts, options, check)
 
 

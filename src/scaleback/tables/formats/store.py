@@ -4,7 +4,7 @@ import mmap
 import os
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import IO, Any, TypeVar
 
@@ -29,43 +29,35 @@ def temporary_space() -> Iterator[None]:
         ) from error
 
 
-@contextmanager
-def temporary_folder() -> Iterator[str]:
+def _temporary_file() -> IO[bytes]:
+    import tempfile
+
+    return tempfile.TemporaryFile(prefix="scaleback-")
+
+
+def temporary_folder(stack: ExitStack) -> str:
     import tempfile
 
     with temporary_space():
         folder = tempfile.TemporaryDirectory(prefix="scaleback-", ignore_cleanup_errors=True)
-    with folder as path:
-        yield path
+        return stack.enter_context(folder)
 
 
-@contextmanager
-def _temporary_path() -> Iterator[str]:
-    """Where the system allows it the file has no name, so it goes however the process ends."""
-    import tempfile
-
-    if os.path.isdir(descriptors := f"/proc/{os.getpid()}/fd"):
-        with temporary_space():
-            file = tempfile.TemporaryFile(prefix="scaleback-")  # noqa: SIM115
-        with file:
-            yield f"{descriptors}/{file.fileno()}"
-    else:
-        with temporary_folder() as folder:
-            yield os.path.join(folder, "input")
-
-
-@contextmanager
-def spool(stream: IO[bytes], name: str) -> Iterator[str]:
-    """The path of a copy of `stream`."""
-    read = reading(name)(partial(stream.read, 1 << 20))
-    with _temporary_path() as path:
-        with temporary_space(), open(path, "wb") as copy:
-            unbroken = 0
+def spool(stream: IO[bytes], name: str, stack: ExitStack) -> str:
+    """The path of a copy of `stream`, which lasts as long as `stack`."""
+    read, unbroken = reading(name)(partial(stream.read, 1 << 20)), 0
+    with temporary_space():
+        # Where the system allows it the file has no name, so it goes however the process ends.
+        if os.path.isdir(descriptors := f"/proc/{os.getpid()}/fd"):
+            path = f"{descriptors}/{stack.enter_context(_temporary_file()).fileno()}"
+        else:
+            path = os.path.join(temporary_folder(stack), "input")
+        with open(path, "wb") as copy:
             # An endless stream with no line ends is cut off here, and refused when it is read.
             while unbroken <= 2 * MAX_LINE and (data := read()):
                 copy.write(data)
                 unbroken = 0 if b"\n" in data or b"\r" in data else unbroken + len(data)
-        yield path
+    return path
 
 
 class Store:
@@ -103,10 +95,8 @@ class Store:
         return lambda: pickle.loads(load())
 
     def _spill(self, buffers: list[memoryview]) -> Callable[[], mmap.mmap]:
-        import tempfile
-
         with temporary_space():
-            file = self._file = self._file or tempfile.TemporaryFile(prefix="scaleback-")  # noqa: SIM115
+            file = self._file = self._file or _temporary_file()
             offset = file.seek(-file.tell() % mmap.ALLOCATIONGRANULARITY, os.SEEK_CUR)
             file.writelines(buffers)
             file.flush()

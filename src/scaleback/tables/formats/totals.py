@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -26,18 +27,18 @@ HAS_TOTAL = r"(?i)\btotals?\b|\bsumme\b|[合总]计"
 _ENOUGH_ROWS = 5
 """Fewer small numbers, such as 1, 2, 3, add up by chance."""
 
-Scaled = Mapping[int, tuple[float, float]]
 Earlier = Callable[[], Iterable[pl.DataFrame]]
 """Reads the data rows of a file's earlier chunks again."""
 
 
+@dataclass
 class Totals:
-    def __init__(
-        self, frame: pl.DataFrame, layout: Layout, keep: Mask, earlier: Earlier, scaled: Scaled
-    ) -> None:
-        """`keep` marks the rows still taken for data, and changes as the caller drops others."""
-        self.frame, self.layout, self.keep, self.earlier = frame, layout, keep, earlier
-        self.scaled = scaled
+    frame: pl.DataFrame
+    layout: Layout
+    keep: Mask
+    """The rows still taken for data. It changes as the caller drops others."""
+    earlier: Earlier
+    scaled: Mapping[int, tuple[float, float]]
 
     @cached_property
     def numbers(self) -> Floats:
@@ -90,13 +91,13 @@ class Totals:
             if named:  # a published table's figures are rounded, or add up only in some columns
                 adds_up = _matches(numbers, sums, 1e-2).any() or (size > 1.5 * largest).any()
                 is_mean = _mostly_match(numbers, sums / counts, 1e-2)
-                is_total = (named["sum"] and adds_up) or (named.lastgroup and is_mean)
-                is_total = is_total or (label.lower() == "median" and _is_median(numbers, above))
+                is_total = bool((named["sum"] and adds_up) or (named.lastgroup and is_mean))
+                is_total |= label.lower() == "median" and _mostly_match(numbers, _medians(above))
             else:
                 matches = _matches(numbers, sums)
                 share = _share(matches, numbers)
                 is_sure = matches.sum() > 1 or ((has_label or has_gap) and share == 1)
-                is_total = share >= 0.5 and is_sure and (size > largest).any()
+                is_total = share >= 0.5 and is_sure and bool((size > largest).any())
             if is_total:
                 return True
         return False
@@ -117,9 +118,9 @@ def _numbers_of(frame: pl.DataFrame, layout: Layout) -> Floats:
     """The number columns whatever their units, which is good enough to recognise a total."""
     numbers = np.full((frame.height, len(layout.numeric)), np.nan, order="F")
     for column, position in zip(numbers.T, layout.numeric, strict=True):
-        cells, trust = polars_cells(frame.to_series(position), NO_GAPS), layout.trust[position]
+        cells = polars_cells(frame.to_series(position), NO_GAPS)
         if cells.has_text:
-            by_text = cells.parsed.values[(trust and trust.mark) or sp.POINT]
+            by_text = cells.parsed.values[layout.trust[position].mark or sp.POINT]
             column[:] = np.append(by_text, np.nan).take(cells.codes)
         elif cells.numbers is not None:
             column[:] = cells.numbers
@@ -136,10 +137,8 @@ def _true_sums(rows: Floats) -> Floats:
     return np.where((np.abs(rows) > 0).sum(axis=0) > 1, np.nansum(rows, axis=0), np.nan)
 
 
-def _is_median(row: Floats, rows: Floats) -> bool:
-    return _mostly_match(
-        row, pl.DataFrame(rows, orient="row").fill_nan(None).median().to_numpy()[0]
-    )
+def _medians(rows: Floats) -> Floats:
+    return np.asarray(pl.DataFrame(rows, orient="row").fill_nan(None).median().to_numpy()[0])
 
 
 def _matches(row: Floats, totals: Floats, rounding: float = 1e-4) -> Mask:

@@ -5,7 +5,6 @@ import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from itertools import chain, filterfalse
 from operator import itemgetter
 from types import NoneType
@@ -18,7 +17,7 @@ from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
 from scaleback.tables.formats.chunks import Chunk, Part
 from scaleback.tables.formats.layout import HEAD_ROWS, find_layout
-from scaleback.tables.formats.margins import Margins, notes_on_top
+from scaleback.tables.formats.margins import Margins
 from scaleback.tables.formats.names import Finder, listing
 from scaleback.tables.values.cells import Cells, Gaps
 from scaleback.tables.values.columns import as_strings, as_text, polars_cells
@@ -35,18 +34,7 @@ def open_sheet(path: str, name: str, options: Options) -> "Sheet":
         with open(path, "rb") as file:  # as bytes, so that a misleading suffix doesn't matter
             book = calamine.CalamineWorkbook.from_filelike(file)
     titles = book.sheet_names
-    indices: Sequence[int] = range(len(titles))
-    if options.sheet is not None:
-        index = Finder(titles).named(str(options.sheet))
-        indices = (
-            [at for at in indices if str(at + 1) == str(options.sheet)]
-            if index is None
-            else [index]
-        )
-        if not indices:
-            raise UsageError(
-                f"--sheet: {name} has no sheet {options.sheet!r}, only {listing(titles)}."
-            )
+    indices = _candidates(titles, name, options.sheet)
     sheets, filled = [], len(indices)
     for index in indices:
         with _reading(name):
@@ -65,10 +53,19 @@ def open_sheet(path: str, name: str, options: Options) -> "Sheet":
         raise ScalebackError(f"{where}{name} is empty.")
     _, title, sheet = max(sheets, key=itemgetter(0))
     if filled > 1:
-        sheet.remarks.insert(
-            0, f"Read the sheet {title!r} of {len(titles)}; --sheet chooses another."
-        )
+        note = f"Read the sheet {title!r} of {len(titles)}; --sheet chooses another."
+        sheet.layout.notes.insert(0, note)
     return sheet
+
+
+def _candidates(titles: list[str], name: str, wanted: object) -> Sequence[int]:
+    if wanted is None:
+        return range(len(titles))
+    numbered = {str(at + 1): at for at in range(len(titles))}
+    index = Finder(titles).named(str(wanted))
+    if index is None and str(wanted) not in numbered:
+        raise UsageError(f"--sheet: {name} has no sheet {wanted!r}, only {listing(titles)}.")
+    return [numbered[str(wanted)] if index is None else index]
 
 
 def _load(book: calamine.CalamineWorkbook, index: int) -> tuple[list[list[Any]], tuple[int, int]]:
@@ -137,15 +134,13 @@ class Sheet(Part):
     ) -> None:
         self.name, (self._top, self._left) = name, corner
         rows = [[as_text(_value(cell)) or "" for cell in row] for row in cells[: HEAD_ROWS + 1]]
-        place = partial(self.place, position=None)
-        self.layout = layout = find_layout(rows, SHEET, options, place)
+        self.layout = layout = find_layout(rows, SHEET, options, self.place)
         self.header, self.width, self.blank = layout.header, layout.width, layout.blank
-        self.remarks = notes_on_top(layout, rows, place)
         self._lines, body = range(layout.start, len(cells)), cells[layout.start :]
         self._columns = [list(map(itemgetter(at), body)) for at in range(len(rows[0]))]
         self._typed = [_typed(column) for column in self._columns]
 
-    def place(self, line: int, position: int | None) -> str:
+    def place(self, line: int, position: int | None = None) -> str:
         if position is None:
             return f"sheet row {self._top + line + 1}"
         from xlsxwriter.utility import xl_rowcol_to_cell
@@ -153,17 +148,14 @@ class Sheet(Part):
         return f"cell {xl_rowcol_to_cell(self._top + line, self._left + position)}"
 
     def notes(self) -> list[str]:
-        return self.remarks
+        return self.layout.notes
 
     def pieces(self) -> Iterator[None]:
         yield None
 
     def read(self, piece: None, as_text: frozenset[int]) -> Chunk:
         frame = pl.DataFrame({str(at): as_strings(own) for at, own in enumerate(self._typed)})
-        margins = Margins(
-            frame, self._lines, self.layout, partial(self.place, position=None), self.scaled
-        )
-        return margins.chunk()._replace(done=1.0)
+        return Margins(self, self.layout, frame, self._lines).chunk()._replace(done=1.0)
 
     def _kept(self, chunk: Chunk, position: int) -> list[Any]:
         return [self._columns[position][line - self._lines.start] for line in chunk.lines]
@@ -173,11 +165,9 @@ class Sheet(Part):
         column = _typed(self._kept(chunk, position)) if is_mixed else chunk.frame[:, position]
         return polars_cells(column, gaps)
 
-    def to_polars(self, chunk: Chunk) -> pl.DataFrame:
+    def series(self, chunk: Chunk, position: int) -> pl.Series:
         """With the errors, which are gaps to a fit, as their text."""
-        columns = (self._kept(chunk, position) for position in range(len(self._columns)))
-        shown = ([getattr(cell, "value", cell) for cell in column] for column in columns)
-        return pl.DataFrame({str(at): _typed(column) for at, column in enumerate(shown)})
+        return _typed([getattr(cell, "value", cell) for cell in self._kept(chunk, position)])
 
 
 def _value(cell: Any) -> Any:

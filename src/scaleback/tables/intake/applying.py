@@ -24,6 +24,8 @@ from scaleback.terms.column import Column
 
 _MARKED = (sp.POINT, sp.COMMA, sp.EITHER_POINT, sp.EITHER_COMMA, sp.DATE)
 
+NewColumns = Callable[[Block], dict[str, Any]]
+
 
 class Applied(NamedTuple):
     """Every record of a chunk, whether or not it is data."""
@@ -110,11 +112,7 @@ class Applier:
     """Streams a table's chunks with their blocks. It surveys the whole table only if it must."""
 
     def __init__(
-        self,
-        table: Table,
-        schema: Schema,
-        options: Options,
-        undoing: Affine | None = None,
+        self, table: Table, schema: Schema, options: Options, undoing: Affine | None = None
     ) -> None:
         """`undoing` is the scaling that the table has been through, if it is to be undone."""
         self.table, self.schema, self.options = table, schema, options
@@ -153,11 +151,10 @@ class Applier:
         notation = Notation(options.decimal, table.delimiter, shown, scan.locator(table, names))
         columns = {
             index: _settle(column, scan.surveys[index], notation)
-            if column.kind != "category"
-            else column
             for index, column in self.columns.items()
+            if column.kind != "category"
         }
-        return columns, self.request._replace(examine=request.examine)
+        return self.columns | columns, self.request._replace(examine=request.examine)
 
     def chunks(self, progress: Progress | None = None) -> Iterator[Applied]:
         table, start = self.table, 0
@@ -166,9 +163,6 @@ class Applier:
         def read(number: int, piece: Any) -> tuple[int, Chunk, Request, dict[int, Cells]]:
             part, asked = table.parts[number], request
             chunk = part.read(piece, frozenset(() if part.in_memory else range(part.width)))
-            if chunk.records:
-                is_data = np.isin(chunk.records.lines, chunk.lines)
-                chunk = chunk.records._replace(done=chunk.done, is_data=is_data)
             return number, chunk, asked, table.cells(number, chunk, asked)
 
         for number, chunk, asked, cells in table.map(read):
@@ -180,11 +174,12 @@ class Applier:
                     self._check_earlier_chunks(number, columns)
             if asked.examine != request.examine:
                 cells = table.cells(number, chunk, request)
-            if table.parts[number].delimiter == SHEET and self.schema.target is not None:
+            if table.parts[number].delimiter == SHEET and not self._is_scaled:
                 self._refuse_stored_percent(number, chunk)
             rows = range(start, start := start + len(chunk.lines))
             large = table.in_memory and len(rows) * len(columns) >= LARGE_CELLS
-            block = block_of(cells, columns, rows, large)
+            x = tuple([cells[index].read(column)[0] for index, column in columns.items()])
+            block = Block(x, rows, large=large)
             if chunk.is_data is not None:
                 is_data = chunk.is_data | _has_fitted_levels(block, columns.values())
                 chunk = chunk._replace(is_data=is_data)
@@ -198,13 +193,19 @@ class Applier:
         if not (start or table.in_memory):
             raise table.no_rows()
 
+    def replacements(self, applied: Applied, compute: NewColumns) -> dict[int, Any]:
+        """New values for the schema's columns, by their index in the table."""
+        new, gaps = applied.computed(compute), self.request.gaps
+        return {
+            at: gaps.avoiding(new[own.name]) for at, own in self.columns.items() if own.name in new
+        }
+
     def _refuse_stored_percent(self, number: int, chunk: Chunk) -> None:
         """A sheet stores a cell shown as 5% as 0.05, and its reader can't see how it is shown."""
         for index, column in self.columns.items():
             if sp.unit_key(column.unit or "") != "%":
                 continue
-            frame = self.table.parts[number].to_polars(chunk)
-            cells = frame.to_series(self.table.positions[number][index]).to_list()
+            cells = self.table.series(number, chunk, index).to_list()
             if any(type(cell) in (int, float) and cell for cell in cells):
                 raise ScalebackError(
                     f"Column {column.name!r} was fitted on text such as 5%, read as 5. The "
@@ -226,7 +227,7 @@ class Applier:
     def _check_earlier_chunks(self, number: int, columns: dict[int, Column]) -> None:
         """Rows that are already written were read with the decimal mark of the first ones."""
         for index in columns.keys() - self.request.examine:
-            assumed = self.table.parts[number].assumed_mark(self.table.positions[number][index])
+            assumed = self.table.parts[number].marks.get(self.table.positions[number][index])
             name, style = columns[index].name, columns[index].style
             if assumed and style == OTHER_MARK[assumed]:
                 raise ScalebackError(
@@ -239,16 +240,6 @@ def _has_fitted_levels(block: Block, columns: Iterable[Column]) -> Mask | bool:
     """A row whose categories are all fitted levels is data, however much it looks like a total."""
     known = [~np.isnan(x) for x, column in zip(block.x, columns, strict=True) if column.levels]
     return bool(known) and np.logical_and.reduce(known)
-
-
-def block_of(
-    cells: dict[int, Cells], columns: dict[int, Column], rows: range, large: bool = False
-) -> Block:
-    return Block(
-        tuple([cells[index].read(column)[0] for index, column in columns.items()]),
-        rows,
-        large=large,
-    )
 
 
 def _needs_settling(column: Column, cells: Cells) -> bool:

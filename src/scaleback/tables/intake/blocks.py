@@ -40,17 +40,13 @@ class BadCells(NamedTuple):
         )
 
 
-class Plan(NamedTuple):
+class Projection(NamedTuple):
     """Which columns go where in a block."""
 
     columns: dict[int, Column]
     features: Sequence[int]
     beside: dict[str, int | Values]
     """By the field of `Block` that it fills: a column of the table, or values given apart."""
-
-    def for_rows(self, rows: range) -> "Plan":
-        cut, items = slice(rows.start, rows.stop), self.beside.items()
-        return self._replace(beside={k: v if isinstance(v, int) else v[cut] for k, v in items})
 
     def read(self, cells: Mapping[int, Cells], rows: range) -> tuple[dict[int, Values], BadCells]:
         values, bad = {}, {}
@@ -68,20 +64,27 @@ class Plan(NamedTuple):
         bad_rows = len(np.unique(np.concatenate(list(bad.values()))))
         return values, BadCells(bad_rows, {at: len(found) for at, found in bad.items()}, examples)
 
-    def block(self, x: Sequence[Values], values: Mapping[int, Values], rows: range) -> Block:
-        beside: Any = {k: values[v] if isinstance(v, int) else v for k, v in self.beside.items()}
-        return Block(tuple(x), rows, **beside)
-
-    def block_of(self, values: Mapping[int, Values], rows: range) -> Block:
-        return self.block([values[index] for index in self.features], values, rows)
+    def block(
+        self, values: Mapping[int, Values], rows: range, large: bool, x: Sequence[Values] = ()
+    ) -> Block:
+        """`x` may hold the features already, in fewer pieces."""
+        beside: Any = {
+            field: values[own] if isinstance(own, int) else own[rows.start : rows.stop]
+            for field, own in self.beside.items()
+        }
+        return Block(tuple(x or [values[at] for at in self.features]), rows, large=large, **beside)
 
 
 class Passes(Protocol):
     """Where a table is read: in this process, or on Dask workers."""
 
+    table: Table
+
     def scan(self, request: Request, asked: Asked) -> Scan: ...
 
-    def source(self, plan: Plan, request: Request, scan: Scan) -> tuple[Source, BadCells]:
+    def source(
+        self, projection: Projection, request: Request, scan: Scan
+    ) -> tuple[Source, BadCells]:
         """The rows of the latest scan."""
 
 
@@ -96,23 +99,20 @@ class FramePasses:
         self.chunks = []
         return scan_table(self.table, request, asked, keep=self.chunks.append)
 
-    def source(self, plan: Plan, request: Request, scan: Scan) -> tuple[Source, BadCells]:
-        blocks, bad = [], BadCells()
+    def source(
+        self, projection: Projection, request: Request, scan: Scan
+    ) -> tuple[Source, BadCells]:
+        blocks, bad, count = [], BadCells(), scan.rows
+        large = len(self.chunks) > 1 and count * len(projection.columns) >= LARGE_CELLS
         for cells, rows in zip(self.chunks, scan.ranges, strict=True):
-            values, more = plan.read(cells, rows)
-            blocks.append(plan.for_rows(rows).block_of(values, rows))
+            values, more = projection.read(cells, rows)
+            blocks.append(projection.block(values, rows, large))
             bad = bad.merge(more) if more.rows else bad
         self.chunks = []
         if len(blocks) == 1:
             return LocalSource.of(blocks[0]), bad
-        count = blocks[-1].rows[-1] + 1 if blocks[-1].size else sum(b.size for b in blocks)
-        large = count * len(plan.columns) >= LARGE_CELLS
-        views = [view for block in blocks for view in _views(block._replace(large=large))]
-        return LocalSource(views, int(count)), bad
-
-
-def _views(block: Block) -> list[Block]:
-    return list(block.split(max(1, (1 << 22) // (block.width + 1))))
+        size = max(1, (1 << 22) // (len(projection.features) + 1))
+        return LocalSource([view for block in blocks for view in block.split(size)], count), bad
 
 
 class _Matrix(NamedTuple):
@@ -147,43 +147,40 @@ class FilePasses:
 
     def _put(self, values: dict[int, Values]) -> list[_Matrix]:
         """float32 columns stay so, since their rounding decides what counts as redundant."""
-        by_type: dict[Any, list[int]] = {}
-        for index, column in values.items():
-            by_type.setdefault(np.float32 if column.dtype == np.float32 else np.float64, []).append(
-                index
-            )
+        single = [at for at, column in values.items() if column.dtype == np.float32]
+        double = [at for at, column in values.items() if column.dtype != np.float32]
         return [
             _Matrix(columns, self.store.put_matrix([values[at] for at in columns], dtype))
-            for dtype, columns in by_type.items()
+            for dtype, columns in ((np.float32, single), (np.float64, double))
+            if columns
         ]
 
-    def source(self, plan: Plan, request: Request, scan: Scan) -> tuple[Source, BadCells]:
-        ranges, bad = scan.ranges, BadCells()
-        count = ranges[-1].stop
+    def source(
+        self, projection: Projection, request: Request, scan: Scan
+    ) -> tuple[Source, BadCells]:
+        ranges, count, bad = scan.ranges, scan.rows, BadCells()
 
         def read(at: int) -> tuple[dict[int, Values], BadCells]:
             matrices, waiting = self.chunks[at]
             cells = waiting()
             for columns, load in matrices:  # numbers in one file, and labels in another
                 for position, index in enumerate(columns):
-                    if index in plan.columns and plan.columns[index].kind == "category":
+                    if index in projection.columns and projection.columns[index].kind == "category":
                         cells[index] = Cells(len(ranges[at]), load()[:, position])
-            return plan.read(cells, ranges[at])
+            return projection.read(cells, ranges[at])
 
         has_text = len(ranges) > 1 and any(waiting is not dict for _, waiting in self.chunks)
-        large = count * len(plan.columns) > LARGE_FILE_CELLS
-        loaders = []
-        for at, (values, more) in enumerate(
-            (in_order if has_text else map)(read, range(len(ranges)))
-        ):
+        large = count * len(projection.columns) > LARGE_FILE_CELLS
+        loaders, run = [], in_order if has_text else map
+        for at, (values, more) in enumerate(run(read, range(len(ranges)))):
             matrices = self.chunks[at][0] + self._put(values)
-            loaders.append(partial(_load, plan.for_rows(ranges[at]), matrices, ranges[at], large))
+            loaders.append(partial(_load, projection, matrices, ranges[at], large))
             bad = bad.merge(more)
         self.chunks = []
         return LocalSource([loaders[0]()] if len(loaders) == 1 else loaders, count), bad
 
 
-def _load(plan: Plan, matrices: list[_Matrix], rows: range, large: bool) -> Block:
+def _load(projection: Projection, matrices: list[_Matrix], rows: range, large: bool) -> Block:
     """A block whose neighbouring columns stay together as one 2-D view."""
     loaded = [matrix.load() for matrix in matrices]
     places = {
@@ -192,12 +189,12 @@ def _load(plan: Plan, matrices: list[_Matrix], rows: range, large: bool) -> Bloc
         for position, index in enumerate(matrix.columns)
     }
     runs: list[list[int]] = []
-    for number, position in map(places.__getitem__, plan.features):
+    for number, position in map(places.__getitem__, projection.features):
         if runs and runs[-1][::2] == [number, position]:
             runs[-1][2] += 1
         else:
             runs.append([number, position, position + 1])
     x = [loaded[number][:, start:stop] for number, start, stop in runs]
-    beside = [own for own in plan.beside.values() if isinstance(own, int)]
+    beside = [own for own in projection.beside.values() if isinstance(own, int)]
     others = {own: loaded[places[own][0]][:, places[own][1]] for own in beside}
-    return plan.block(x, others, rows)._replace(large=large)
+    return projection.block(others, rows, large, x)

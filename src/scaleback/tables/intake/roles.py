@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from scaleback.errors import ScalebackError, UsageError
@@ -24,7 +25,7 @@ USUAL_QUESTIONS = Questions(_SPELLINGS_PER_LEVEL * MAX_LEVELS)
 _ONLY_PARSED = {(sv.PARSED, "")}
 
 
-class Choice(NamedTuple):
+class Selection(NamedTuple):
     """What the options ask for, as column indices."""
 
     names: Sequence[str]
@@ -51,13 +52,14 @@ class Choice(NamedTuple):
         return asked
 
 
-def choose(
+def select(
     names: Sequence[str], unnamed: frozenset[int], options: Options, wants_target: bool
-) -> Choice:
+) -> Selection:
     finder = Finder(names)
     ignore = {finder.find(ref, "ignore") for ref in options.ignore}
     categorical = frozenset(finder.find(ref, "categorical") for ref in options.categorical)
-    weights = finder.find(options.weights, "weights") if is_ref(options.weights) else None
+    is_ref = isinstance(options.weights, str | Integral)
+    weights = finder.find(options.weights, "weights") if is_ref else None
     listed = None
     if options.features is not None:
         listed = dict.fromkeys(finder.find(ref, "features") for ref in options.features)
@@ -96,24 +98,14 @@ def choose(
                 f"The table has {count:,} columns to use, and the limit is {MAX_FEATURES:,} "
                 "features. Choose fewer with --features or --ignore."
             )
-    return Choice(names, unnamed, target, weights, features, categorical, left_out)
-
-
-def is_ref(value: Any) -> bool:
-    return value is not None and (isinstance(value, str) or not hasattr(value, "__len__"))
-
-
-def holds_text(survey: Survey) -> bool:
-    """Whether the column's role rests on the exact text of its cells."""
-    has_text = bool(survey.examples and survey.filled)
-    return has_text and (may_be_labels(survey) or not is_numeric(survey))
+    return Selection(names, unnamed, target, weights, features, categorical, left_out)
 
 
 @dataclass
-class Judge:
+class RoleInference:
     """Turns surveys into columns, collecting notes on what it decided."""
 
-    choice: Choice
+    selection: Selection
     options: Options
     notation: Notation
     notes: list[str] = field(default_factory=list)
@@ -121,9 +113,9 @@ class Judge:
     def features(
         self, surveys: Mapping[int, Survey], numbers_only: bool
     ) -> dict[int, Column | str]:
-        """A verdict on each of the choice's features, or one error with all that are at fault."""
+        """A verdict on each selected feature, or one error with all that are at fault."""
         verdicts, errors = {}, []
-        for index in self.choice.features:
+        for index in self.selection.features:
             try:
                 verdicts[index] = self._feature(index, surveys[index], numbers_only)
             except ScalebackError as error:
@@ -134,10 +126,10 @@ class Judge:
 
     def _feature(self, index: int, survey: Survey, numbers_only: bool) -> Column | str:
         """The column, or the reason to leave it out."""
-        name, listed = self.choice.names[index], self.options.features is not None
+        name, listed = self.selection.names[index], self.options.features is not None
         if not survey.filled:
             return "empty"
-        if index in self.choice.categorical:
+        if index in self.selection.categorical:
             return "named in --categorical" if numbers_only else self._forced(name, survey)
         if not listed and (reason := self._as_identifier(index, survey)):
             return reason
@@ -177,7 +169,7 @@ class Judge:
             raise ScalebackError(f"The target, {name!r}, is empty.{advice}")
         if advice and index is not None and self._as_identifier(index, survey):
             raise ScalebackError(f"The last column, {name!r}, is an identifier.{advice}")
-        if index not in self.choice.categorical and not survey.mostly(sp.TRUTH):
+        if index not in self.selection.categorical and not survey.mostly(sp.TRUTH):
             declared_numbers = survey._replace(traits=survey.traits - {sv.DECLARED})
             if number := self.number(name, declared_numbers):
                 return number
@@ -230,10 +222,10 @@ class Judge:
         return Column(name, unit=unit, style=mark)
 
     def _as_identifier(self, index: int, survey: Survey) -> str | None:
-        if index in self.choice.unnamed:
+        if index in self.selection.unnamed:
             return "an identifier: it has no name"
         # An "index" or "NO" with decimals is a measurement.
-        if names_an_identifier(self.choice.names[index]) and sv.FRACTIONS not in survey.traits:
+        if names_an_identifier(self.selection.names[index]) and sv.FRACTIONS not in survey.traits:
             return "an identifier, by its name"
         return None
 

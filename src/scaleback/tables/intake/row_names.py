@@ -24,8 +24,8 @@ def row_names(
     for at, (number, piece) in enumerate(islice(pieces, max(wanted, default=-1) + 1)):
         if at in wanted and (unused or table.in_memory):
             part, picked = table.parts[number], np.array(wanted[at]) - ranges[at].start
-            chunk = part.read(piece, frozenset(table.positions[number][i] for i in unused))
-            if not names:
+            chunk, _ = table.read(number, piece, request._replace(columns=()))
+            if at == min(wanted):
                 unused = _identifier(table, number, chunk, request)
             cells = table.cells(number, chunk.take(picked), request._replace(columns=unused))
             found = [own.text_at(row) for own in cells.values() for row in range(len(picked))]

@@ -9,10 +9,9 @@ import numpy as np
 
 from scaleback.tables.dataset import Progress
 from scaleback.tables.formats.chunks import TOTALS, Chunk, Request, Skipped, Table, skip_note
-from scaleback.tables.intake.roles import holds_text
 from scaleback.tables.values import survey as sv
 from scaleback.tables.values.cells import Cells, Gaps, Questions
-from scaleback.tables.values.notation import marks_shown, needs_a_closer_look
+from scaleback.tables.values.notation import holds_text, marks_shown, needs_a_closer_look
 from scaleback.tables.values.survey import Survey
 
 Asked = Mapping[int, Questions]
@@ -66,6 +65,10 @@ class Scan:
         for stretch in self.stretches:
             ranges.append(range(start, start := start + stretch.size))
         return ranges
+
+    @property
+    def rows(self) -> int:
+        return sum(stretch.size for stretch in self.stretches)
 
     @property
     def skipped_rows(self) -> int:

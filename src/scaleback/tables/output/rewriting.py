@@ -1,16 +1,15 @@
 """A table's rows again, with computed columns appended or put in place of the originals."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from scaleback.rows.block import Block
 from scaleback.tables.dataset import Progress
 from scaleback.tables.formats.names import distinct_names, folded
-from scaleback.tables.intake.applying import Applier
+from scaleback.tables.intake.applying import Applier, NewColumns
 from scaleback.tables.values import spelling as sp
 from scaleback.tables.values.notation import SHEET
 
@@ -30,33 +29,26 @@ class Output(NamedTuple):
 
 
 def rewritten(
-    applier: Applier,
-    compute: Callable[[Block], dict[str, NDArray[Any]]],
-    replace: bool,
-    progress: Progress | None,
+    applier: Applier, compute: NewColumns, replace: bool, progress: Progress | None
 ) -> Iterator[Output]:
     table, schema = applier.table, applier.schema
-    index_of = {column.name: index for index, column in applier.columns.items()}
     marks = {applier.options.decimal, *(column.style for column in schema.columns)}
     has_commas = table.delimiter == ";" or sp.COMMA in marks
     numbers = {index for index, column in applier.columns.items() if column.kind == "number"}
     numbers |= {index for index, name in enumerate(applier.names) if name == schema.target}
     for applied in applier.chunks(progress):
-        part = table.parts[applied.part]
-        frame = part.to_polars(applied.chunk)
-        columns = [frame.to_series(position) for position in table.positions[applied.part]]
-        is_text = part.delimiter not in (None, SHEET)
+        columns = [table.series(applied.part, applied.chunk, at) for at in range(table.width)]
+        is_text = table.parts[applied.part].delimiter not in (None, SHEET)
         untyped = {at for at, own in enumerate(columns) if is_text or own.dtype == pl.Object}
         measured = set() if has_commas else set(numbers)
         header = list(table.header or applier.names)
-        for name, values in applied.computed(compute).items():
-            if replace:
-                index = index_of[name]
-                values = applier.request.gaps.avoiding(values)
+        if replace:
+            for index, values in applier.replacements(applied, compute).items():
                 columns[index] = _in_place_of(columns[index], values, has_commas)
                 untyped.add(index)
                 measured.add(index)
-            else:
+        else:
+            for name, values in applied.computed(compute).items():
                 header.append(_unused(name, header))
                 columns.append(_series(values))
         unique, is_data = distinct_names(tuple(header)), applied.chunk.is_data

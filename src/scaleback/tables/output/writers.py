@@ -7,7 +7,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from decimal import Decimal
 from itertools import chain
 from pathlib import Path
@@ -132,6 +132,13 @@ def _narrowest(column: pl.Series, measured: bool) -> Any:
     return pl.Float64 if is_sure else _MAYBE_THOUSANDS
 
 
+def collected(outputs: list[Output]) -> pl.DataFrame:
+    types = Types()
+    for output in outputs:
+        types.see(output)
+    return pl.concat([types.cast(output.frame) for output in outputs])
+
+
 @contextmanager
 def _typed(outputs: Outputs, keep_mixed: bool = False) -> Iterator[Iterator[Output]]:
     """The same rows with one type per column, which is known only once all have been seen."""
@@ -197,8 +204,8 @@ class _Exact(float):
 def _to_xlsx(path: Path, outputs: Outputs) -> None:
     import xlsxwriter
 
-    with _typed(_within_a_sheet(outputs), keep_mixed=True) as typed, temporary_folder() as folder:
-        settings = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
+    with _typed(_within_a_sheet(outputs), keep_mixed=True) as typed, ExitStack() as stack:
+        settings = {"constant_memory": True, "tmpdir": temporary_folder(stack), "use_zip64": True}
         try:
             with xlsxwriter.Workbook(path, settings) as book:
                 _fill(book, typed)

@@ -5,21 +5,19 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scaleback.rows.devices import Floats
+from scaleback.tables import late_polars as pl
 from scaleback.tables.values import dates
 from scaleback.tables.values import spelling as sp
 from scaleback.tables.values import survey as sv
 from scaleback.tables.values.survey import Example, Kind, Survey
 from scaleback.tables.values.texts import Codes, Parsed, matching, parse, series
 from scaleback.terms.column import MISSING_LEVEL, Column
-
-if TYPE_CHECKING:
-    import polars as pl
 
 TRUE_OR_FALSE = "true/false"
 """The style of a number column whose cells are truth values."""

@@ -3,20 +3,18 @@
 import datetime
 from decimal import Decimal
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scaleback.options import MAX_FEATURES
+from scaleback.tables import late_polars as pl
 from scaleback.tables.values import dates
 from scaleback.tables.values import spelling as sp
 from scaleback.tables.values import survey as sv
 from scaleback.tables.values.cells import Cells, Gaps
 from scaleback.tables.values.texts import FEW_TEXTS, Codes, factorize
-
-if TYPE_CHECKING:
-    import polars as pl
 
 _NO_TRAITS: frozenset[str] = frozenset()
 _DECLARED = frozenset({sv.DECLARED})
@@ -41,8 +39,6 @@ class Trust(NamedTuple):
 
 
 def polars_cells(column: "pl.Series", gaps: Gaps, trust: Trust | None = None) -> Cells:
-    import polars as pl
-
     dtype, size = column.dtype, len(column)
     if dtype.is_numeric():
         if trust:
@@ -74,8 +70,6 @@ def _may_be_rounded(integers: NDArray[Any]) -> bool:
 
 def _plain_numbers(texts: "pl.Series", mark: str | None) -> "pl.Series":
     """The cells that are bare numbers under this decimal mark; null for the others."""
-    import polars as pl
-
     if mark is None:
         return texts.cast(pl.Int64, strict=False).cast(pl.Float64)
     if mark == sp.COMMA:
@@ -143,8 +137,6 @@ def as_text(value: Any) -> str | None:
 
 def as_strings(column: "pl.Series") -> "pl.Series":
     """A column of mixed Python values as text; any other as it is."""
-    import polars as pl
-
     if column.dtype != pl.Object:
         return column
     return pl.Series(column.name, list(map(as_text, column.to_list())), dtype=pl.String)

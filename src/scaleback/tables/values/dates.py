@@ -1,15 +1,12 @@
 """Dates written as text, as days from 1970-01-01."""
 
 import datetime
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from scaleback.rows.devices import Floats
+from scaleback.tables import late_polars as pl
 from scaleback.tables.values.spelling import MONTH, PADDING
-
-if TYPE_CHECKING:
-    import polars as pl
 
 DAY_FIRST, MONTH_FIRST = "day/month/year", "month/day/year"
 DURATION = "duration"
@@ -28,8 +25,6 @@ _LAST_YEAR_OF_THIS_CENTURY = 68  # POSIX's reading of two-digit years
 
 def days(texts: "pl.Series", order: str) -> Floats:
     """NaN where a text is no date. `order` matters only to dates such as 01/02/2024."""
-    import polars as pl
-
     cells = texts.str.strip_chars(PADDING).str.to_lowercase()
     cells = cells.str.replace(_COMPACT, "${1}-${2}-${3} ${4}:${5}:${6}")
     pattern = rf"^(?P<sign>-)?{_TIME}$" if order == DURATION else _PARTS

@@ -33,6 +33,12 @@ def may_be_labels(survey: Survey) -> bool:
     return sum(odd) > 1 or survey.count(sv.BOUND) > 0
 
 
+def holds_text(survey: Survey) -> bool:
+    """Whether the column's role rests on the exact text of its cells."""
+    has_text = bool(survey.examples and survey.filled)
+    return has_text and (may_be_labels(survey) or not is_numeric(survey))
+
+
 def _are_codes(units: set[str]) -> bool:
     """Whether what follows the numbers makes them addresses or classes (1A, 2B), not measures."""
     letters = len(units) > 1 and all(len(unit) == 1 and unit.isupper() for unit in units)

@@ -1,16 +1,14 @@
 """Read many cells of text at once, by parsing one cell of each shape."""
 
 import re
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scaleback.rows.devices import Floats
+from scaleback.tables import late_polars as pl
 from scaleback.tables.values import spelling as sp
-
-if TYPE_CHECKING:
-    import polars as pl
 
 FEW_TEXTS = 256
 """Up to this many, a Python loop beats the fixed cost of polars."""
@@ -36,8 +34,6 @@ def parse(texts: "list[str] | pl.Series") -> Parsed:
 
 
 def series(texts: "list[str] | pl.Series") -> "pl.Series":
-    import polars as pl
-
     return pl.Series(texts, dtype=pl.String) if isinstance(texts, list) else texts
 
 
@@ -49,8 +45,6 @@ def matching(texts: "list[str] | pl.Series", pattern: str) -> NDArray[np.bool_]:
 
 def factorize(texts: "pl.Series") -> "tuple[pl.Series, Codes]":
     """The distinct texts, and each cell's index among them: -1 for null."""
-    import polars as pl
-
     distinct = texts.drop_nulls().unique()
     codes = texts.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1)
     return distinct, codes.to_numpy()
@@ -103,8 +97,6 @@ def _shapes(cells: "pl.Series") -> "pl.Series":
 
 
 def _values(cells: "pl.Series", codes: Codes, examples: Parsed, mark: str) -> Floats:
-    import polars as pl
-
     values: Floats = examples.values[mark][codes]
     _, _, negative, start, stop = (
         np.array(field) for field in zip(*examples.spellings, strict=True)

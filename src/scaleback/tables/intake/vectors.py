@@ -1,0 +1,143 @@
+"""The one way in for the columns that are given beside x: the target and the weights."""
+
+from functools import reduce
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from scaleback.errors import ScalebackError
+from scaleback.options import Options
+from scaleback.rows.dask_source import check_in_step
+from scaleback.rows.devices import Array, is_sparse, namespace, to_host
+from scaleback.tables.arrays import as_array, is_a, is_lazy, is_on_device, unmasked
+from scaleback.tables.dataset import array_index
+from scaleback.terms.column import Column
+
+Given = dict[str, Any]
+"""The user's own objects, by the field of `Block` that each fills."""
+Vector = tuple[Column, tuple[Any, ...], Array]
+"""A column, its labels if it has any, and its numbers or their codes."""
+
+
+def given_beside(x: Any, y: Any, options: Options) -> Given:
+    """The columns that pair with x's rows by position. They stay lazy only if x is."""
+    given = {} if y is None else {"y": y}
+    if options.weights is not None and not isinstance(options.weights, str | Integral):
+        given["weights"] = options.weights
+    if type(x) is np.ndarray and all(type(values) is np.ndarray for values in given.values()):
+        return given
+    for field, values in given.items():
+        if is_lazy(values) != is_lazy(x):
+            check_in_step(x, values, field)
+            given[field] = values.compute() if is_lazy(values) else values
+    if is_lazy(x) and hasattr(x, "index") and any(map(_has_labels, given.values())):
+        x = x.index.compute().to_series()
+    check_order({"X": x, **given})
+    return given
+
+
+def _has_labels(values: Any) -> bool:
+    return hasattr(type(values), "iloc") and not is_lazy(values)
+
+
+def check_order(columns: Given) -> None:
+    """Pairing rows by position is a slip where their labels would pair them otherwise."""
+    indexes = [(name, values.index) for name, values in columns.items() if _has_labels(values)]
+    for name, theirs in indexes[1:]:
+        first, ours = indexes[0]
+        if len(ours) != len(theirs) or ours.nlevels != theirs.nlevels or ours.equals(theirs):
+            continue
+        if ours.isin(theirs).all() and theirs.isin(ours).all():
+            raise ScalebackError(
+                f"{first} and {name} have the same row labels in another order. Pair them by label "
+                f"with {name}.loc[{first}.index], or by position with {name}.to_numpy()."
+            )
+
+
+def name_of(field: str, values: Any) -> str:
+    name = None if is_a(values, "dask.array", "Array") else getattr(values, "name", None)
+    return name if isinstance(name, str) and name.strip() else field
+
+
+def vector_of(field: str, given: Any, count: int, options: Options) -> Vector:
+    name, values = field, given
+    if type(given) is not np.ndarray:
+        name, values = name_of(field, given), given if _is_text(given) else _typed(given, field)
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    if (shape := tuple(values.shape)) != (count,):
+        has = f"{shape[0]:,} values" if len(shape) == 1 else f"the shape {shape}"
+        raise ScalebackError(f"X has {count:,} rows, but {field} has {has}. Give one value a row.")
+    if is_on_device(values):
+        kind = "b" if namespace(values).isdtype(values.dtype, "bool") else "f"
+    else:
+        kind = getattr(values.dtype, "kind", "O")
+    if kind == "b":
+        return Column(name, "category", ("False", "True")), (False, True), values
+    if kind in "fiu" and not (field == "y" and options.missing_value):
+        return Column(name), (), values
+    return _parsed(field, name, to_host(values) if is_on_device(values) else values, options)
+
+
+def _is_text(values: Any) -> bool:
+    """Whether it is a Series of text, whose own library finds the distinct values fastest."""
+    if not (is_a(values, "pandas", "Series") or is_a(values, "polars", "Series")):
+        return False
+    if isinstance(values.dtype, np.dtype):
+        return False
+    dtype = getattr(getattr(values.dtype, "categories", values), "dtype", values.dtype)
+    return str(dtype).lower().startswith(("str", "categorical"))
+
+
+def _typed(values: Any, field: str) -> Array:
+    if is_lazy(values) or is_on_device(values):
+        return as_array(values, field)
+    if is_sparse(values):
+        return to_host(values) if values.shape[1:] in ((), (1,)) else values
+    try:
+        is_series = is_a(values, "pandas", "Series")  # whose own conversion is far quicker
+        array = np.asarray(values.values if is_series else unmasked(values))
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ScalebackError(f"{field} must be one column of values: {error}") from error
+    is_list_of_text = array.dtype.kind == "U" and not isinstance(values, np.ndarray)
+    return np.asarray(values, dtype=object) if is_list_of_text else array  # a NaN stays a NaN
+
+
+def _parsed(field: str, name: str, values: Any, options: Options) -> Vector:
+    """Anything but plain numbers is read as a table's column is."""
+    from scaleback.tables.intake.roles import USUAL_QUESTIONS, RoleInference, labels_of, select
+    from scaleback.tables.values.cells import NO_GAPS, Gaps
+    from scaleback.tables.values.columns import numpy_cells, pandas_cells, polars_cells
+    from scaleback.tables.values.notation import Notation, marks_shown
+    from scaleback.tables.values.survey import TYPED
+
+    gaps = Gaps.of(options.missing_value) if field == "y" else NO_GAPS
+
+    def cells_of(piece: Any) -> Any:
+        if is_a(piece, "pandas", "Series"):
+            return pandas_cells(piece.array, gaps)
+        read = polars_cells if is_a(piece, "polars", "Series") else numpy_cells
+        return read(unmasked(piece), gaps)
+
+    if is_lazy(values):
+        import dask
+
+        ask = dask.delayed(lambda piece: cells_of(piece).survey(USUAL_QUESTIONS))
+        surveys = dask.compute(*map(ask, values.to_delayed()))
+    else:
+        surveys = [(cells := cells_of(values)).survey(USUAL_QUESTIONS)]
+    survey = reduce(lambda a, b: a.merge(b, USUAL_QUESTIONS.most_levels), surveys)
+    notation = Notation(options.decimal, None, marks_shown([survey]), array_index)
+    infer = RoleInference(select((), frozenset(), Options(), False), options, notation)
+    column = infer.target(None, name, survey) if field == "y" else infer.weights(name, survey)
+    labels = labels_of(column, survey)
+    if field == "y" and len(survey.levels or ()) == 2 and TYPED not in survey.traits:
+        # Two labels come back as they were given, be they True or "1".
+        if not (is_lazy(values) or any(isinstance(cell, str | bytes) for cell in values)):
+            labels = (False, True) if labels == ("False", "True") else labels
+        elif not labels and options.model != "linear":
+            labels = tuple(sorted(survey.levels))
+            column = Column(name, "category", labels)
+    if is_lazy(values):
+        return column, labels, values.map_blocks(lambda c: cells_of(c).read(column)[0], dtype=float)
+    return column, labels, cells.read(column)[0]
