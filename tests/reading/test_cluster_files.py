@@ -95,7 +95,7 @@ def test_fitting_predicting_and_scaling_a_frame(address, frame):
     )
     expected = np.linalg.lstsq(design, frame["y"])[0]
     with distributed.Client(address):
-        model = scaleback.fit(data)
+        model = scaleback.fit(data, baseline={"kind": "a"})
         np.testing.assert_allclose([model.intercept, *model.coefficients], expected, rtol=1e-10)
         predictions, scaled = model.predict(data), scaleback.fit_scaling(data).transform(data)
         assert dask.is_dask_collection(predictions) and dask.is_dask_collection(scaled)

@@ -158,7 +158,7 @@ def _typed(outputs: Outputs, keep_mixed: bool = False) -> Iterator[Iterator[Outp
 def _to_parquet(path: Path, outputs: Outputs) -> None:
     from polars.io.plugins import register_io_source
 
-    count, unscaled = 0, []
+    count, unscaled = 0, list[int]()
 
     def counted(output: Output) -> Output:
         nonlocal count
