@@ -254,6 +254,17 @@ def test_totals_come_back_from_a_scaling(cli, save, tmp_path, suffix, unit, labe
     np.testing.assert_allclose(pl.read_csv(out).drop("name"), [*table, *foot], rtol=1e-12)
 
 
+@pytest.mark.parametrize("label", ["Total", "Average"])
+def test_a_data_row_named_like_a_total_comes_back_from_a_scaling(cli, save, tmp_path, label):
+    table = np.array(HOUSES[:-1]) * 1e-7
+    lines = rows("house,{},{},{}\n", table[:-1]) + rows(label + ",{},{},{}\n", table[-1:])
+    saved, scaled, out = (tmp_path / name for name in ("s.json", "scaled.csv", "out.csv"))
+    cli("scale", save(f"name,{HEADER}{lines}"), "--save", saved, "-o", scaled)
+    assert pl.read_csv(scaled)["Size"].mean() == pytest.approx(0)
+    cli("scale", scaled, "--using", saved, "--inverse", "-o", out)
+    np.testing.assert_allclose(pl.read_csv(out).drop("name"), table, rtol=1e-12)
+
+
 def test_percentages_as_text_in_a_sheet_and_scaled_into_one(cli, save, tmp_path):
     path = save_table(tmp_path / "new.xlsx", [["rate"], ["5%"], ["0"]])
     np.testing.assert_allclose(scaleback.fit(save(PERCENT)).predict(path), [11, 1])

@@ -136,7 +136,7 @@ class Margins:
         # "Total" may also be a level, as in "total loss", so these rows must add others up.
         rows = self._rows_where([labels], lambda column: column.str.contains(HAS_TOTAL))
         if len(rows) == 1 and STATISTIC.fullmatch(labels[int(rows[0])].strip()):
-            are_totals = self.totals.dwarfs_the_rest(rows)
+            are_totals = self.totals.is_grand_total(rows)
         else:
             are_totals = len(rows) > 0 and self.totals.add_up_groups(rows)
         for row in rows if are_totals else ():

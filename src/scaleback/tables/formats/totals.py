@@ -60,9 +60,14 @@ class Totals:
     def _apart_from(self, rows: Indices) -> Floats:
         return self._unscaled(np.delete(self.numbers, rows, axis=0)[np.delete(self.keep, rows)])
 
-    def dwarfs_the_rest(self, rows: Indices) -> bool:
-        numbers = self.numbers[rows[0]]
-        return _share(np.abs(numbers) > 1.5 * _largest(self._apart_from(rows)), numbers) > 0.5
+    def _dwarfs(self, row: int, others: Floats) -> Mask:
+        """A scaled data row dwarfs any small enough numbers, so it must dwarf its like too."""
+        as_written = np.delete(self.numbers, row, axis=0) if self.scaled else others
+        return np.abs(self.numbers[row]) > 1.5 * np.fmax(_largest(others), _largest(as_written))
+
+    def is_grand_total(self, rows: Indices) -> bool:
+        dwarfs = _share(self._dwarfs(rows[0], self._apart_from(rows)), self.numbers[rows[0]]) > 0.5
+        return dwarfs or (bool(self.scaled) and self.add_up_groups(rows))
 
     def add_up_groups(self, rows: Indices) -> bool:
         """Whether these rows add up the rows on one side of each, or the whole table."""
@@ -89,7 +94,7 @@ class Totals:
             found.append(_sums(self._kept(0, row)) + self._earlier_sums)
         for sums, counts in found:
             if named:  # a published table's figures are rounded, or add up only in some columns
-                adds_up = _matches(numbers, sums, 1e-2).any() or (size > 1.5 * largest).any()
+                adds_up = _matches(numbers, sums, 1e-2).any() or self._dwarfs(row, above).any()
                 is_mean = _mostly_match(numbers, sums / counts, 1e-2)
                 is_total = bool((named["sum"] and adds_up) or (named.lastgroup and is_mean))
                 is_total |= label.lower() == "median" and _mostly_match(numbers, _medians(above))
