@@ -57,4 +57,3 @@ class Schema:
     target: str | None = None
     missing_value: tuple[str | float, ...] = ()
     """The extra spellings of "missing" that were given at the fit."""
-    target_unit: str | None = None
