@@ -23,6 +23,7 @@ def fit(
     categorical: Columns = (),
     baseline: Mapping[str, Any] | None = None,
     weights: Any = None,
+    formula: str | None = None,
     missing: str = Options.missing,
     model: str = Options.model,
     positive: Any = None,
@@ -56,6 +57,8 @@ def fit(
         For some categories, the level that the others are measured against.
     weights
         A column, or an array.
+    formula
+        Such as "log(price) ~ log(area) * district", in place of target, features and degree.
     missing
         What to do with an empty cell: "drop" its row, fill in the "mean", or raise an "error".
         "fill" is "mean", and also makes a category's gaps a level.

@@ -55,6 +55,8 @@ class Options:
     categorical: Sequence[ColumnRef] = ()
     baseline: Mapping[str, Any] = field(default_factory=dict)
     weights: Any = None
+    counts: Any = None
+    formula: str | None = None
     # How to read a file.
     names: Sequence[str] | None = None
     sheet: str | int | None = None

@@ -12,9 +12,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from scaleback import ScalebackError, fit
 from scaleback.families import Linear, Logistic
-from scaleback.rows.backends import compiled, compiled_scale, compiled_sparse, portable
+from scaleback.rows.backends import backend_for, compiled, compiled_scale, compiled_sparse, portable
 from scaleback.rows.backends.tiles import Shift
 from scaleback.rows.block import Block
+from scaleback.rows.devices import to_host
+from scaleback.rows.indicators import Indicators
 from scaleback.rows.summary import Summary, summarize
 
 
@@ -153,3 +155,27 @@ def test_concurrent_fits_agree_and_leave_blas_as_found():
             caller.join()
         assert [pool["num_threads"] for pool in threadpool_info()] == before
     assert np.array_equal(found, [expected] * 8)
+
+
+@pytest.mark.parametrize("large", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_codes_equal_their_indicators(seed, large):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=300)
+    coded = [Indicators(rng.integers(5, size=300), 4, own) for own in (None, values, None)]
+    parts = (coded[0], *[rng.normal(size=(300, 2))] * (seed > 0), *coded[1:])
+    weights = rng.random(300) if seed % 2 else None
+    block = Block(parts, range(300), rng.random(300) < 0.4, weights, large=large)
+    dense = block._replace(x=tuple(map(to_host, parts)))
+    origin = rng.normal(size=block.width + 1) * (rng.random(block.width + 1) < 0.2)
+    slopes, groups = rng.normal(size=block.width), [(rng.integers(7, size=300), 7)]
+    for name, arguments in [
+        ("products", (Shift(origin), False)),
+        ("products", (Shift(origin), True)),
+        ("margins", (Shift(origin[:-1]), slopes, 0.5)),
+        ("loss", (Shift(origin[:-1]), slopes, 0.5, Logistic().row_loss, True, True)),
+        ("group_sums", (Shift(origin), groups)),
+    ]:
+        found = getattr(backend_for(block), name)(block, *arguments)
+        for fast, plain in zip(found, getattr(portable, name)(dense, *arguments), strict=True):
+            np.testing.assert_allclose(fast, plain, atol=1e-11)

@@ -10,9 +10,8 @@ import numpy as np
 from scaleback.errors import ScalebackError
 from scaleback.families.family import Family
 from scaleback.fitting.contours import Contours, contours_of, pair_to_show
-from scaleback.fitting.design import Design, prepare
+from scaleback.fitting.design import Design, opened, prepare
 from scaleback.fitting.gradient_descent import descent_on, exact_or_none, start_of
-from scaleback.fitting.messages import naming_cells
 from scaleback.fitting.problem import Problem
 from scaleback.fitting.screening.suspects import find_suspects, prepare_without
 from scaleback.options import SCALES, Options
@@ -20,7 +19,6 @@ from scaleback.phrases import counted
 from scaleback.rows.devices import Floats
 from scaleback.solvers.gradient_descent import GradientDescent
 from scaleback.tables.dataset import Progress
-from scaleback.tables.inputs import open_dataset
 
 RATES = (0.001, 0.01, 0.1, 1.0)
 """Tried under every method."""
@@ -71,7 +69,7 @@ class Comparison:
 def compare_methods(
     data: Any, options: Options, with_paths: bool = False, progress: Progress | None = None
 ) -> Comparison:
-    with open_dataset(data, None, options, progress) as dataset, naming_cells(dataset):
+    with opened(data, None, options, progress) as (dataset, options):
         assert dataset.target is not None
         design, notes = prepare(dataset, options), list(dataset.notes)
         if design.tally.lost.rows:

@@ -1,15 +1,26 @@
 """Get a dataset ready to fit: its features, its family, and its usable rows with their summary."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from scaleback.errors import ScalebackError
+from scaleback.families import family_named
 from scaleback.families.family import Family
 from scaleback.families.linear import Linear
+from scaleback.families.log_linear import BY_TRANSFORM
 from scaleback.fitting.fills import complete_rows, with_fills
+from scaleback.fitting.formulas import (
+    check_domains,
+    formula_dataset,
+    formula_features,
+    reading_options,
+)
 from scaleback.fitting.levels import Levels
-from scaleback.fitting.messages import column_names, out_of_range, too_many_gaps
+from scaleback.fitting.messages import column_names, naming_cells, out_of_range, too_many_gaps
 from scaleback.fitting.tally import Tally, tally_rows
 from scaleback.fitting.target import choose_family, only_value
 from scaleback.options import Options
@@ -18,8 +29,10 @@ from scaleback.rows.block import Block, gather
 from scaleback.rows.source import LocalSource, Source
 from scaleback.rows.summary import Summary
 from scaleback.solvers.standardized import Standardized
-from scaleback.tables.dataset import Dataset
+from scaleback.tables.dataset import Dataset, Progress
+from scaleback.tables.inputs import open_dataset
 from scaleback.terms.features import Features
+from scaleback.terms.formula import Formula
 
 
 @dataclass(eq=False, slots=True)
@@ -44,14 +57,35 @@ class Design:
         return gather(pieces) if len(pieces) > 1 else pieces[0] if pieces else None
 
 
+@contextmanager
+def opened(
+    data: Any, y: Any, options: Options, progress: Progress | None
+) -> Iterator[tuple[Dataset, Options]]:
+    """The rows to fit, with errors about cells in the table's own names."""
+    if options.model != "auto":
+        family_named(options.model)  # before a long read
+    if options.formula is None:
+        with open_dataset(data, y, options, progress) as dataset, naming_cells(dataset):
+            yield dataset, options
+        return
+    options = reading_options(options, has_y=y is not None)
+    with open_dataset(data, y, options, progress) as whole:
+        dataset = formula_dataset(whole, options)
+        with naming_cells(dataset):
+            yield dataset, options
+
+
 def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
     """With `alone` off, these rows are one batch of several, so the target is not judged."""
     raw, columns = dataset.source, dataset.columns
     if options.fills_gaps:
         columns = with_fills(raw, columns)
     raw, columns, _ = levels = Levels.of(raw, columns)
-    baselines = levels.baselines(options.baseline)
-    features = Features.of(columns, options.degree, options.intercept, baselines)
+    if options.formula is None:
+        baselines = levels.baselines(options.baseline)
+        features = Features.of(columns, options.degree, options.intercept, baselines)
+    else:
+        features = formula_features(dataset, levels, options)
     if not features.width:
         raise _no_features(dataset)
     tally, summary = _first_pass(dataset, raw, features, options)
@@ -59,7 +93,9 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
     rows = complete_rows(raw, columns) if dirty else raw
 
     family: Family = Linear()
-    if alone:
+    if options.formula is not None and (transform := Formula.parse(options.formula).transform):
+        family = BY_TRANSFORM[transform]()
+    elif alone:
         family, recode = choose_family(dataset, options, rows, summary, tally.lost)
         if recode is not None:
             raw, rows = raw.map(recode), rows.map(recode)
@@ -70,7 +106,7 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
         assert whole is not None
         source = LocalSource([whole], raw.count)
     data = Standardized.of(source, summary, features.precision(tally.precision), options.intercept)
-    if options.degree > 1:
+    if options.degree > 1 or options.formula:
         data.products = features.products
     return Design(features, family, raw, rows, data, tally)
 
@@ -91,6 +127,7 @@ def _first_pass(
         raise ScalebackError(f"{cause}, so there is nothing to fit.")
     summary = tally.summary
     if not summary.is_finite():
+        check_domains(features, complete_rows(raw, features.columns))
         names = [*features.names, column_names(dataset)[-1]]
         huge = np.flatnonzero(~np.isfinite(summary.mean + summary.squares))
         raise ScalebackError(

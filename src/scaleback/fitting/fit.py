@@ -8,10 +8,9 @@ from functools import partial
 from typing import Any
 
 from scaleback.errors import ScalebackError, ScalebackWarning
-from scaleback.families import family_named
-from scaleback.fitting.design import Design, prepare
+from scaleback.fitting.design import Design, opened, prepare
 from scaleback.fitting.gradient_descent import run_descent
-from scaleback.fitting.messages import column_names, naming_cells, out_of_range, warn_of_totals
+from scaleback.fitting.messages import column_names, out_of_range, warn_of_totals
 from scaleback.fitting.problem import Problem
 from scaleback.fitting.review import with_review
 from scaleback.fitting.screening.suspects import find_suspects, prepare_without, sample_with
@@ -27,7 +26,6 @@ from scaleback.rows.devices import indices_of
 from scaleback.rows.summary import all_finite
 from scaleback.solvers.solution import Solution
 from scaleback.tables.dataset import Dataset, Progress, Schema
-from scaleback.tables.inputs import open_dataset
 
 _COLLINEAR = 100.0
 """A variance inflation that makes a slope's standard error ten times what it would be."""
@@ -47,9 +45,7 @@ def warn_about(model: Model) -> None:
 
 
 def fit_with(data: Any, y: Any, options: Options, progress: Progress | None = None) -> Model:
-    if options.model != "auto":
-        family_named(options.model)  # before a long read
-    with open_dataset(data, y, options, progress) as dataset, naming_cells(dataset):
+    with opened(data, y, options, progress) as (dataset, options):
         return screen_and_fit(dataset, prepare(dataset, options), options)
 
 

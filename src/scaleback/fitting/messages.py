@@ -9,7 +9,7 @@ import numpy as np
 from scaleback.errors import ScalebackError, ScalebackWarning
 from scaleback.fitting.tally import Lost
 from scaleback.phrases import counted, listed
-from scaleback.rows.gaps import WEIGHTS, CellError
+from scaleback.rows.gaps import WEIGHTS, CellError, DomainError
 from scaleback.tables.dataset import Dataset
 
 
@@ -32,6 +32,9 @@ def naming_cells(dataset: Dataset) -> Iterator[None]:
             yield
     except (OverflowError, np.linalg.LinAlgError) as error:
         raise out_of_range() from error
+    except DomainError as error:
+        where = f"row {error.row + 1:,} ({dataset.locate(error.row, None)})"
+        raise ScalebackError(error.about(column_names(dataset), where)) from None
     except CellError as error:
         name = dataset.weights if error.column == WEIGHTS else column_names(dataset)[error.column]
         where = f"row {error.row + 1:,} ({dataset.locate(error.row, name)})"

@@ -6,12 +6,13 @@ from scaleback.errors import UsageError
 from scaleback.families.family import Family
 from scaleback.options import Options
 from scaleback.rows.devices import Floats
-from scaleback.rows.quantiles import quartiles
+from scaleback.rows.quantiles import quantiles
 from scaleback.rows.source import Source
 from scaleback.rows.summary import Summary
 from scaleback.solvers.affine import Affine
 from scaleback.solvers.standardized import Standardized
 
+_QUARTILES = np.array([0.25, 0.5, 0.75])
 CENTRING = ("zscore", "mean", "minmax", "robust")
 """The methods that subtract a centre."""
 
@@ -37,7 +38,7 @@ def center_and_spread(
         center = summary.mean if method == "mean" else summary.low.copy()
         spread = summary.high - summary.low
     elif method == "robust":
-        lower, center, upper = quartiles(rows, len(constant), counts)
+        lower, center, upper = quantiles(rows, len(constant), _QUARTILES, counts)
         center, between = center.copy(), upper - lower
         # Quartiles that differ only by rounding are equal.
         has_range = between > 4 * np.spacing(np.abs(center))

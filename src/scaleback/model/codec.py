@@ -73,8 +73,14 @@ class Choice(Codec):
     """One of several records, told apart by `kind`."""
 
     def __init__(self, **records: Record) -> None:
-        self.records = records
-        self.names = {record.kind: name for name, record in records.items()}
+        self.records: dict[str, Record] = {}
+        self.names: dict[type, str] = {}
+        self.add(**records)
+
+    def add(self, **records: Record) -> None:
+        """Apart from the constructor, so that a record can hold this choice itself."""
+        self.records |= records
+        self.names |= {record.kind: name for name, record in records.items()}
 
     def encode(self, value: Any) -> Any:
         name = self.names[type(value)]

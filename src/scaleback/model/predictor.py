@@ -48,7 +48,7 @@ class Predictor:
         return namespace(block.example).concat([compute(self.features.expand(p)) for p in pieces])
 
     def margins(self, block: Block) -> Array:
-        """Each row's linear predictor; NaN where a cell is missing or a level unknown."""
+        """Each row's linear predictor; NaN for a gap, an unseen level or a term with no value."""
         xp = namespace(block.example)
         with np.errstate(invalid="ignore", over="ignore"):
             values = self.over_features(block, self.equation.evaluate)
@@ -64,7 +64,7 @@ class Predictor:
         except CellError as error:
             raise error.named(self.schema.columns[error.column].name, error.row) from None
         xp = namespace(values)
-        lost = np.setdiff1d(to_host(xp.nonzero(~xp.isfinite(values))[0]), gaps.rows)
+        lost = np.setdiff1d(to_host(xp.nonzero(xp.isinf(values))[0]), gaps.rows)
         if len(lost):
             raise ScalebackError(
                 f"The prediction for row {block.rows[lost[0]] + 1:,} passes float64's limit of "
@@ -77,7 +77,7 @@ class Predictor:
     def bounds(self, covariance: Covariance, multiplier: float, block: Block) -> Array:
         values = self.margins(block)
         reach = multiplier * self.over_features(block, covariance.prediction_errors)
-        return namespace(values).stack([values - reach, values + reach], axis=1)
+        return self.family.mean(namespace(values).stack([values - reach, values + reach], axis=1))
 
     def far_outside(self, block: Block, low: Floats, high: Floats) -> Array:
         """Whether each row has a column beyond the fitted range by over half its width."""

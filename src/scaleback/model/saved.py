@@ -6,7 +6,9 @@ A key that is absent takes its default, so a release may add one without a new v
 from functools import partial
 from typing import Any
 
+from scaleback import expression as ex
 from scaleback.families import FAMILIES
+from scaleback.families.log_linear import Log1pLinear, LogLinear
 from scaleback.inference.covariance import Covariance, Inference
 from scaleback.inference.findings import Check, HeldOut, Importance, Review
 from scaleback.model.codec import NUMBERS, Choice, Each, Record
@@ -19,8 +21,11 @@ from scaleback.solvers.equation import Equation
 from scaleback.tables.dataset import Schema
 from scaleback.terms.category import Category
 from scaleback.terms.column import Column
+from scaleback.terms.computed import Computed
 from scaleback.terms.features import Features
+from scaleback.terms.interaction import Interaction
 from scaleback.terms.numeric import Monomial, Numeric
+from scaleback.terms.spline import Spline
 
 COLUMN = Record(
     Column,
@@ -40,14 +45,30 @@ TABLE = Record(
     target="target",
     missing_values=("missing_value", Each()),
 )
-TERM = Choice(
+TREE = Choice()
+TREE.add(
+    number=Record(ex.Number, value="value"),
+    column=Record(ex.Input, column="column"),
+    sum=Record(ex.Sum, terms=("terms", Each(TREE))),
+    product=Record(ex.Product, factors=("factors", Each(TREE))),
+    negative=Record(ex.Negative, of=("operand", TREE)),
+    quotient=Record(ex.Quotient, numerator=("numerator", TREE), denominator=("denominator", TREE)),
+    power=Record(ex.Power, base=("base", TREE), exponent=("exponent", TREE)),
+    call=Record(ex.Call, function="function", of=("argument", TREE)),
+)
+TERM = Choice()
+TERM.add(
     number=Record(Numeric, column="column"),
     product=Record(Monomial, columns=("factors", Each())),
     category=Record(Category, column="column", levels="count", indicators=("levels", Each())),
+    computed=Record(Computed, name="text", value=("tree", TREE)),
+    spline=Record(Spline, name="text", of=("argument", TERM), knots=("knots", Each())),
+    interaction=Record(Interaction, factors=("factors", Each(TERM))),
 )
 FAMILY = Choice(
     **{name: Record(family, classes=("classes", Each())) for name, family in FAMILIES.items()}
 )
+FAMILY.add(linear_in_log=Record(LogLinear), linear_in_log1p=Record(Log1pLinear))
 EQUATION = Record(
     Equation,
     intercept="intercept",

@@ -15,6 +15,7 @@ from scaleback.rows.devices import (
     to_device_of,
     to_host,
 )
+from scaleback.rows.indicators import Indicators
 
 
 class Block(NamedTuple):
@@ -95,6 +96,8 @@ class Block(NamedTuple):
 
 
 def _rows_of(part: Array, where: slice | Indices) -> Array:
+    if isinstance(part, Indicators):
+        return part[where]
     if isinstance(where, slice):
         if part.ndim == 1:
             return part[where]

@@ -130,3 +130,19 @@ def filled(block: Block, fills: Floats) -> Block:
             part = xp.where(gaps, to_device_of(part, own), as_float64(part))
         parts.append(part)
     return block._replace(x=tuple(parts))
+
+
+class DomainError(ScalebackError):
+    """`term` has no value in a row, where these columns (`y` last) hold these values."""
+
+    def __init__(self, row: int, term: str, cells: dict[int, float]) -> None:
+        super().__init__(row, term, cells)
+        self.row, self.term, self.cells = row, term, cells
+
+    def about(self, names: list[str], where: str) -> str:
+        cells = " and ".join(f"{names[j]} is {value:.10g}" for j, value in self.cells.items())
+        is_zero = self.term.startswith("log(") and not any(self.cells.values())
+        return (
+            f"{self.term.replace('{}', names[-1])} has no value in {where}, where {cells}. Correct "
+            f"or empty the cell, or change the formula{': log1p() takes 0' * is_zero}."
+        )

@@ -1,4 +1,4 @@
-"""Exact quartiles from any source, in bounded memory.
+"""Exact quantiles from any source, in bounded memory.
 
 One pass counts the rows below some probe values, which traps each wanted rank between two of
 them. The next collects what lies between, or if that is too much, new probes.
@@ -22,13 +22,12 @@ from scaleback.rows.devices import (
 )
 from scaleback.rows.source import Source
 
-_SHARES = np.array([0.25, 0.5, 0.75])
 _PROBES = 1024
 _COLLECTED = 1 << 23
 """The most values that one pass brings together, over all columns."""
 
 
-class _Column(NamedTuple):
+class _Sorted(NamedTuple):
     """Ascending values, and the weight up to and including each."""
 
     values: Array
@@ -49,22 +48,23 @@ class _Column(NamedTuple):
         return np.stack([self.weight_before(side) for side in sides], axis=1).ravel()
 
 
-def quartiles(source: Source, width: int, counts: bool = True) -> Floats:
-    """The three quartiles, as rows, of each column (`y` last), leaving out NaN.
+def quantiles(source: Source, width: int, shares: Floats, counts: bool = True) -> Floats:
+    """A row for each share, of each column (`y` last), leaving out NaN.
 
     Weights that are `counts` give NumPy's default quantiles of the repeated rows. Others give
     the midpoint of the values at which the cumulative weight reaches the share.
     """
     if source.count * width <= 1 << 16:
         whole = source.sample(source.count)
-        assert whole is not None
-        return np.stack([_directly(column, counts) for column in _sorted(whole)], axis=1)
+        if whole is None:
+            return np.zeros((len(shares), width))
+        return np.stack([_directly(column, shares, counts) for column in _sorted(whole)], axis=1)
     sample = source.sample(min(_PROBES, max(16, _COLLECTED // 8 // width)))
     found = [np.empty(0)] * width if sample is None else [c.values for c in _sorted(sample)]
     probes = [np.unique(np.r_[-np.inf, values, np.inf]) for values in found]
     while True:
         weights = source.fold(partial(_count, probes), _add_each)
-        searches = [_Search(*pair, counts) for pair in zip(probes, weights, strict=True)]
+        searches = [_Search(*pair, shares, counts) for pair in zip(probes, weights, strict=True)]
         gaps = [search.gaps() for search in searches]
         expected = source.count * sum(search.share_in_gaps() for search in searches)
         thinning = 1 + int(expected // _COLLECTED)
@@ -78,32 +78,34 @@ def quartiles(source: Source, width: int, counts: bool = True) -> Floats:
         ]
 
 
-def _ranks(total: float, counts: bool) -> tuple[Floats, Floats]:
-    """The cumulative weights to exceed (three lower, three upper), and the upper ones' shares."""
+def _ranks(total: float, shares: Floats, counts: bool) -> tuple[Floats, Floats]:
+    """The cumulative weights to exceed (the lower, then the upper), and the upper ones' parts."""
     if not counts:
-        return np.r_[_SHARES * (1 - 1e-12), _SHARES * (1 + 1e-12)] * total, np.full(3, 0.5)
-    position = _SHARES * max(total - 1, 0)
+        return np.r_[shares * (1 - 1e-12), shares * (1 + 1e-12)] * total, np.full(len(shares), 0.5)
+    position = shares * max(total - 1, 0)
     return np.r_[np.floor(position), np.ceil(position)], position % 1
 
 
-def _blend(values: Floats, shares: Floats) -> Floats:
-    return values[:3] + (values[3:] - values[:3]) * shares
+def _blend(values: Floats, parts: Floats) -> Floats:
+    lower, upper = values.reshape(2, -1)
+    blended: Floats = lower + (upper - lower) * parts
+    return blended
 
 
-def _directly(column: _Column, counts: bool) -> Floats:
+def _directly(column: _Sorted, shares: Floats, counts: bool) -> Floats:
     if not len(column.values):
-        return np.zeros(3)
+        return np.zeros(len(shares))
     cumulative = column.weight_before(np.arange(1, len(column.values) + 1))
-    ranks, shares = _ranks(cumulative[-1], counts)
-    return _blend(column.values[np.searchsorted(cumulative, ranks, side="right")], shares)
+    ranks, parts = _ranks(cumulative[-1], shares, counts)
+    return _blend(column.values[np.searchsorted(cumulative, ranks, side="right")], parts)
 
 
 class _Search:
     """Where one column's wanted ranks lie: on a probe, or in the gap before one."""
 
-    def __init__(self, probes: Floats, weights: Floats, counts: bool) -> None:
+    def __init__(self, probes: Floats, weights: Floats, shares: Floats, counts: bool) -> None:
         self.probes, self.weights = probes, weights
-        self.ranks, self.shares = _ranks(weights[-1], counts)
+        self.ranks, self.parts = _ranks(weights[-1], shares, counts)
         self.steps = np.searchsorted(weights, self.ranks, side="right")
         self.open = (
             np.unique(self.steps[self.steps % 2 == 0] // 2) if weights[-1] else self.steps[:0]
@@ -118,7 +120,7 @@ class _Search:
 
     def finish(self, inside: list[tuple[Floats, Floats]]) -> Floats:
         if not self.weights[-1]:
-            return np.zeros(3)
+            return np.zeros(len(self.parts))
         answers = self.probes[self.steps // 2]
         if inside:
             values, weights = map(np.concatenate, zip(*inside, strict=True))
@@ -130,7 +132,7 @@ class _Search:
             cumulative = self.weights[step - 1] + np.cumsum(weights[first:last])
             passed = np.searchsorted(cumulative, self.ranks[index], side="right")
             answers[index] = values[min(first + passed, last - 1)]
-        return _blend(answers, self.shares)
+        return _blend(answers, self.parts)
 
 
 def _columns(block: Block) -> Iterator[tuple[Array, Array | None]]:
@@ -152,7 +154,7 @@ def _columns(block: Block) -> Iterator[tuple[Array, Array | None]]:
                 yield as_float64(part[:, j]), weights
 
 
-def _sorted(block: Block) -> Iterator[_Column]:
+def _sorted(block: Block) -> Iterator[_Sorted]:
     for values, weights in _columns(block):
         xp = namespace(values)
         if weights is None:
@@ -162,11 +164,11 @@ def _sorted(block: Block) -> Iterator[_Column]:
             values, cumulative = xp.take(values, order), xp.cumulative_sum(xp.take(weights, order))
         if bool(xp.isnan(values[-1])):  # NaN sorts last
             values = values[: int(xp.count_nonzero(~xp.isnan(values)))]
-        yield _Column(values, cumulative)
+        yield _Sorted(values, cumulative)
 
 
 def _count(probes: list[Floats], block: Block) -> list[Floats]:
-    return list(map(_Column.weight_at, _sorted(block), probes))
+    return list(map(_Sorted.weight_at, _sorted(block), probes))
 
 
 def _collect(

@@ -71,7 +71,7 @@ def _settle_coarse_columns(data: Standardized, candidates: Indices) -> tuple[Sta
     kept = set(factorize(data, plain).kept.tolist())
     gone = set(plain.tolist()) - kept | set(indices_of(data.x.inert).tolist())
     left = [j for j in candidates.tolist() if not gone.intersection(products.get(j, (j,)))]
-    exact = EPSILON * np.array([len(products.get(j, (j,))) for j in range(data.width)])
+    exact = EPSILON * np.array([len(products.get(j, ())) or 1 for j in range(data.width)])
     return replace(data, x=data.x._replace(precision=exact)), np.array(left, dtype=np.intp)
 
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from scaleback.expression import Expression, Indicator, Lookup, Number, Sum
-from scaleback.rows.devices import Array, to_device_of
+from scaleback.rows.block import column_of
+from scaleback.rows.devices import Array
+from scaleback.rows.indicators import Indicators
 from scaleback.terms.column import Column
 from scaleback.terms.term import ColumnValues, Term
 
@@ -39,10 +41,12 @@ class Category(Term):
         column = columns[self.column]
         return [f"{column.name}={column.levels[level]}" for level in self.levels]
 
-    def evaluate(self, values: ColumnValues) -> Array:
-        codes = values[self.column]
-        levels = to_device_of(codes, np.array(self.levels, dtype=np.float64))
-        return (levels[:, None] == codes[None, :]).T
+    def evaluate(self, values: ColumnValues) -> list[Array]:
+        """A gap gets any level: callers look for gaps in the column itself."""
+        places = np.full(self.count, self.width, dtype=np.intp)
+        places[list(self.levels)] = range(self.width)
+        codes = column_of(values.parts, self.column).astype(np.intp)
+        return [Indicators(places.take(codes, mode="clip"), self.width)]
 
     def expressions(self) -> list[Expression]:
         return [Indicator(self.column, level) for level in self.levels]

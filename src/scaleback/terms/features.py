@@ -13,11 +13,15 @@ from scaleback.options import MAX_FEATURES
 from scaleback.rows.block import Block, select_columns
 from scaleback.rows.devices import Array, Floats, is_sparse
 from scaleback.rows.double_double import EPSILON
+from scaleback.rows.indicators import Indicators
 from scaleback.rows.source import Source
 from scaleback.terms.category import Category
 from scaleback.terms.column import Column
+from scaleback.terms.interaction import Interaction
 from scaleback.terms.numeric import Monomial, Numeric
 from scaleback.terms.term import ColumnValues, Term
+
+_FEW_CELLS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Features:
         intercept: bool = True,
         baselines: Mapping[int, int] | None = None,
     ) -> "Features":
-        """Columns in their order, then products. With no intercept, one category has no baseline."""
+        """Columns in their order, then products. With no intercept, one keeps every level."""
         terms, numeric = list(_each_column(len(columns))), []
         needs_baseline, count = intercept, 0
         for j, column in enumerate(columns):
@@ -45,12 +49,7 @@ class Features:
             else:
                 numeric.append(j)
         count += math.comb(len(numeric) + degree, degree) - 1
-        if count > MAX_FEATURES:
-            shown = f"{count:,}" if count < 10**12 else "over a trillion"
-            raise ScalebackError(
-                f"That makes {shown} features, and the limit is {MAX_FEATURES:,}. Choose fewer "
-                "columns with --features or --ignore, or a lower --degree."
-            )
+        refuse_too_many(count)
         for power in range(2, degree + 1):
             terms += map(Monomial, combinations_with_replacement(numeric, power))
         return cls(tuple(columns), tuple(terms))
@@ -96,16 +95,18 @@ class Features:
 
     @property
     def is_indicator(self) -> np.ndarray:
-        kinds = [isinstance(term, Category) for term in self.terms]
+        """Whether each feature is 0 outside some level."""
+        kinds = list(map(_is_coded, self.terms))
         return np.repeat(kinds, [term.width for term in self.terms])
 
     @property
     def products(self) -> dict[int, tuple[int, ...]]:
-        """For each product's place among the features, the places of its factors."""
+        """For each computed feature, the places of the plain features that it is made from."""
         return {
-            at.start: tuple(self.plain[j] for j in term.factors)
+            place: tuple(self.plain[j] for j in term.inputs if j in self.plain)
             for term, at in zip(self.terms, self.places, strict=True)
-            if isinstance(term, Monomial)
+            if not isinstance(term, Numeric | Category)
+            for place in range(at.start, at.stop)
         }
 
     def precision(self, of_columns: Floats) -> Floats:
@@ -117,11 +118,11 @@ class Features:
         each = [own[list(term.inputs)].sum() for term in self.terms]
         return np.append(np.repeat(each, [term.width for term in self.terms]), own[-1])
 
-    @property
+    @cached_property
     def rows_at_a_time(self) -> int:
         """How many rows to expand at once: few enough for the cache, enough for a wide summary."""
-        width = self.width + 1
-        return max((1 << 20) // width, min(4 * width, (1 << 24) // width))
+        held = 1 + sum(min(term.width, 3) if _is_coded(term) else term.width for term in self.terms)
+        return max(1 << 20, min(4 * (self.width + 1) ** 2, 1 << 24)) // held
 
     def expand(self, block: Block) -> Block:
         """The block with features in place of columns. Plain columns are not copied."""
@@ -129,12 +130,14 @@ class Features:
             return block
         parts: list[Array] = []
         values = ColumnValues(block.x)
-        with np.errstate(over="ignore", invalid="ignore"):  # the summary reports what overflowed
+        with np.errstate(all="ignore"):  # the summary shows what overflowed or has no value
             for is_plain, terms in groupby(self.terms, lambda term: isinstance(term, Numeric)):
                 if is_plain:
                     parts += select_columns(block.x, [term.inputs[0] for term in terms])
                 else:
-                    parts += [term.evaluate(values) for term in terms if term.width]
+                    parts += [part for term in terms if term.width for part in values.of_term(term)]
+        if block.size * self.width <= _FEW_CELLS:  # then the codes would only cost time
+            parts = [part.toarray() if isinstance(part, Indicators) else part for part in parts]
         if len(parts) > 1 and all(map(is_sparse, parts)):
             from scipy.sparse import hstack
 
@@ -143,6 +146,20 @@ class Features:
 
     def expanded(self, rows: Source) -> Source:
         return rows if self.are_columns else rows.map(self.expand, rows=self.rows_at_a_time)
+
+
+def refuse_too_many(count: int) -> None:
+    if count > MAX_FEATURES:
+        shown = f"{count:,}" if count < 10**12 else "over a trillion"
+        raise ScalebackError(
+            f"That makes {shown} features, and the limit is {MAX_FEATURES:,}. Choose fewer "
+            "columns with --features or --ignore, or fewer products."
+        )
+
+
+def _is_coded(term: Term) -> bool:
+    factors = term.factors if isinstance(term, Interaction) else (term,)
+    return any(isinstance(factor, Category) for factor in factors)
 
 
 @lru_cache(maxsize=16)

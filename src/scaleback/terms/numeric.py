@@ -6,14 +6,21 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import mul
 
-from scaleback.expression import Expression, Input, Product
+from scaleback.expression import Expression, Input, Product, Sum
 from scaleback.rows.devices import Array
 from scaleback.terms.column import Column
 from scaleback.terms.term import ColumnValues, Term
 
 
 @dataclass(frozen=True)
-class Numeric(Term):
+class _AlwaysDefined(Term):
+    def contribution(self, slopes: list[float], anchors: list[float]) -> Sum:
+        """A slope of 0 can be left out, since there is no domain to leave."""
+        return super().contribution(slopes, anchors) if any(slopes) else Sum(())
+
+
+@dataclass(frozen=True)
+class Numeric(_AlwaysDefined):
     column: int
 
     @property
@@ -23,15 +30,15 @@ class Numeric(Term):
     def label(self, columns: Sequence[Column]) -> str:
         return columns[self.column].name
 
-    def evaluate(self, values: ColumnValues) -> Array:
-        return values[self.column]
+    def evaluate(self, values: ColumnValues) -> list[Array]:
+        return [values[self.column]]
 
     def expressions(self) -> list[Expression]:
         return [Input(self.column)]
 
 
 @dataclass(frozen=True)
-class Monomial(Term):
+class Monomial(_AlwaysDefined):
     factors: tuple[int, ...]
 
     @property
@@ -42,8 +49,8 @@ class Monomial(Term):
         powers = Counter(self.factors).items()
         return "*".join(columns[j].name + (f"^{power}" if power > 1 else "") for j, power in powers)
 
-    def evaluate(self, values: ColumnValues) -> Array:
-        return reduce(mul, [values[j] for j in self.factors])
+    def evaluate(self, values: ColumnValues) -> list[Array]:
+        return [reduce(mul, [values[j] for j in self.factors])]
 
     def expressions(self) -> list[Expression]:
         return [Product(tuple(map(Input, self.factors)))]

@@ -13,19 +13,26 @@ from scaleback.terms.column import Column
 
 
 class ColumnValues(dict[int, Array]):
-    """A block's columns by their place, each made float64 once. Sparse ones stay sparse."""
+    """A block's columns by their place, each made float64 once."""
 
     def __init__(self, parts: Sequence[Array]) -> None:
         self.parts = parts
+        self._of_terms: dict[Term, list[Array]] = {}
 
     def __missing__(self, column: int) -> Array:
-        if len(self.parts) == 1 and is_sparse(self.parts[0]):
+        if len(self.parts) == 1 and is_sparse(self.parts[0]):  # only products are made of these
             self.parts = [self.parts[0].tocsc()]
             values = self.parts[0][:, [column]].astype(np.float64)
         else:
             values = as_float64(column_of(self.parts, column))
         self[column] = np.ascontiguousarray(values) if type(values) is np.ndarray else values
         return self[column]
+
+    def of_term(self, term: "Term") -> list[Array]:
+        """Its features, made once however many interactions it is in."""
+        if term not in self._of_terms:
+            self._of_terms[term] = term.evaluate(self)
+        return self._of_terms[term]
 
 
 @dataclass(frozen=True)
@@ -50,8 +57,8 @@ class Term(ABC):
         return [self.label(columns)]
 
     @abstractmethod
-    def evaluate(self, values: ColumnValues) -> Array:
-        """The features, as one part of a block."""
+    def evaluate(self, values: ColumnValues) -> list[Array]:
+        """The features, as parts of a block."""
 
     @abstractmethod
     def expressions(self) -> list[Expression]:
@@ -60,4 +67,4 @@ class Term(ABC):
     def contribution(self, slopes: list[float], anchors: list[float]) -> Sum:
         """What it adds to the linear predictor."""
         parts = zip(slopes, self.expressions(), anchors, strict=True)
-        return Sum(tuple(slope * (x - at if at else x) for slope, x, at in parts if slope))
+        return Sum(tuple(slope * (x - at if at else x) for slope, x, at in parts))

@@ -5,9 +5,11 @@ from functools import cache
 import numpy as np
 
 from scaleback.rows.backends import portable
+from scaleback.rows.backends.coded import Coded
 from scaleback.rows.backends.interface import Backend
 from scaleback.rows.block import Block
 from scaleback.rows.devices import is_sparse, namespace
+from scaleback.rows.indicators import Indicators
 
 
 @cache
@@ -22,6 +24,8 @@ def can_compile() -> bool:
 
 def backend_for(block: Block) -> Backend:
     """Chosen from the table's kind and shape alone, so that digits repeat from run to run."""
+    if Indicators in map(type, block.x):
+        return Coded(backend_for(block._replace(x=(np.empty(0),))))
     if not block.large or namespace(block.example) is not np or not can_compile():
         return portable
     if any(map(is_sparse, block.x)):

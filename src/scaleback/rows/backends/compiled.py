@@ -28,6 +28,9 @@ from scaleback.rows.backends.machine import (
     layout_of,
     load,
     look_ahead,
+    read_integer,
+    read_lanes,
+    read_only,
     scratch,
     splat,
     store,
@@ -35,7 +38,7 @@ from scaleback.rows.backends.machine import (
 from scaleback.rows.backends.tiles import Shift
 from scaleback.rows.backends.tracing import SPAN, Traced, weighted_terms
 from scaleback.rows.block import Block, width_of
-from scaleback.rows.devices import Array, Floats
+from scaleback.rows.devices import Array, Floats, Indices
 from scaleback.rows.double_double import DoubleDouble
 
 _WIDEST = 500
@@ -307,6 +310,48 @@ def _loss(
             for at in range(0, COLUMN, STEP):
                 total = fma(load(cells + j * PITCH + at), load(terms + PITCH + at), total)
             _add_to(out + (3 + j) * STEP, total)
+
+
+def group_sums(block: Block, shift: Shift, groupings: list[tuple[Indices, int]]) -> list[Floats]:
+    check_lengths(width_of(block.with_target()), shift.origin)
+    inputs, _alive = _inputs(block, block.with_target(), shift)
+    width = len(shift.origin) + 1
+    padded = -(-width // LANES) * LANES
+    codes = read_only(*(np.asarray(each, dtype=np.int64) for each, _ in groupings))
+    check_lengths(block.size, *codes)
+    tables = [aligned_zeros(count, padded) for _, count in groupings]
+    places = [(c.ctypes.data, t.ctypes.data, len(t)) for c, t in zip(codes, tables, strict=True)]
+    if _group_sums(*inputs, scratch(padded), np.array(places, dtype=np.int64)):
+        raise IndexError("a group's code is out of range")
+    return [table[:, :width] for table in tables]
+
+
+@kernel
+def _group_sums(
+    layout: Layout, size: int, shifts: Floats, tile: Floats, heavy: Floats, places: Layout
+) -> bool:
+    """`places` has, for each grouping, the addresses of its codes and its table, and its size."""
+    width, rows = shifts.shape[1], np.int64(heavy.ctypes.data)
+    for start in range(0, size, TILE):
+        cells = _next_tile(layout, start, size, tile)
+        weights = cells + width * PITCH
+        for j in range(width):
+            origin, factor = splat(shifts[0, j]), splat(shifts[1, j])
+            for at in range(0, COLUMN, STEP):
+                look_ahead(layout, j, start, at)
+                shifted = (load(cells + j * PITCH + at) - origin) * factor
+                store(rows + j * PITCH + at, shifted * load(weights + at))
+        for at in range(0, COLUMN, STEP):
+            store(rows + width * PITCH + at, load(weights + at))
+        for i in range(min(TILE, size - start)):
+            for first in range(0, len(heavy), LANES):
+                some = read_lanes(rows + first * PITCH + 8 * i, PITCH, np.float64)
+                for g in range(len(places)):
+                    code = read_integer(places[g, 0] + 8 * (start + i))
+                    if not 0 <= code < places[g, 2]:
+                        return True
+                    _add_to(places[g, 1] + 8 * (code * len(heavy) + first), some)
+    return False
 
 
 def residuals(block: Block, shift: Shift, vector: Floats, constant: float) -> DoubleDouble:

@@ -4,12 +4,12 @@ import numpy as np
 
 from scaleback.rows.backends.interface import Products
 from scaleback.rows.backends.machine import check_lengths, kernel, read_only
-from scaleback.rows.backends.portable import loss, margins, residuals
+from scaleback.rows.backends.portable import group_sums, loss, margins, residuals
 from scaleback.rows.backends.tiles import Shift, matrix
 from scaleback.rows.block import Block, width_of
 from scaleback.rows.devices import Array, Floats
 
-__all__ = ["loss", "margins", "products", "residuals"]
+__all__ = ["group_sums", "loss", "margins", "products", "residuals"]
 
 
 def products(block: Block, shift: Shift, diagonal: bool) -> Products:

@@ -7,7 +7,7 @@ import numpy as np
 
 from scaleback.rows.backends.tiles import Shift
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Array, Floats
+from scaleback.rows.devices import Array, Floats, Indices
 from scaleback.rows.double_double import DoubleDouble
 
 
@@ -82,6 +82,13 @@ class Backend(Protocol):
         hessian_weights: bool = False,
     ) -> LossSums:
         """At the margins plus the block's offset."""
+
+    def group_sums(
+        self, block: Block, shift: Shift, groupings: list[tuple[Indices, int]]
+    ) -> list[Floats]:
+        """For each way to put the rows in so many groups, each group's weighted sums of the
+        shifted columns (`y` too, if there is one), and last its weight. Codes are on the host.
+        """
 
     def residuals(
         self, block: Block, shift: Shift, vector: Floats, constant: float

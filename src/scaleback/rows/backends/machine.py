@@ -211,7 +211,15 @@ def _read(_: Any, address: Any, dtype: Any) -> Any:
 
 
 @intrinsic
-def _read_lanes(_: Any, address: Any, stride: Any, dtype: Any) -> Any:
+def read_integer(_: Any, address: Any) -> Any:
+    def emit(builder: Any, address: Any) -> Any:
+        return builder.load(_pointer(builder, address, ir.IntType(64)))
+
+    return _instruction(types.int64, emit, types.int64)
+
+
+@intrinsic
+def read_lanes(_: Any, address: Any, stride: Any, dtype: Any) -> Any:
     """`LANES` cells of this dtype, `stride` bytes apart, as float64."""
     kind = dtype.instance_type
 
@@ -283,12 +291,12 @@ def look_ahead(layout: Layout, j: int, start: int, at: int) -> None:
 @kernel
 def _cells(address: int, stride: int, kind: int) -> Lanes:
     if kind == 0:
-        return _read_lanes(address, stride, np.float64)
+        return read_lanes(address, stride, np.float64)
     if kind == 1:
-        return _read_lanes(address, stride, np.float32)
+        return read_lanes(address, stride, np.float32)
     if kind == 2:
-        return _read_lanes(address, stride, np.int64)
-    return _read_lanes(address, stride, np.int32)
+        return read_lanes(address, stride, np.int64)
+    return read_lanes(address, stride, np.int32)
 
 
 @kernel

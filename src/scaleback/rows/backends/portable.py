@@ -14,10 +14,11 @@ from scaleback.rows.backends.tiles import (
     weighted,
     with_values,
 )
-from scaleback.rows.block import Block
+from scaleback.rows.block import Block, column_of
 from scaleback.rows.devices import (
     Array,
     Floats,
+    Indices,
     as_float64,
     is_sparse,
     namespace,
@@ -95,6 +96,19 @@ def loss(
         firsts += [gradient] * gradients
         seconds += [second] * hessian_weights
     return LossSums(total, *(xp.concat(each) if each else None for each in (firsts, seconds)))
+
+
+def group_sums(block: Block, shift: Shift, groupings: list[tuple[Indices, int]]) -> list[Floats]:
+    weights = None if block.weights is None else to_host(as_float64(block.weights))
+    tables = [np.empty((len(shift.origin) + 1, count)) for _, count in groupings]
+    for j, origin in enumerate((*shift.origin, None)):
+        values = weights
+        if origin is not None:
+            values = to_host(as_float64(column_of(block.with_target(), j))) - origin
+            values = weighted(values if shift.factor is None else values * shift.factor[j], weights)
+        for table, (codes, count) in zip(tables, groupings, strict=True):
+            table[j] = np.bincount(codes, values, count)
+    return [table.T for table in tables]
 
 
 _ROW_BITS = 26

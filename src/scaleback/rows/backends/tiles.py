@@ -7,6 +7,7 @@ import numpy as np
 
 from scaleback.rows.block import Block, width_of
 from scaleback.rows.devices import Array, Floats, as_float64, is_sparse, namespace, to_device_of
+from scaleback.rows.indicators import Indicators
 
 TILE_CELLS = 1 << 18
 """Fewer would fit a faster cache, but threads would queue for the GIL between calls."""
@@ -28,6 +29,7 @@ def tiles(block: Block, least: int = 64, most: int = 1 << 62) -> Iterator[Block]
 
 def matrix(parts: Sequence[Array], size: int, shift: Shift | None = None) -> Array:
     """The parts side by side, shifted. It may be the caller's own array: never write to it."""
+    parts = [part.toarray() if type(part) is Indicators else part for part in parts]
     moves = shift is not None and bool(shift.origin.any())
     factor = None if shift is None else shift.factor
     if len(parts) == 1 and parts[0].ndim == 2 and not moves and factor is None:

@@ -1,0 +1,215 @@
+"""Apply a formula: the columns that it needs read, its terms over them, and its target."""
+
+from dataclasses import replace
+from functools import lru_cache, partial
+
+import numpy as np
+
+from scaleback.errors import ScalebackError, UsageError
+from scaleback.expression import Input
+from scaleback.fitting.fills import complete_rows
+from scaleback.fitting.levels import Levels
+from scaleback.options import Options
+from scaleback.rows.backends.tiles import tiles
+from scaleback.rows.block import Block, column_of, select_columns
+from scaleback.rows.devices import as_float64, namespace, to_host
+from scaleback.rows.gaps import DomainError
+from scaleback.rows.quantiles import quantiles
+from scaleback.rows.source import Source
+from scaleback.tables.dataset import Dataset
+from scaleback.tables.formats.names import Finder
+from scaleback.terms.category import Category
+from scaleback.terms.column import Column
+from scaleback.terms.computed import Computed
+from scaleback.terms.features import Features, refuse_too_many
+from scaleback.terms.formula import Formula, Variable, with_columns
+from scaleback.terms.interaction import Interaction
+from scaleback.terms.numeric import Numeric
+from scaleback.terms.spline import Spline
+from scaleback.terms.term import ColumnValues, Term
+
+_Terms = list[tuple[Variable, ...]]
+
+
+def reading_options(options: Options, has_y: bool) -> Options:
+    """The formula's say on what is read, as the options that it takes the place of."""
+    assert options.formula is not None
+    if options.target is not None or options.features is not None or options.degree > 1:
+        raise UsageError("--formula takes the place of --target, --features and --degree.")
+    formula = Formula.parse(options.formula)
+    terms, intercept = formula.terms()
+    used = {formula.names[j]: each for term in terms for each in term for j in each.inputs}
+    if formula.target in used:
+        raise UsageError(f"{formula.target!r} is the target, so it can't stand right of ~ too.")
+    if not terms:
+        raise UsageError("The formula has no term right of ~. Name a column, or . for all.")
+    forced = [formula.names[v.inputs[0]] for term in terms for v in term if v.is_category]
+    return replace(
+        options,
+        target=None if has_y else formula.target,
+        features=None if formula.has_dot else tuple(used),
+        categorical=(*options.categorical, *forced),
+        intercept=options.intercept and intercept,
+    )
+
+
+def formula_dataset(dataset: Dataset, options: Options) -> Dataset:
+    """Only the columns that some term uses, so that no other costs a row."""
+    assert options.formula is not None
+    formula, terms = Formula.parse(options.formula), _bound(options.formula, dataset)
+    left_out = Finder([*dataset.layout, *(c.name for c in dataset.columns if not dataset.layout)])
+    for name in formula.names:  # after a minus sign, a misspelt name would do nothing
+        if name != formula.target:
+            left_out.find(name, "formula")
+    used = sorted({j for term in terms for variable in term for j in variable.inputs})
+    spare = {c.name: _UNUSED for j, c in enumerate(dataset.columns) if j not in set(used)}
+    ignored = {n: _UNUSED if "--features" in why else why for n, why in dataset.ignored.items()}
+    source = dataset.source.map(partial(_with_columns, used)) if spare else dataset.source
+    if formula.transform is not None:
+        assert dataset.target is not None
+        if dataset.labels or options.model not in ("auto", "linear") or options.positive:
+            raise UsageError(
+                f"{formula.transform}() left of ~ is for a linear fit of numbers. Leave it out: "
+                "every other model has its own link."
+            )
+        source = source.map(partial(_with_transformed_target, formula.transform))
+    columns = tuple(dataset.columns[j] for j in used)
+    return replace(dataset, source=source, columns=columns, ignored=ignored | spare)
+
+
+_UNUSED = "not in --formula"
+
+
+def _with_columns(used: list[int], block: Block) -> Block:
+    return block._replace(x=select_columns(block.x, used))
+
+
+def _with_transformed_target(transform: str, block: Block) -> Block:
+    y = as_float64(block.y)
+    xp = namespace(y)
+    outside = y <= (0.0 if transform == "log" else -1.0)
+    if block.weights is not None:
+        y, outside = xp.where(outside, 1.0, y), outside & (block.weights != 0)
+    if xp.any(outside):
+        at = int(xp.nonzero(outside)[0][0])
+        raise DomainError(int(block.rows[at]), f"{transform}({{}})", {-1: float(block.y[at])})
+    return block._replace(y=getattr(xp, transform)(y))
+
+
+def _bound(text: str, dataset: Dataset) -> _Terms:
+    """The formula's terms, over the dataset's columns."""
+    try:
+        return _bind(text, tuple(column.name for column in dataset.columns))
+    except KeyError as error:
+        (name,), ignored = error.args, Finder(list(dataset.ignored))
+        if (at := ignored.named(name)) is None:
+            Finder([column.name for column in dataset.columns]).find(name, "formula")
+            raise UsageError(f"The formula names {name!r}, which is no feature here.") from None
+        reason = list(dataset.ignored.values())[at]
+        raise UsageError(
+            f"The formula uses {name!r}, which is left out ({reason}). To use such a column, "
+            "list the terms in place of the dot."
+        ) from None
+
+
+@lru_cache(maxsize=8)
+def _bind(text: str, columns: tuple[str, ...]) -> _Terms:
+    formula, finder = Formula.parse(text), Finder(columns)
+    found = {at: finder.named(name) for at, name in enumerate(formula.names)}
+    alias = {j: at for at, j in found.items() if j is not None}
+    others = [alias.get(j, len(found) + j) for j in range(len(columns))]
+    places = {at: j for at, j in found.items() if j is not None}
+    places |= {at: j for j, at in enumerate(others)}
+
+    def bound(variable: Variable) -> Variable:
+        for at in set(variable.inputs) - places.keys():
+            raise KeyError(formula.names[at])
+        names = {at: columns[places[at]] for at in variable.inputs}
+        text = variable.text.format_map({f"v{at}": name for at, name in names.items()})
+        return variable._replace(text=text, tree=with_columns(variable.tree, places))
+
+    return [tuple(map(bound, term)) for term in formula.terms(others)[0]]
+
+
+def formula_features(dataset: Dataset, levels: Levels, options: Options) -> Features:
+    assert options.formula is not None
+    columns, baselines = levels.columns, levels.baselines(options.baseline)
+    terms = _bound(options.formula, dataset)
+    usable = complete_rows(levels.rows, columns)
+    keys: dict[Variable, Term | int] = {}
+    for variable in dict.fromkeys(each for term in terms for each in term):
+        keys[variable] = _factor(variable, columns, usable, options)
+
+    # As in R: a category keeps its baseline where the term without it is covered already.
+    covered: list[frozenset[Term | int]] = [frozenset()] * options.intercept
+    made: dict[Term, None] = {}
+    for term in terms:
+        own = list(dict.fromkeys(keys[variable] for variable in term))
+        factors = [
+            Category.of(
+                key,
+                len(columns[key].levels),
+                baselines.get(key, 0) if _is_covered(frozenset(own) - {key}, covered) else None,
+            )
+            if isinstance(key, int)
+            else key
+            for key in own
+        ]
+        if frozenset(own) not in covered:
+            made[factors[0] if len(factors) == 1 else Interaction(tuple(factors))] = None
+            covered.append(frozenset(own))
+    refuse_too_many(sum(term.width for term in made))
+    return Features(columns, tuple(made))
+
+
+def _is_covered(rest: frozenset[Term | int], covered: list[frozenset[Term | int]]) -> bool:
+    """Whether an earlier term is these factors, crossed with nothing but categories."""
+    return any(rest <= term and all(isinstance(k, int) for k in term - rest) for term in covered)
+
+
+def _factor(
+    variable: Variable, columns: tuple[Column, ...], rows: Source, options: Options
+) -> Term | int:
+    """A term of numbers, or the place of a category, whose coding depends on the other terms."""
+    tree = variable.tree
+    if isinstance(tree, Input) and columns[tree.column].kind == "category" and not variable.spline:
+        return tree.column
+    for j in variable.inputs:
+        if columns[j].kind == "category":
+            raise UsageError(
+                f"{variable.text} needs numbers, and {columns[j].name!r} is a category here. A "
+                "column is read one way only."
+            )
+    term = Numeric(tree.column) if isinstance(tree, Input) else Computed(variable.text, tree)
+    if not variable.spline:
+        return term
+    shares = np.linspace(0, 1, variable.spline + 1)
+    values = rows.map(partial(_values_of, term, options.counts is not None))
+    knots = np.unique(quantiles(values, 1, shares))
+    if len(knots) < 2:
+        raise ScalebackError(f"{variable.text} needs values that vary. Leave the term out.")
+    return Spline(variable.text, term, tuple(knots.tolist()))
+
+
+def _values_of(term: Term, weighted: bool, block: Block) -> Block:
+    with np.errstate(all="ignore"):
+        values = tuple(term.evaluate(ColumnValues(block.x)))
+    return Block(values, block.rows, weights=block.weights if weighted else None)
+
+
+def check_domains(features: Features, rows: Source) -> None:
+    """Raise a `DomainError` for the first row in which a term has no value, if there is one."""
+    factors = (getattr(term, "factors", (term,)) for term in features.terms)
+    plain = (getattr(factor, "argument", factor) for each in factors for factor in each)
+    computed = [term for term in dict.fromkeys(plain) if isinstance(term, Computed)]
+    rows.try_fold(partial(_check_domains, computed), max)
+
+
+def _check_domains(terms: list[Computed], block: Block) -> None:
+    for tile in tiles(block):
+        values = ColumnValues(tile.x)
+        with np.errstate(all="ignore"):
+            outside = [np.isnan(to_host(term.evaluate(values)[0])) for term in terms]
+        for at, k in np.argwhere(np.transpose(outside))[:1].tolist():
+            cells = {j: float(column_of(tile.x, j)[at]) for j in terms[k].inputs}
+            raise DomainError(int(tile.rows[at]), terms[k].text, cells)
