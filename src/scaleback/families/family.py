@@ -43,11 +43,21 @@ class Family(ABC):
         """The loss and its derivatives in η. `RowLoss` says what it may use."""
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one row's η: a number, or one for each class."""
+        return ()
+
+    @property
+    def information(self) -> RowLoss:
+        """Its Hessian weights are the expected ones. They differ only off the canonical link."""
+        return self.row_loss
+
+    @property
     def row_loss(self) -> RowLoss:
         return RowLoss(type(self).row_terms)
 
     @abstractmethod
-    def link(self, mean: float) -> float:
+    def link(self, mean: Array) -> Array:
         """The η that predicts this mean."""
 
     @abstractmethod
@@ -55,7 +65,7 @@ class Family(ABC):
         """The inverse of the link."""
 
     @abstractmethod
-    def expressions(self, eta: Expression) -> dict[str | None, Expression]:
+    def expressions(self, *etas: Expression) -> dict[str | None, Expression]:
         """`mean` for the exports, under the class whose probability it is, if any."""
 
     @abstractmethod

@@ -29,8 +29,8 @@ class Linear(Family):
     def mean(self, eta: Array) -> Array:
         return eta
 
-    def expressions(self, eta: Expression) -> dict[str | None, Expression]:
-        return {None: eta}
+    def expressions(self, *etas: Expression) -> dict[str | None, Expression]:
+        return {None: etas[0]}
 
     def eta_unit(self, target_deviation: float) -> float:
         return target_deviation

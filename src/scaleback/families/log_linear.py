@@ -23,8 +23,8 @@ class LogLinear(Linear):
         with np.errstate(over="ignore"):
             return namespace(eta).exp(eta)
 
-    def expressions(self, eta: Expression) -> dict[str | None, Expression]:
-        return {None: Call("exp", eta)}
+    def expressions(self, *etas: Expression) -> dict[str | None, Expression]:
+        return {None: Call("exp", *etas)}
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Log1pLinear(LogLinear):
         with np.errstate(over="ignore"):
             return namespace(eta).expm1(eta)
 
-    def expressions(self, eta: Expression) -> dict[str | None, Expression]:
-        return {None: Call("expm1", eta)}
+    def expressions(self, *etas: Expression) -> dict[str | None, Expression]:
+        return {None: Call("expm1", *etas)}
 
 
 BY_TRANSFORM: dict[str, type[Linear]] = {"log": LogLinear, "log1p": Log1pLinear}

@@ -50,8 +50,8 @@ class Logistic(Family):
         with np.errstate(over="ignore"):  # an overflow gives the right answer, 0
             return 1.0 / (1.0 + namespace(eta).exp(-eta))
 
-    def expressions(self, eta: Expression) -> dict[str | None, Expression]:
-        return {str(self.classes[1]): Call("sigmoid", eta)}
+    def expressions(self, *etas: Expression) -> dict[str | None, Expression]:
+        return {str(self.classes[1]): Call("sigmoid", *etas)}
 
     def measures(self, loss: float, error: float) -> dict[str, float]:
         return {"log_loss": loss, "accuracy": 1 - error}

@@ -48,7 +48,7 @@ def splits_of(design: Design, count: int) -> Iterator[Split]:
         assert held is not None and summary is not None
         whole = design.data
         data = Standardized.of(source.map(outside), summary, whole.precision, whole.intercept)
-        data.products = whole.products
+        data.products, data.has_offset = whole.products, whole.has_offset
         if design.family.classes and data.y.low == data.y.high:
             raise FoldError("One class has too few rows to cross-validate: a fold holds them all.")
         train = replace(

@@ -30,7 +30,7 @@ class Covariance(NamedTuple):
     def standard_errors(self) -> Floats:
         """The intercept's first. A coefficient that was not estimated has NaN."""
         rows = self.root.copy()
-        rows[0] -= self.center @ rows[1:]
+        rows[..., 0, :] -= self.center @ rows[..., 1:, :]
         errors = _row_lengths(rows)
         errors[errors == 0] = np.nan
         return errors * self.noise
@@ -78,7 +78,8 @@ class Inference:
     def p_values(self) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
             scores = self.estimates / self.standard_errors
-        return np.array([two_sided_tail(score, self.df_resid) for score in scores.tolist()])
+        tails = [two_sided_tail(score, self.df_resid) for score in scores.ravel().tolist()]
+        return np.reshape(tails, scores.shape)
 
     def intervals(self, confidence: float = 0.95) -> Floats:
         """The lower ends, then the upper ends."""
@@ -88,7 +89,7 @@ class Inference:
 
 def _row_lengths(rows: Floats) -> Floats:
     """Safe for entries whose squares would overflow or vanish."""
-    largest = np.abs(rows).max(axis=1, initial=1e-305)
-    rows = rows / largest[:, None]
-    lengths: Floats = largest * np.sqrt((rows * rows).sum(axis=1))
+    largest = np.abs(rows).max(axis=-1, initial=1e-305)
+    rows = rows / largest[..., None]
+    lengths: Floats = largest * np.sqrt((rows * rows).sum(axis=-1))
     return lengths

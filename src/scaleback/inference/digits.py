@@ -22,7 +22,7 @@ def reliable_digits(data: Standardized, solution: Solution) -> float:
     exact = (seen % 1 == 0).all(axis=0) & (summary.magnitude < 2.0**53)
     rounding = np.where(exact | np.append(x.inert, y.inert), 0.0, np.append(of_x, of_y))
     rounding *= EPSILON / 4
-    slopes = np.abs(solution.equation.coefficients) * x.size / y.size
+    slopes = np.abs(np.atleast_2d(solution.equation.coefficients)).max(axis=0) * x.size / y.size
     unexplained = math.sqrt(max(1 - solution.metrics.get("r2", 0.0), 0.0))
     moved = math.hypot(*(rounding * np.append(slopes, 1.0)))
     turned = unexplained * math.hypot(*(rounding[:-1] * np.sqrt(inflation)))

@@ -55,7 +55,8 @@ class Predictor:
         if not xp.all(xp.isfinite(values)):
             self._refuse_infinity(block, values)
         for j in self.features.categories:
-            values = xp.where(xp.isnan(column_of(block.x, j)), np.nan, values)
+            gaps = xp.isnan(column_of(block.x, j))
+            values = xp.where(gaps if values.ndim == 1 else gaps[:, None], np.nan, values)
         return values
 
     def _refuse_infinity(self, block: Block, values: Array) -> None:
@@ -92,10 +93,11 @@ class Predictor:
 
     def expressions(self) -> dict[str | None, Expression]:
         """`means` as trees, by the class whose probability each gives, if any."""
-        value, slopes, anchor, _ = self.equation
-        parts = (
-            term.contribution(slopes[at].tolist(), anchor[at].tolist())
-            for term, at in zip(self.terms, self.features.places, strict=True)
-        )
-        eta = Sum((Number(float(value)), *(each for part in parts for each in part.terms)))
-        return self.family.expressions(eta)
+        anchor, etas = self.equation.anchor, []
+        for theta in np.atleast_2d(self.equation.theta):
+            parts = (
+                term.contribution(theta[1:][at].tolist(), anchor[at].tolist())
+                for term, at in zip(self.terms, self.features.places, strict=True)
+            )
+            etas.append(Sum((Number(float(theta[0])), *(t for part in parts for t in part.terms))))
+        return self.family.expressions(*etas)

@@ -71,10 +71,10 @@ FAMILY = Choice(
 FAMILY.add(linear_in_log=Record(LogLinear), linear_in_log1p=Record(Log1pLinear))
 EQUATION = Record(
     Equation,
-    intercept="intercept",
+    intercept=("intercept", NUMBERS),
     coefficients=("coefficients", NUMBERS),
     anchor=("anchor", NUMBERS),
-    value_at_anchor="at_anchor",
+    value_at_anchor=("at_anchor", NUMBERS),
 )
 AFFINE = Record(
     Affine,

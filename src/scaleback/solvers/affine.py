@@ -2,10 +2,8 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from scaleback.rows.devices import Floats
-from scaleback.solvers.equation import Equation
+from scaleback.solvers.equation import Equation, with_intercept
 
 
 class Affine(NamedTuple):
@@ -18,24 +16,19 @@ class Affine(NamedTuple):
 
     def unscale(self, scaled: Floats) -> Floats:
         """Scale θ′ back: θⱼ = θ′ⱼ·s_y/sⱼ, and θ₀ = θ′₀·s_y + c_y − Σ θⱼ·cⱼ."""
-        theta = np.empty(scaled.shape)
-        theta[1:] = slopes = scaled[1:] / self.spread * self.target_spread
-        theta[0] = (scaled[0] * self.target_spread + self.target_center) - self.center @ slopes
-        return theta
+        slopes = scaled[..., 1:] / self.spread * self.target_spread
+        at_center = scaled[..., 0] * self.target_spread + self.target_center
+        return with_intercept(at_center - slopes @ self.center, slopes)
 
     def rescale(self, theta: Floats) -> Floats:
         """The inverse of `unscale`."""
-        scaled = np.empty(theta.shape)
-        scaled[0] = (theta[0] - self.target_center) + self.center @ theta[1:]
-        scaled[1:] = theta[1:] * self.spread
-        scaled /= self.target_spread
-        return scaled
+        at_center = (theta[..., 0] - self.target_center) + theta[..., 1:] @ self.center
+        return with_intercept(at_center, theta[..., 1:] * self.spread) / self.target_spread
 
     def scale_gradient(self, gradient: Floats) -> Floats:
         """A gradient in θ as one in θ′, where the target is not scaled."""
-        scaled = gradient.copy()
-        scaled[1:] = (gradient[1:] - self.center * gradient[0]) / self.spread
-        return scaled
+        centred = gradient[..., 1:] - self.center * gradient[..., :1]
+        return with_intercept(gradient[..., 0], centred / self.spread)
 
     def about(self, anchor: Floats) -> "Affine":
         """The same scaling, of columns that are measured from `anchor`."""

@@ -1,14 +1,13 @@
 """A linear equation in original units."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from scaleback.rows.backends import backend_for
-from scaleback.rows.backends.tiles import Shift
+from scaleback.rows.backends.tiles import Shift, matrix, tiles
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Array, Floats
+from scaleback.rows.devices import Array, Floats, namespace, to_device_of
 from scaleback.rows.summary import all_finite
 
 
@@ -16,46 +15,60 @@ class Equation(NamedTuple):
     """`at_anchor + Σ coefficient · (x − anchor)`.
 
     The anchor is 0 unless a column has a huge offset. There `intercept + Σ coefficient · x`
-    would cancel, and this form keeps every digit.
+    would cancel, and this form keeps every digit. With several classes, all but the anchor have
+    a first axis for them.
     """
 
-    at_anchor: float
+    at_anchor: Array
     coefficients: Floats
     anchor: Floats
-    intercept: float
+    intercept: Array
 
     @classmethod
-    def through(cls, value: float, coefficients: Floats, anchor: Floats) -> "Equation":
+    def through(cls, value: Array, coefficients: Floats, anchor: Floats) -> "Equation":
         """The equation that has this value at the point `anchor`."""
-        return cls(value, coefficients, anchor, value - float(anchor @ coefficients))
+        intercept = value - coefficients @ anchor
+        if coefficients.ndim == 1:
+            return cls(float(value), coefficients, anchor, float(intercept))
+        return cls(value, coefficients, anchor, intercept)
 
     @classmethod
     def of(cls, theta: Floats, anchor: Floats) -> "Equation":
-        return cls.through(float(theta[0]), theta[1:], anchor)
+        return cls.through(theta[..., 0], theta[..., 1:], anchor)
 
     @property
     def theta(self) -> Floats:
         """What the solvers move: the value at the anchor, then the slopes."""
-        return np.concatenate([[self.at_anchor], self.coefficients])
+        return with_intercept(self.at_anchor, self.coefficients)
 
     @property
     def estimates(self) -> Floats:
         """What users read: the intercept, then the slopes."""
-        return np.concatenate([[self.intercept], self.coefficients])
+        return with_intercept(self.intercept, self.coefficients)
 
-    def at(self, point: Floats) -> float:
-        return self.at_anchor + float((point - self.anchor) @ self.coefficients)
+    def at(self, point: Floats) -> Array:
+        value = self.at_anchor + self.coefficients @ (point - self.anchor)
+        return value if value.ndim else float(value)
 
     def anchored(self, anchor: Floats) -> "Equation":
         return self._replace(at_anchor=self.at(anchor), anchor=anchor)
 
     def evaluate(self, features: Block) -> Array:
-        margins = backend_for(features).margins
-        return margins(features, Shift(self.anchor), self.coefficients, self.at_anchor)
+        if self.coefficients.ndim == 1:
+            margins = backend_for(features).margins
+            return margins(features, Shift(self.anchor), self.coefficients, self.at_anchor)
+        theta, shift = to_device_of(features.example, self.theta), Shift(self.anchor)
+        each = [matrix(t.x, t.size, shift) @ theta[:, 1:].T + theta[:, 0] for t in tiles(features)]
+        return namespace(features.example).concat(each)
 
     def is_finite(self) -> bool:
-        finite = math.isfinite(self.at_anchor) and math.isfinite(self.intercept)
-        return finite and all_finite(self.coefficients)
+        return all_finite(with_intercept(self.at_anchor + 0 * self.intercept, self.coefficients))
+
+
+def with_intercept(first: Array, slopes: Floats) -> Floats:
+    joined = np.empty((*slopes.shape[:-1], slopes.shape[-1] + 1))
+    joined[..., 0], joined[..., 1:] = first, slopes
+    return joined
 
 
 def anchor_for(typical: Floats, reach: Floats) -> Floats:

@@ -12,9 +12,10 @@ from scaleback.families.family import Family
 from scaleback.rows.devices import Floats
 from scaleback.rows.double_double import EPSILON
 from scaleback.solvers.affine import Affine
-from scaleback.solvers.hessian import Hessian
+from scaleback.solvers.hessian import DenseHessian, Hessian
+from scaleback.solvers.joint_likelihood import likelihood_of
 from scaleback.solvers.loop import iterate
-from scaleback.solvers.objective import Evaluation, Likelihood, Objective, Quadratic, Scaled
+from scaleback.solvers.objective import Evaluation, Objective, Quadratic, Scaled
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.solution import Solution
 from scaleback.solvers.spectrum import Spectrum
@@ -37,7 +38,7 @@ class Walk(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GradientDescent:
-    """Over scaled coefficients θ, intercept first. Those that don't move stay at 0."""
+    """Over scaled coefficients θ, intercept first, class after class. Some stay at 0."""
 
     objective: Objective
     ridge: Floats
@@ -63,22 +64,32 @@ class GradientDescent:
         """With `aliasing`, redundant slopes stay at 0."""
         assert family.max_curvature is not None
         weights = (penalty or Penalty(0.0, 0.0, affine.spread)).weights(*affine[1::2])
-        ridge, lasso = (np.append(0.0, each) for each in weights)
+        shape, count = (*family.shape, data.width + 1), math.prod(family.shape)
+        ridge, lasso = (np.tile(np.append(0.0, each), count) for each in weights)
         # A constant column that was centred is exact zeros.
         moves = np.append(data.intercept, ~(data.x.inert & (affine.center != 0)))
         aliased = np.array([] if exact is None else exact.aliased, dtype=np.intp) + 1
         moves[aliased] &= not aliasing
         local, flat = affine.about(data.x.anchor), int(moves[aliased].sum())
+        moves = np.tile(moves, count)
+        if family.shape and penalty is None:  # the first class is the reference
+            moves[: shape[-1]], flat = False, flat * (count - 1)
+        elif family.shape:  # the same change to every intercept does nothing
+            flat += data.intercept
 
         def spectrum_of(hessian: Hessian) -> Spectrum:
+            assert isinstance(hessian, DenseHessian)
             return Spectrum.of(hessian.matrix, hessian.lift(local)[:, moves], ridge[moves], flat)
 
-        bound = Hessian.uniform(data, family.max_curvature)
+        most = family.max_curvature
+        bound = DenseHessian.uniform(
+            data, most * (np.eye(count) - 1 / count) if family.shape else most
+        )
         near = spectrum = spectrum_of(bound)
-        likelihood, optimum = Likelihood(data, family), None
-        objective: Objective = Scaled(likelihood, local)
+        likelihood, optimum = likelihood_of(data, family), None
+        objective: Objective = Scaled(likelihood, local, shape)
         if exact is not None:
-            optimum = affine.coefficients_of(exact.equation)
+            optimum = affine.coefficients_of(exact.equation).ravel()
             if family.least_squares:
                 objective = _quadratic(data, local, bound, exact, optimum, ridge, lasso)
             else:
@@ -159,7 +170,7 @@ class GradientDescent:
 def _quadratic(
     data: Standardized,
     affine: Affine,
-    hessian: Hessian,
+    hessian: DenseHessian,
     exact: Solution,
     optimum: Floats,
     ridge: Floats,

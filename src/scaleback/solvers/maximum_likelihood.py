@@ -6,19 +6,21 @@ from functools import partial
 
 import numpy as np
 
+from scaleback.errors import ScalebackError
 from scaleback.families.family import Family
-from scaleback.rows.backends.tiles import Shift, matrix
+from scaleback.rows.backends.tiles import Shift, matrix, weighted
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Floats, Indices, to_device_of
+from scaleback.rows.devices import Floats, Indices, namespace, to_device_of
 from scaleback.rows.double_double import EPSILON
 from scaleback.rows.source import LocalSource
 from scaleback.rows.summary import Summary, summarize
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.factor import Factor, factorize
-from scaleback.solvers.hessian import Hessian
+from scaleback.solvers.hessian import DenseHessian, Hessian
+from scaleback.solvers.joint_likelihood import JointLikelihood, class_shares, likelihood_of
+from scaleback.solvers.kronecker import KroneckerHessian
 from scaleback.solvers.loop import Status, iterate
 from scaleback.solvers.newton import FLAT, Newton
-from scaleback.solvers.objective import Likelihood
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.separation import Separation, SeparationError
 from scaleback.solvers.solution import InverseHessian, Solution
@@ -29,6 +31,8 @@ MOST_HESSIANS = 850
 """Each adds 1 to the log odds of a far row, whose pull is gone by 745 whatever its size."""
 _NEAR = 3e-5
 _ILL_CONDITIONED = 1e9
+_WIDEST_DENSE, _WIDEST_JOINT = 600, 5000
+"""Coefficients of all classes together: for a ridge to use their whole Hessian, and for any fit."""
 _STALLED = (
     "Newton's method stalled: the classes are almost separable, the features almost collinear, or "
     "a row is far out in several. A --ridge, or a larger one, steadies the fit, and --outliers "
@@ -44,17 +48,25 @@ def maximize_likelihood(data: Standardized, family: Family, penalty: Penalty | N
         kept, inflation, aliased = factor.kept, factor.inflation, factor.aliased
         if inflation.max(initial=0) > _ILL_CONDITIONED:
             return _whitened(data, family, factor)
-    newton = start(data, family, kept)
+    newton = start(data, family, kept, penalty)
     # Where passes are dear, hand over sooner: the true Hessian's step is worth several.
-    near = _NEAR if data.summary.rows * data.width > 10**6 else TOLERANCE
+    is_true = getattr(newton.objective, "stand_in", None) is None
+    near = _NEAR if is_true and data.summary.rows * data.width > 10**6 else TOLERANCE
     steps = _watched(newton, Separation(data, family, kept), penalty, near)
     converged = iterate(steps, TOLERANCE, MOST_HESSIANS) is Status.CONVERGED
 
-    inverse = None
+    theta, inverse = newton.optimum if converged else newton.theta, None
     if converged and penalty is None:
-        root = newton.hessian.inverse_root(newton.free) / math.sqrt(data.weight)
-        inverse = InverseHessian(data.x.anchor + newton.hessian.affine.center, root)
-    equation = newton.objective.equation(newton.optimum if converged else newton.theta)
+        hessian = newton.hessian
+        if family.information != family.row_loss:
+            hessian = newton.objective.with_hessian(theta, expected=True)[1]
+        assert isinstance(hessian, DenseHessian)
+        root = hessian.inverse_root(newton.free, theta.shape) / math.sqrt(data.weight)
+        inverse = InverseHessian(data.x.anchor + hessian.affine.center, root)
+    equation = newton.objective.equation(theta)
+    if family.shape and penalty is not None and data.intercept:  # no class is a reference
+        value, slopes, anchor, intercept = equation
+        equation = Equation.through(value - intercept.mean(), slopes, anchor)
     loss, _, error = newton.here
     metrics, unconverged = family.measures(loss, error), None if converged else _STALLED
     return Solution(equation, aliased, metrics, inflation, inverse, math.sqrt(error), unconverged)
@@ -71,40 +83,83 @@ def _watched(
         short, decrement = length <= TOLERANCE, newton.proposal.decrement
         spent = short or (penalty is not None and decrement < 1e-26)
         settled = spent and not separation.moves_a_row(line, direction, 0.1 if short else 1e-4)
-        if penalty is None and newton.here.error == 0 and separation.is_possible:
+        if penalty is None and newton.here.error == 0 and separation.family.classes:
             separation.confirm(line)
         yield 0.0 if settled else max(length, 2 * TOLERANCE)
         if penalty is None and separation.is_possible:
             separation.watch(direction, flat=decrement < FLAT)
-    if penalty is None and newton.here.error == 0 and separation.is_possible:
+    if penalty is None and newton.here.error == 0 and separation.family.classes:
         separation.confirm(equation(newton.theta))
     separation.conclude()
 
 
 def null_theta(data: Standardized, family: Family) -> Floats:
-    """The best fit with no slopes."""
-    theta = np.zeros(data.width + 1)
-    theta[0] = family.link(data.y.center) if data.intercept else 0.0
+    """No slopes, and the intercept that makes the mean prediction right."""
+    theta = np.zeros((*family.shape, data.width + 1))
+    if data.intercept:
+        theta[..., 0] = family.link(
+            class_shares(data, *family.shape) if family.shape else data.y.center
+        )
+        if data.has_offset:  # only the log link has one
+            theta[..., 0] -= math.log(data.source.total(_exposure)[0] / data.weight)
     return theta
 
 
-def start(data: Standardized, family: Family, kept: Indices) -> Newton:
+def _exposure(block: Block) -> Floats:
+    xp = namespace(block.offset)
+    return np.array([float(xp.sum(weighted(xp.exp(block.offset), block.weights)))])
+
+
+def free_places(data: Standardized, family: Family, kept: Indices, penalised: bool) -> Indices:
+    """The first class is the reference. A penalty settles its slopes, but not its intercept."""
+    free = np.zeros((*family.shape, data.width + 1), dtype=bool)
+    free[..., 0], free[..., kept + 1] = data.intercept, True
+    if family.shape:
+        free[0, : 1 if penalised else None] = False
+    return np.flatnonzero(free)
+
+
+def start(data: Standardized, family: Family, kept: Indices, penalty: Penalty | None) -> Newton:
     """From the fit of a sample where one is fair to the data, else with no slopes."""
-    objective = Likelihood(data, family)
-    free = np.append(np.zeros(int(data.intercept), dtype=np.intp), kept + 1)
-    if (trial := _fit_sample(data, family, kept)) is not None:
-        theta, hessian = trial.objective.equation(trial.optimum), trial.hessian
-        hessian.affine = hessian.affine.about(data.x.anchor - theta.anchor)
-        at = theta.anchored(data.x.anchor).theta
-        return Newton(objective, free, at, objective.evaluate(at), hessian)
-    at = null_theta(data, family)
-    terms = family.row_loss.terms(np, at[:1], family.mean(at[:1]), family.row_loss.parameter)
-    hessian = Hessian.uniform(data, float(terms.hessian_weight[0]))
-    hessian.rough = True
+    objective, free = likelihood_of(data, family), free_places(data, family, kept, bool(penalty))
+    is_ridge = bool(family.shape) and penalty is not None and not penalty.lasso
+    if family.shape and len(free) > _WIDEST_JOINT and not is_ridge:
+        raise ScalebackError(
+            f"{family.shape[0]} classes of {len(kept):,} features make {len(free):,} coefficients, "
+            f"and the limit is {_WIDEST_JOINT:,}. A --ridge, with no --lasso, has no such limit."
+        )
+    hessian: Hessian
+    if is_ridge and penalty is not None and len(free) > _WIDEST_DENSE:
+        at = null_theta(data, family)
+        hessian = KroneckerHessian.of(data, family.mean(at[:, 0]), penalty)
+        objective = JointLikelihood(data, family, hessian)
+    elif (trial := _fit_sample(data, family, kept, penalty)) is not None:
+        line, hessian = trial.objective.equation(trial.optimum), trial.hessian
+        hessian.affine = hessian.affine.about(data.x.anchor - line.anchor)
+        at = line.anchored(data.x.anchor).theta
+        if is_ridge:  # with no standard errors to give, the sample's Hessian will do
+            objective = JointLikelihood(data, family, trial.objective.data)
+    else:
+        at = null_theta(data, family)
+        hessian = DenseHessian.uniform(data, _null_curvature(data, family, at))
+        hessian.rough = True
     return Newton(objective, free, at, objective.evaluate(at), hessian)
 
 
-def _fit_sample(data: Standardized, family: Family, kept: Indices) -> Newton | None:
+def _null_curvature(data: Standardized, family: Family, theta: Floats) -> float | Floats:
+    if family.shape:
+        shares = family.mean(theta[:, 0])
+        return np.asarray(np.diag(shares) - np.outer(shares, shares))
+    eta, (terms, parameter) = (
+        np.array([family.link(data.y.center) if data.intercept else 0.0]),
+        family.row_loss,
+    )
+    return float(terms(np, eta, family.mean(eta), parameter).hessian_weight[0])
+
+
+def _fit_sample(
+    data: Standardized, family: Family, kept: Indices, penalty: Penalty | None
+) -> Newton | None:
     size = max(20_000, 200 * data.width)
     if data.source.count < 8 * size or not len(kept) or size * data.width > 1 << 23:
         return None
@@ -112,11 +167,17 @@ def _fit_sample(data: Standardized, family: Family, kept: Indices) -> Newton | N
     if sample is None or (small := data.of_rows(LocalSource.of(sample))) is None:
         return None
     # Rare classes, rare indicators and outliers are not fairly sampled.
-    informative = sample.size - np.unique(np.asarray(sample.y), return_counts=True)[1].max()
+    counts = np.unique(np.asarray(sample.y), return_counts=True)[1]
+    informative = sample.size - counts.max()
+    if family.shape:
+        informative = counts.min() * (len(counts) == family.shape[0])
     unfair = np.abs(np.append(small.x.size / data.x.size, small.y.size / data.y.size) - 1) > 0.25
     if informative < 20 * len(kept) or unfair.any() or (small.x.inert != data.x.inert).any():
         return None
-    newton, slight = start(small, family, kept), Penalty(0.01 / sample.size, 0.0, small.x.size)
+    newton, slight = (
+        start(small, family, kept, penalty),
+        Penalty(0.01 / sample.size, 0.0, small.x.size),
+    )
     return newton if iterate(newton.steps(slight, 1e-2), 1e-2, 100) is Status.CONVERGED else None
 
 
@@ -129,16 +190,17 @@ def _whitened(data: Standardized, family: Family, factor: Factor) -> Solution:
     summary, precision = source.fold(summarize, Summary.merge), np.full(len(lift.T) + 1, EPSILON)
     try:
         white = Standardized.of(source, summary, precision, data.intercept)
+        white.has_offset = data.has_offset
         inner = maximize_likelihood(white, family, None)
     except SeparationError as error:
         alone = Separation(data, family, factor.kept).features_alone()
         raise SeparationError(alone or factor.kept[error.features].tolist()) from None
-    slopes = lift @ inner.equation.coefficients
+    slopes = inner.equation.coefficients @ lift.T
     line = Equation.through(inner.equation.intercept, slopes, data.x.anchor)
     inverse = inner.inverse_hessian
     if inverse is not None:
-        first, rest = inverse.root[0], inverse.root[1:]
-        root = np.vstack([first - inverse.center @ rest, lift @ rest])
+        first, rest = inverse.root[..., :1, :], inverse.root[..., 1:, :]
+        root = np.concatenate([first - inverse.center[None] @ rest, lift @ rest], axis=-2)
         inverse = InverseHessian(data.x.anchor, root)
     return inner._replace(
         equation=line,

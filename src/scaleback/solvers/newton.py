@@ -62,7 +62,7 @@ class Newton:
 
     def _quasi_newton(self, penalty: Penalty | None, near: float, most: int) -> Step:
         """BFGS steps, for as long as they shrink fast. One that is `near` is left untaken."""
-        patience = 2 + len(self.theta) // 40  # a Hessian costs about as much as so many gradients
+        patience = 2 + self.theta.size // 40  # a Hessian costs about as much as so many gradients
         lengths: list[float] = []
         for _ in range(most):
             step = self._propose(penalty)
@@ -76,7 +76,7 @@ class Newton:
         """Go as far along a step as does not raise the cost, if that is any way at all."""
 
         def cost(theta: Floats, loss: Evaluation) -> float:
-            return loss.value + (0.0 if penalty is None else penalty.value(theta[1:]))
+            return loss.value + (0.0 if penalty is None else penalty.value(theta[..., 1:]))
 
         before = cost(self.theta, self.here)
         for _ in range(60):

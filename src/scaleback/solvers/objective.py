@@ -1,5 +1,7 @@
 """The mean loss as a function of the coefficients, which is all that a solver sees of the rows."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -14,7 +16,7 @@ from scaleback.rows.devices import Floats, namespace, to_host
 from scaleback.rows.summary import Summary, summarize
 from scaleback.solvers.affine import Affine
 from scaleback.solvers.equation import Equation
-from scaleback.solvers.hessian import Hessian
+from scaleback.solvers.hessian import DenseHessian, Hessian
 from scaleback.solvers.standardized import Standardized, standardize
 
 
@@ -42,7 +44,8 @@ class Quadratic(NamedTuple):
         return Evaluation(least + 0.5 * float(away @ (gradient + slope)), gradient)
 
 
-class Likelihood(NamedTuple):
+@dataclass(frozen=True)
+class Likelihood:
     """Any family's loss, at one pass over the rows a call. θ is an `Equation.theta`."""
 
     data: Standardized
@@ -51,34 +54,43 @@ class Likelihood(NamedTuple):
     def equation(self, theta: Floats) -> Equation:
         return Equation.of(theta, self.data.x.anchor)
 
-    def evaluate(self, theta: Floats) -> Evaluation:
-        visit = partial(_sums, self.family.row_loss, self.equation(theta))
-        return self._evaluation(self.data.source.total(visit))
+    def summer(self, theta: Floats) -> Callable[[Block], Floats]:
+        """What gives a block's summed loss, its error, and then its gradient."""
+        return partial(_sums, self.family.row_loss, self.equation(theta))
 
-    def with_hessian(self, theta: Floats) -> tuple[Evaluation, Hessian]:
-        data = self.data
-        visit = partial(_sums_and_summary, self.family.row_loss, self.equation(theta))
+    def evaluate(self, theta: Floats) -> Evaluation:
+        return self._evaluation(self.data.source.total(self.summer(theta)))
+
+    def with_hessian(self, theta: Floats, expected: bool = False) -> tuple[Evaluation, Hessian]:
+        data, row_loss = self.data, self.family.information if expected else self.family.row_loss
+        visit = partial(_sums_and_summary, row_loss, self.equation(theta))
         sums, summary = data.source.fold(visit, _merge)
         # Centred and scaled by the Hessian's own weights, so that an outlier far out on its own
         # side costs no digits.
         own, gram = standardize(summary, data.x.precision, data.intercept)
         affine = Affine((own.anchor - data.x.anchor) + own.offset, own.size)
-        return self._evaluation(sums), Hessian.of(data, summary.weight / data.weight, affine, gram)
+        hessian = DenseHessian.of(data, summary.weight / data.weight, affine, gram)
+        return self._evaluation(sums), hessian
 
     def _evaluation(self, sums: Floats) -> Evaluation:
         means = sums / self.data.weight
-        return Evaluation(float(means[0]), means[2:], float(means[1]))
+        return Evaluation(
+            float(means[0]), means[2:].reshape(*self.family.shape, -1), float(means[1])
+        )
 
 
 class Scaled(NamedTuple):
-    """An objective over the coefficients of scaled features."""
+    """An objective over the coefficients of scaled features, laid out flat."""
 
     objective: Objective
     affine: Affine
+    shape: tuple[int, ...]
 
     def evaluate(self, theta: Floats) -> Evaluation:
-        value, gradient, error = self.objective.evaluate(self.affine.unscale(theta))
-        return Evaluation(value, self.affine.scale_gradient(gradient), error)
+        value, gradient, error = self.objective.evaluate(
+            self.affine.unscale(theta.reshape(self.shape))
+        )
+        return Evaluation(value, self.affine.scale_gradient(gradient).ravel(), error)
 
 
 def loss_of(row_loss: RowLoss, line: Equation, block: Block, **per_row: bool) -> LossSums:

@@ -1,23 +1,21 @@
 """A path of penalties, and the loss of each on rows that its fit did not see."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from scaleback.families.family import Family
-from scaleback.rows.backends.interface import RowLoss
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats
 from scaleback.rows.source import Source
 from scaleback.rows.summary import Summary
-from scaleback.solvers.equation import Equation
 from scaleback.solvers.factor import inverse_root
+from scaleback.solvers.joint_likelihood import likelihood_of
 from scaleback.solvers.lasso import minimize_quadratic
 from scaleback.solvers.loop import iterate
 from scaleback.solvers.maximum_likelihood import null_theta, start
-from scaleback.solvers.objective import Likelihood, loss_of
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.standardized import Standardized
 
@@ -55,8 +53,8 @@ class Path(NamedTuple):
             if family.least_squares:
                 target = data.y.size
             else:
-                null = Likelihood(data, family).evaluate(null_theta(data, family)).gradient
-                gradient = np.where(data.x.inert, 0.0, null[1:] / data.x.size)
+                null = likelihood_of(data, family).evaluate(null_theta(data, family)).gradient
+                gradient = np.where(data.x.inert, 0.0, null[..., 1:] / data.x.size)
             largest = float(np.abs(gradient / ratio).max(initial=0)) or 1.0  # zeroes every slope
             least = 1e-4 if data.summary.rows > data.width else 1e-2
             lassos = largest * np.geomspace(1, least, PATH_LENGTH)
@@ -79,8 +77,7 @@ class Path(NamedTuple):
             if family.least_squares:
                 total += _squared_errors(fold, self._least_squares_slopes(fold))
             else:
-                visit = partial(_losses, family.row_loss, self._equations(fold, family))
-                total += fold.held_rows.total(visit)
+                total += fold.held_rows.total(partial(_losses, self._summers(fold, family)))
             weight += fold.held.weight
         return total / weight
 
@@ -101,13 +98,14 @@ class Path(NamedTuple):
         found: Floats = (train.with_target @ root / (1 - shares + times[:, None] * shares)) @ root.T
         return found
 
-    def _equations(self, fold: Fold, family: Family) -> list[Equation]:
+    def _summers(self, fold: Fold, family: Family) -> list[Callable[[Block], Floats]]:
         """Each fit starts from the last one's optimum and Hessian."""
-        newton, lines = start(fold.train, family, fold.train.varying), []
-        for penalty in self.penalties(fold):
+        penalties, found = self.penalties(fold), []
+        newton = start(fold.train, family, fold.train.varying, penalties[-1])
+        for penalty in penalties:
             iterate(newton.steps(penalty, _TOLERANCE, certify=False), _TOLERANCE, 100)
-            lines.append(newton.objective.equation(newton.optimum))
-        return lines
+            found.append(newton.objective.summer(newton.optimum))
+        return found
 
 
 def _squared_errors(fold: Fold, slopes: Floats) -> Floats:
@@ -123,5 +121,5 @@ def _squared_errors(fold: Fold, slopes: Floats) -> Floats:
     return losses
 
 
-def _losses(row_loss: RowLoss, lines: list[Equation], block: Block) -> Floats:
-    return np.array([loss_of(row_loss, line, block).sums[0] for line in lines])
+def _losses(summers: list[Callable[[Block], Floats]], block: Block) -> Floats:
+    return np.array([summer(block)[0] for summer in summers])

@@ -26,7 +26,8 @@ from scaleback.rows.summary import Summary
 from scaleback.solvers.affine import Affine
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.factor import factorize
-from scaleback.solvers.hessian import Hessian
+from scaleback.solvers.hessian import DenseHessian, Hessian
+from scaleback.solvers.maximum_likelihood import free_places
 from scaleback.solvers.objective import Likelihood
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.solution import Solution
@@ -67,7 +68,7 @@ def refit_together(
 
     A fold that does not close in fast is left out, for the solver that can tell why.
     """
-    if whole.unconverged or whole.inflation.max(initial=0) > _CANCELLED:
+    if family.shape or whole.unconverged or whole.inflation.max(initial=0) > _CANCELLED:
         return {}
     anchor, found = data.x.anchor, {}
     start = whole.equation.anchored(anchor).theta
@@ -75,7 +76,7 @@ def refit_together(
     refits = {}
     for fold, (train, penalty) in trainings.items():
         kept = train.varying if penalty else factorize(train, train.varying).kept
-        free = np.append(np.zeros(int(data.intercept), dtype=np.intp), kept + 1)
+        free = free_places(data, family, kept, bool(penalty))
         if len(free) and known[free].all():
             theta = np.zeros(len(start))
             theta[free] = start[free]
@@ -128,16 +129,18 @@ class _Refit:
 
 def _hessian(
     data: Standardized, family: Family, whole: Solution, theta: Floats
-) -> tuple[Hessian, np.ndarray]:
+) -> tuple[DenseHessian, np.ndarray]:
     """That of the whole fit, and which coefficients it covers."""
     if whole.inverse_hessian is None:
-        return Likelihood(data, family).with_hessian(theta)[1], np.ones(len(theta), dtype=bool)
+        hessian = Likelihood(data, family).with_hessian(theta)[1]
+        assert isinstance(hessian, DenseHessian)
+        return hessian, np.ones(len(theta), dtype=bool)
     center, root = whole.inverse_hessian
     known, curvature = np.count_nonzero(root, axis=1) > 0, np.zeros((len(theta), len(theta)))
     scaled = (root * np.append(1.0, data.x.size)[:, None])[known]
     curvature[np.ix_(known, known)] = np.linalg.inv(scaled @ scaled.T) / data.weight
     affine = Affine(center - data.x.anchor, data.x.size)
-    return Hessian(affine, curvature, np.ones(len(theta))), known
+    return DenseHessian(affine, np.ones(len(theta)), curvature), known
 
 
 def _margins(shift: Shift, thetas: Floats, tile: Block) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import numpy as np
 from scaleback.errors import ScalebackError
 from scaleback.families.family import Family
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Array, Floats, Indices, namespace
+from scaleback.rows.devices import Array, Floats, Indices, as_float64, namespace, to_device_of
 from scaleback.rows.summary import Summary, summarize
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.factor import factorize
@@ -39,7 +39,7 @@ class Separation:
 
     @property
     def is_possible(self) -> bool:
-        return self.family.recession(np.zeros(1)) is not None
+        return bool(self.family.shape) or self.family.recession(np.zeros(1)) is not None
 
     def watch(self, direction: Equation, flat: bool) -> None:
         self.seen += 1
@@ -62,20 +62,22 @@ class Separation:
             self.confirm(self.suspect)
 
     def confirm(self, direction: Equation) -> None:
-        shares = np.abs(direction.coefficients * self.data.x.size)
+        shares = np.abs(np.atleast_2d(direction.coefficients) * self.data.x.size).max(axis=0)
         order = np.argsort(-shares, kind="stable").tolist()
         main = [j for j in order if shares[j] > 0.1 * shares.max()]
         raise SeparationError(self.features_alone() or main)
 
     def moves_a_row(self, line: Equation, direction: Equation, limit: float) -> bool:
         """A step that looks short can still move a far row that pulls, and so the Hessian."""
-        if np.abs(direction.coefficients) @ (self.data.x.high - self.data.x.low) < limit:
+        if np.max(np.abs(direction.coefficients) @ (self.data.x.high - self.data.x.low)) < limit:
             return False
         visit = partial(_largest_move, self.family, line, direction)
         return self.data.source.fold(visit, max) > limit
 
     def features_alone(self) -> list[int]:
         """Those that separate the rows on their own, ties on the boundary allowed."""
+        if self.family.shape:
+            return []
         data, summarize_each = self.data, partial(summarize, diagonal=True)
         sides = [data.source.map(partial(_harmed_by, self.family, way)) for way in (1, -1)]
         first, second = (side.try_fold(summarize_each, Summary.merge) for side in sides)
@@ -111,21 +113,30 @@ def _harmed_by(family: Family, way: int, block: Block) -> Block:
     return block._replace(y=None).where(family.recession(block.y) != way)
 
 
-def _gains(family: Family, direction: Equation, block: Block) -> Array:
+def _gains(family: Family, direction: Equation, block: Block) -> tuple[Array, Array]:
+    """The least and the most that each row gains. Among classes: against any other."""
     change, way = direction.evaluate(block), family.recession(block.y)
     xp = namespace(change)
-    return -xp.abs(change) if way is None else xp.where(way == 0, -xp.abs(change), way * change)
+    if family.shape:
+        is_own = (
+            to_device_of(change, np.arange(*family.shape) * 1.0) == as_float64(block.y)[:, None]
+        )
+        own = xp.sum(xp.where(is_own, change, 0.0), axis=1)
+        return own - xp.max(xp.where(is_own, -np.inf, change), axis=1), own - xp.min(change, axis=1)
+    gain = -xp.abs(change) if way is None else xp.where(way == 0, -xp.abs(change), way * change)
+    return gain, gain
 
 
 def _largest_move(family: Family, line: Equation, direction: Equation, block: Block) -> float:
-    xp, pulls = namespace(block.y), _gains(family, line, block) < _CERTAIN
-    return float(xp.max(xp.where(pulls, xp.abs(direction.evaluate(block)), 0.0)))
+    xp, pulls = namespace(block.y), _gains(family, line, block)[0] < _CERTAIN
+    least, most = _gains(family, direction, block)
+    return float(xp.max(xp.where(pulls, xp.maximum(-least, most), 0.0)))
 
 
 def _not_helped(family: Family, direction: Equation, block: Block) -> Block:
-    return block.where(_gains(family, direction, block) <= _GAIN)
+    return block.where(_gains(family, direction, block)[1] <= _GAIN)
 
 
 def _extreme_gains(family: Family, direction: Equation, block: Block) -> Floats:
-    xp, gains = namespace(block.y), _gains(family, direction, block)
-    return np.array([-float(xp.min(gains)), float(xp.max(gains))])
+    xp, (least, most) = namespace(block.y), _gains(family, direction, block)
+    return np.array([-float(xp.min(least)), float(xp.max(most))])

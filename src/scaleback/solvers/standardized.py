@@ -80,6 +80,7 @@ class Standardized:
     """The relative rounding of each column, `y` last."""
     products: dict[int, tuple[int, ...]] = field(default_factory=dict)
     """For each feature that is a product, the features that it multiplies."""
+    has_offset: bool = False
     anchored: bool = False
     """Whether the source's rows have had the anchor taken off already."""
 
@@ -97,7 +98,7 @@ class Standardized:
         if summary is None:
             return None
         other = Standardized.of(source, summary, self.precision, self.intercept)
-        other.products = self.products
+        other.products, other.has_offset = self.products, self.has_offset
         return other
 
     @property

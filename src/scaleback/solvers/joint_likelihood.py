@@ -1,0 +1,87 @@
+"""The loss of a family that has a linear predictor for each class. θ has a row for each."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from scaleback.families.family import Family
+from scaleback.rows.backends.interface import RowLoss, RowTerms
+from scaleback.rows.backends.tiles import Shift, dot, matrix, tiles, weighted
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_device_of, to_host
+from scaleback.solvers.affine import Affine
+from scaleback.solvers.equation import Equation
+from scaleback.solvers.hessian import DenseHessian, Hessian
+from scaleback.solvers.objective import Evaluation, Likelihood
+from scaleback.solvers.standardized import Standardized
+
+
+@dataclass(frozen=True)
+class JointLikelihood(Likelihood):
+    stand_in: Standardized | Hessian | None = None
+    """Where the Hessian of all the rows is too dear: a fair sample, or an approximation."""
+
+    def summer(self, theta: Floats) -> Callable[[Block], Floats]:
+        return partial(_sums, self.family.row_loss, self.equation(theta))
+
+    def with_hessian(self, theta: Floats, expected: bool = False) -> tuple[Evaluation, Hessian]:
+        if isinstance(self.stand_in, Hessian):
+            return self.evaluate(theta), self.stand_in
+        x, rows = self.data.x, self.stand_in or self.data
+        affine = Affine(x.offset, x.size)
+        visit = partial(_hessian, self.family.row_loss, self.equation(theta), affine)
+        curvature = rows.source.total(visit) / rows.weight
+        return self.evaluate(theta), DenseHessian(affine, np.ones(theta.shape[-1]), curvature)
+
+
+def likelihood_of(data: Standardized, family: Family) -> Likelihood:
+    return (JointLikelihood if family.shape else Likelihood)(data, family)
+
+
+def class_shares(data: Standardized, count: int) -> Floats:
+    return data.source.total(partial(_class_weights, count)) / data.weight
+
+
+def _class_weights(count: int, block: Block) -> Floats:
+    weights = None if block.weights is None else to_host(as_float64(block.weights))
+    return np.bincount(to_host(block.y).astype(np.intp), weights, count).astype(np.float64)
+
+
+def _row_terms(
+    row_loss: RowLoss, line: Equation, block: Block, most: int
+) -> Iterator[tuple[Block, Array, RowTerms]]:
+    xp, theta = namespace(block.y), to_device_of(block.y, line.theta)
+    for tile in tiles(block, least=256, most=most if xp is np else 256 * most):
+        rows = matrix(tile.x, tile.size, Shift(line.anchor))
+        eta = (dot(theta[:, 1:], rows.T) + theta[:, :1]).T
+        yield tile, rows, row_loss.terms(xp, eta, as_float64(tile.y), row_loss.parameter)
+
+
+def _sums(row_loss: RowLoss, line: Equation, block: Block) -> Floats:
+    xp, totals, gradient = namespace(block.y), np.zeros(2), np.zeros(line.theta.shape)
+    for tile, rows, terms in _row_terms(row_loss, line, block, (1 << 16) // len(gradient)):
+        totals += [float(xp.sum(weighted(v, tile.weights))) for v in (terms.loss, terms.error)]
+        each = weighted(terms.gradient, tile.weights).T
+        gradient[:, 0] += to_host(xp.sum(each, axis=1))
+        gradient[:, 1:] += to_host(dot(each, rows))
+    return np.concatenate([totals, gradient.ravel()])
+
+
+def _hessian(row_loss: RowLoss, line: Equation, affine: Affine, block: Block) -> Floats:
+    """Each class's own part is minus the sum of its parts with the others, which can't cancel."""
+    xp, (count, width) = namespace(block.y), line.theta.shape
+    center, spread = (to_device_of(block.y, each[:, None]) for each in affine[:2])
+    total = np.zeros((count * width, count * width))
+    for tile, rows, terms in _row_terms(row_loss, line, block, max(512, (1 << 20) // len(total))):
+        scaled = ((to_host(rows) if xp is np else rows).T - center) / spread
+        scaled = xp.concat([xp.ones_like(scaled[:1, :]), scaled])
+        roots = None if tile.weights is None else xp.sqrt(as_float64(tile.weights))
+        chances = weighted(terms.hessian_weight, roots).T
+        crossed = xp.reshape(chances[:, None, :] * scaled[None, :, :], (len(total), -1))
+        total -= to_host(dot(crossed, crossed.T))
+    parts, own = total.reshape(count, width, count, width), np.arange(count)
+    parts[own, :, own, :] = 0.0
+    parts[own, :, own, :] = -parts.sum(axis=2)
+    return total
