@@ -50,7 +50,7 @@ class Multinomial(Family):
     def link(self, mean: Floats) -> Floats:
         """Against the first class, from each one's share."""
         logs: Floats = np.log(np.maximum(mean, EPSILON))
-        return logs - logs[0]
+        return logs - float(logs[0])
 
     def mean(self, eta: Array) -> Array:
         xp = namespace(eta)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaleback.errors import ScalebackError
+from scaleback.errors import ScalebackError, UsageError
 from scaleback.families.family import Family
 from scaleback.fitting.contours import Contours, contours_of, pair_to_show
 from scaleback.fitting.design import Design, opened, prepare
@@ -87,6 +87,8 @@ def compare_methods(
             notes.append("The penalty is on scaled slopes, so each method has its own optimum.")
 
         budget = _affordable_steps(design)
+        if options.steps == 0:
+            raise UsageError("compare needs steps to compare. For the cost of --start, use fit.")
         horizon = options.steps or min(_HORIZON, max(budget // 4, 5))
         chosen = "zscore" if options.scale == "none" else options.scale
         pair = pair_to_show(problem, exact) if with_paths and exact is not None else None

@@ -85,14 +85,14 @@ def _with_columns(used: list[int], block: Block) -> Block:
 
 
 def _with_transformed_target(transform: str, block: Block) -> Block:
-    y = as_float64(block.y)
+    y = given = as_float64(block.y)
     xp = namespace(y)
     outside = y <= (0.0 if transform == "log" else -1.0)
     if block.weights is not None:
         y, outside = xp.where(outside, 1.0, y), outside & (block.weights != 0)
     if xp.any(outside):
         at = int(xp.nonzero(outside)[0][0])
-        raise DomainError(int(block.rows[at]), f"{transform}({{}})", {-1: float(block.y[at])})
+        raise DomainError(int(block.rows[at]), f"{transform}({{}})", {-1: float(given[at])})
     return block._replace(y=getattr(xp, transform)(y))
 
 

@@ -69,7 +69,7 @@ class Model:
         return list(self.predictor.features.names)
 
     @property
-    def intercept(self) -> float:
+    def intercept(self) -> Any:
         return self.predictor.equation.intercept
 
     @property

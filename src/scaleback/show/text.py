@@ -21,7 +21,6 @@ from scaleback.show.facts import (
 )
 from scaleback.show.formula import equation_words, short_equation
 from scaleback.show.layout import aligned, labelled, wrapped
-from scaleback.show.layout import printable as printable
 from scaleback.show.numbers import Table, Words, number
 from scaleback.show.wording import (
     IMPORTANCE_MEANING,

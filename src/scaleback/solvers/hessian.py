@@ -128,5 +128,5 @@ class DenseHessian(Hessian):
         return (
             lift
             if len(lift) == len(self.matrix)
-            else np.kron(np.eye(len(self.matrix) // len(lift)), lift)
+            else np.kron(np.eye(len(self.matrix) // len(lift)), lift).astype(np.float64)
         )

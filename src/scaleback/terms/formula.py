@@ -141,7 +141,7 @@ def _refuse_too_many_terms(right: str) -> None:
     def most(node: ast.AST) -> float:
         count = 0.0
         while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
-            node, count = node.left, count + most(node.right)
+            count, node = count + most(node.right), node.left
         match node:
             case ast.BinOp(left, ast.Pow(), ast.Constant(int() | float() as power)):
                 return count + most(left) ** min(power, 30)
@@ -201,7 +201,7 @@ def _tree(node: ast.expr) -> Expression:
         case ast.Call(ast.Name("log" | "log1p" | "sqrt" as function), [argument]):
             if isinstance(inner := _tree(argument), Number):
                 return _constant(getattr(math, function), inner.value)
-            return Call(function, inner)  # type: ignore[arg-type]
+            return Call(function, inner)
     raise _unreadable(
         "a function takes one argument, made of columns, numbers and + - * / ^. C() takes a "
         "column, and neither it nor spline() goes inside another"

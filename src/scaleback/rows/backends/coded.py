@@ -26,7 +26,8 @@ class _Split(NamedTuple):
         """A level that is shifted is no longer mostly zeros, and so joins the dense columns."""
         moved = shift.origin != 0
         moved |= False if shift.factor is None else shift.factor != 1
-        parts, places, coded, first = [], [], [], 0
+        places: list[int] = []
+        parts, coded, first = [], [], 0
         for part in block.x:
             at = range(first, first := first + width_of([part]))
             if not isinstance(part, Indicators):
@@ -73,9 +74,9 @@ class Coded(NamedTuple):
             table = _pair_sums(a, b, weights)
             cross[rows, columns] += table
             cross[columns, rows] += table.T
-        inner, at = self.dense.products(split.dense, split.shift, diagonal), split.places
-        sums[at], low[at], high[at] = inner.sums, inner.low, inner.high
-        cross[at if diagonal else np.ix_(at, at)] = inner.cross
+        inner, own = self.dense.products(split.dense, split.shift, diagonal), split.places
+        sums[own], low[own], high[own] = inner.sums, inner.low, inner.high
+        cross[own if diagonal else np.ix_(own, own)] = inner.cross
         cross = cross[:-1] if diagonal else cross[:-1, :-1]
         return Products(inner.weight, sums[:-1], cross, low[:-1], high[:-1])
 
@@ -154,7 +155,7 @@ def _extremes(part: Indicators, counts: Floats | None) -> tuple[Floats, Floats]:
         counts = Indicators(part.codes, part.width).sums(None)
     is_full = counts == len(part.codes)
     if part.values is None:
-        return 1.0 * is_full, 1.0 * (counts > 0)
+        return as_float64(is_full), as_float64(counts > 0)
     low, high = (np.append(np.where(is_full, end, 0.0), 0.0) for end in (np.inf, -np.inf))
     np.minimum.at(low, part.codes, part.values)
     np.maximum.at(high, part.codes, part.values)

@@ -97,7 +97,7 @@ def _size_of_terms(model: Model) -> float:
         return math.inf
     equation = model.predictor.equation
     reach = np.maximum(equation.anchor - model.training.low, model.training.high - equation.anchor)
-    return abs(equation.at_anchor) + float(np.abs(equation.coefficients) @ reach)
+    return float(np.max(abs(equation.at_anchor) + np.abs(equation.coefficients) @ reach))
 
 
 def _quantity(column: Column, gaps: Gaps) -> Quantity:
