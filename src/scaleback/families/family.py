@@ -1,5 +1,6 @@
 """What the solvers and the displays ask of a model family."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -25,6 +26,10 @@ class Family(ABC):
     """Whether the noise has a size to estimate. Tests are then Student's and not normal."""
     max_curvature: ClassVar[float | None] = None
     """A bound on the loss's second derivative. Gradient descent needs one."""
+    largest_eta: ClassVar[float] = math.inf
+    """Beyond it, `mean` overflows."""
+    transform: ClassVar[str | None] = None
+    """The function that a formula takes of the target. A block's `y` is then its result."""
 
     cost_name: ClassVar[str]
     link_name: ClassVar[str] = "{}"
@@ -74,7 +79,15 @@ class Family(ABC):
 
     @abstractmethod
     def scores(self, eta: Floats, y: Floats, weights: Floats | None) -> Scores:
-        """How good these predictions are."""
+        """How good these predictions are. `y` is in original units."""
+
+    def original(self, y: Array) -> Array:
+        """A block's `y`, as the table has it."""
+        return self.mean(y) if self.transform else y
+
+    def response(self, target: str) -> str:
+        """What a block's `y` is, and so what `metrics` are of."""
+        return f"{self.transform}({target})" if self.transform else target
 
     def at_threshold(self, threshold: float | None) -> Self:
         """The family that predicts the positive class from this probability up."""

@@ -1,5 +1,7 @@
 """A linear fit of the target's logarithm, scaled back by the plain inverse."""
 
+import math
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +15,8 @@ from scaleback.rows.devices import Array, namespace
 class LogLinear(Linear):
     """In its blocks `y` is the logarithm. It predicts the typical value, not the mean."""
 
+    transform = "log"
+    largest_eta = math.log(sys.float_info.max)
     link_name = "log({})"
     cost_name = "half the mean squared error of the logarithm"
     cost_unit = "log({})²"
@@ -29,6 +33,7 @@ class LogLinear(Linear):
 
 @dataclass(frozen=True)
 class Log1pLinear(LogLinear):
+    transform = "log1p"
     link_name = "log1p({})"
     cost_unit = "log1p({})²"
     inverse_link_text = ("exp(", ") - 1")

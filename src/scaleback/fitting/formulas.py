@@ -1,5 +1,8 @@
 """Apply a formula: the columns that it needs read, its terms over them, and its target."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -20,7 +23,7 @@ from scaleback.tables.dataset import Dataset
 from scaleback.tables.formats.names import Finder
 from scaleback.terms.category import Category
 from scaleback.terms.column import Column
-from scaleback.terms.computed import Computed
+from scaleback.terms.computed import Computed, computed_in
 from scaleback.terms.features import Features, refuse_too_many
 from scaleback.terms.formula import Formula, Variable, with_columns
 from scaleback.terms.interaction import Interaction
@@ -51,6 +54,18 @@ def reading_options(options: Options, has_y: bool) -> Options:
         categorical=(*options.categorical, *forced),
         intercept=options.intercept and intercept,
     )
+
+
+@contextmanager
+def naming_the_formula() -> Iterator[None]:
+    """Errors name --formula, where they would name an option that it takes the place of."""
+    try:
+        yield
+    except ScalebackError as error:
+        if error.args and isinstance(message := error.args[0], str):
+            message = message.replace("out with --ignore", "out of --formula")
+            error.args = (re.sub(r"--(features|target)\b", "--formula", message), *error.args[1:])
+        raise
 
 
 def formula_dataset(dataset: Dataset, options: Options) -> Dataset:
@@ -106,9 +121,10 @@ def _bound(text: str, dataset: Dataset) -> _Terms:
             Finder([column.name for column in dataset.columns]).find(name, "formula")
             raise UsageError(f"The formula names {name!r}, which is no feature here.") from None
         reason = list(dataset.ignored.values())[at]
+        by_the_dot = Formula.parse(text).has_dot and "--" not in reason
+        advice = "To use it, list the terms in place of the dot" if by_the_dot else "Take it out"
         raise UsageError(
-            f"The formula uses {name!r}, which is left out ({reason}). To use such a column, "
-            "list the terms in place of the dot."
+            f"The formula uses {name!r}, which is left out ({reason}). {advice}."
         ) from None
 
 
@@ -183,6 +199,8 @@ def _factor(
     term = Numeric(tree.column) if isinstance(tree, Input) else Computed(variable.text, tree)
     if not variable.spline:
         return term
+    if isinstance(term, Computed):  # a value outside its domain would spoil the knots
+        rows.try_fold(partial(_check_domains, [term]), max)
     shares = np.linspace(0, 1, variable.spline + 1)
     values = rows.map(partial(_values_of, term, options.counts is not None))
     knots = np.unique(quantiles(values, 1, shares))
@@ -199,10 +217,7 @@ def _values_of(term: Term, weighted: bool, block: Block) -> Block:
 
 def check_domains(features: Features, rows: Source) -> None:
     """Raise a `DomainError` for the first row in which a term has no value, if there is one."""
-    factors = (getattr(term, "factors", (term,)) for term in features.terms)
-    plain = (getattr(factor, "argument", factor) for each in factors for factor in each)
-    computed = [term for term in dict.fromkeys(plain) if isinstance(term, Computed)]
-    rows.try_fold(partial(_check_domains, computed), max)
+    rows.try_fold(partial(_check_domains, computed_in(features.terms)), max)
 
 
 def _check_domains(terms: list[Computed], block: Block) -> None:

@@ -186,7 +186,7 @@ class Model:
         found = scoring.pairs(self.predictor, data, y, Options.for_reading(reading))
         scores, left_out = scoring.score(self.family.at_threshold(threshold), found)
         if left_out:
-            message = scoring.left_out_message(left_out, scores["rows"])
+            message = scoring.left_out_message(left_out, scores["rows"], self.predictor.has_domain)
             warnings.warn(message, ScalebackWarning, stacklevel=2)
         return scores
 
@@ -220,8 +220,8 @@ class Model:
         result = apply_to_rows(data, self.predictor.schema, options, compute, meta)
         if isinstance(result, np.ndarray) and (empty := np.count_nonzero(np.isnan(result))):
             message = (
-                f"{empty // result[0].size:,} of {len(result):,} rows have a missing cell or an "
-                "unseen level, and so no prediction."
+                f"{empty // result[0].size:,} of {len(result):,} rows have "
+                f"{self.predictor.why_empty}, and so no prediction."
             )
             warnings.warn(message, ScalebackWarning, stacklevel=3)
         return of_the_kind(data, result)

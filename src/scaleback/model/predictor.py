@@ -1,13 +1,13 @@
 """All that a model needs to predict, applied to blocks of columns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from scaleback.errors import ScalebackError
-from scaleback.expression import Expression, Number, Sum
+from scaleback.expression import Call, Expression, Number, Sum
 from scaleback.families.family import Family
 from scaleback.inference.covariance import Covariance
 from scaleback.rows.backends.tiles import matrix
@@ -17,8 +17,9 @@ from scaleback.rows.gaps import CellError, filled, find_gaps
 from scaleback.solvers.equation import Equation
 from scaleback.tables.dataset import Schema
 from scaleback.terms.column import Column, fills_of
+from scaleback.terms.computed import Computed, computed_in
 from scaleback.terms.features import Features
-from scaleback.terms.term import Term
+from scaleback.terms.term import ColumnValues, Term
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,24 @@ class Predictor:
     def _fills(self) -> Floats | None:
         return fills_of(self.schema.columns)
 
+    @cached_property
+    def has_domain(self) -> bool:
+        """Whether some numbers give no prediction, as 0 does in `log(x)`."""
+        return bool(computed_in(self.terms))
+
+    @property
+    def why_empty(self) -> str:
+        if self.has_domain:
+            return "a missing cell, an unseen level or a value outside a term's domain"
+        return "a missing cell or an unseen level"
+
+    def undefined(self, block: Block) -> list[str]:
+        """The terms that have no value in some of these rows."""
+        values = ColumnValues((block if self._fills is None else filled(block, self._fills)).x)
+        with np.errstate(all="ignore"):
+            found = {term.text: term.evaluate(values)[0] for term in computed_in(self.terms)}
+        return [text for text, own in found.items() if np.isnan(to_host(own)).any()]
+
     def over_features(self, block: Block, compute: Callable[[Block], Array]) -> Array:
         """`compute` of the block's features, which are made a few rows at a time."""
         if self._fills is not None:
@@ -52,12 +71,18 @@ class Predictor:
         xp = namespace(block.example)
         with np.errstate(invalid="ignore", over="ignore"):
             values = self.over_features(block, self.equation.evaluate)
+        values = self._overflowed(values)
         if not xp.all(xp.isfinite(values)):
             self._refuse_infinity(block, values)
         for j in self.features.categories:
             gaps = xp.isnan(column_of(block.x, j))
             values = xp.where(gaps if values.ndim == 1 else gaps[:, None], np.nan, values)
         return values
+
+    def _overflowed(self, eta: Array) -> Array:
+        """Infinite where the prediction would be."""
+        largest = self.family.largest_eta
+        return eta if largest == np.inf else namespace(eta).where(eta > largest, np.inf, eta)
 
     def _refuse_infinity(self, block: Block, values: Array) -> None:
         try:
@@ -78,18 +103,38 @@ class Predictor:
     def bounds(self, covariance: Covariance, multiplier: float, block: Block) -> Array:
         values = self.margins(block)
         reach = multiplier * self.over_features(block, covariance.prediction_errors)
-        return self.family.mean(namespace(values).stack([values - reach, values + reach], axis=1))
+        xp, upper = namespace(values), self._overflowed(values + reach)
+        if self.family.transform and xp.any(xp.isinf(upper)):
+            self._refuse_infinity(block, upper)
+        return self.family.mean(xp.stack([values - reach, upper], axis=1))
 
-    def far_outside(self, block: Block, low: Floats, high: Floats) -> Array:
-        """Whether each row has a column beyond the fitted range by over half its width."""
-        plain, reach = list(self.features.plain.values()), np.full(len(low), np.inf)
-        reach[plain] = ((high - low) / 2 + 1e-6 * np.abs(high))[plain]
+    def far_outside(
+        self, block: Block, low: Floats, high: Floats, ranges: Mapping[str, Sequence[float]] = {}
+    ) -> Array:
+        """Whether each row has a column, or its logarithm, over half the fitted range beyond it.
+
+        `low` and `high` are of the features, and `ranges` of the columns that are none of them.
+        """
+        watched, reach = list(self.features.plain.values()), np.full(len(low), np.inf)
+        watched += [
+            at.start
+            for term, at in zip(self.terms, self.features.places, strict=True)
+            if isinstance(term, Computed) and isinstance(term.tree, Call)
+        ]
+        reach[watched] = _reach(low, high)[watched]
 
         def outside(features: Block) -> Array:
             rows = matrix(features.x, features.size)
             return ((rows < low - reach) | (rows > high + reach)).any(axis=1)
 
-        return self.over_features(block, outside)
+        far = self.over_features(block, outside)
+        for j, column in enumerate(self.schema.columns):
+            if column.name in ranges:
+                (least, most), values = ranges[column.name], column_of(block.x, j)
+                far |= (values < least - _reach(least, most)) | (
+                    values > most + _reach(least, most)
+                )
+        return far
 
     def expressions(self) -> dict[str | None, Expression]:
         """`means` as trees, by the class whose probability each gives, if any."""
@@ -101,3 +146,7 @@ class Predictor:
             )
             etas.append(Sum((Number(float(theta[0])), *(t for part in parts for t in part.terms))))
         return self.family.expressions(*etas)
+
+
+def _reach(low: Array, high: Array) -> Array:
+    return (high - low) / 2 + 1e-6 * np.abs(high)

@@ -47,10 +47,11 @@ def score(family: Family, pieces: Iterator[Pairs]) -> tuple[dict[str, Any], int]
     return {"rows": total.rows, **measures}, left_out
 
 
-def left_out_message(count: int, scored: int) -> str:
+def left_out_message(count: int, scored: int, has_domain: bool = False) -> str:
+    domain = ", a value outside a term's domain," * has_domain
     return (
-        f"Left out {count:,} of {count + scored:,} rows, for a missing cell or a level or class "
-        "that the fit did not see."
+        f"Left out {count:,} of {count + scored:,} rows, for a missing cell{domain} or a level or "
+        "class that the fit did not see."
     )
 
 

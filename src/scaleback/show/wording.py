@@ -138,7 +138,7 @@ def verdict(model: Model) -> Verdict:
     training = model.training
     measures, guessing = model.metrics, training.guessing
     if training.held_out is not None:
-        _, measures, guessing = training.held_out
+        measures, guessing = training.held_out.measures, training.held_out.guessing
     judge = next((judge for key, judge in _JUDGES.items() if key in measures), None)
     if judge is None:
         return Verdict("This equation was fitted elsewhere, so its error is not known.", "weak")

@@ -1,7 +1,7 @@
 """Arithmetic on number columns, such as `log(area)` or `a/b`."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -35,6 +35,12 @@ class Computed(Term):
         return [self.tree]
 
 
+def computed_in(terms: Iterable[Term]) -> list[Computed]:
+    """All the arithmetic in these terms: only it can leave a complete row with no value."""
+    parts = dict.fromkeys(part for term in terms for part in term.parts)
+    return [part for part in parts if isinstance(part, Computed)]
+
+
 def _value(node: ex.Expression, values: ColumnValues, xp: Any) -> Array:
     def of(child: ex.Expression) -> Array:
         return _value(child, values, xp)
@@ -52,6 +58,8 @@ def _value(node: ex.Expression, values: ColumnValues, xp: Any) -> Array:
             return -of(operand)
         case ex.Quotient(numerator, denominator):
             result = of(numerator) / of(denominator)
+        case ex.Power(base, ex.Number(power)) if power:
+            result = of(base) ** power
         case ex.Power(base, exponent):
             operands = of(base), of(exponent)
             result = operands[0] ** operands[1] + 0 * operands[0] * operands[1]  # NaN^0 is no 1

@@ -117,7 +117,7 @@ def _with_aliases(text: str) -> tuple[tuple[str, ...], str]:
     while at < len(text):
         if (found := _TOKEN.match(text, at)) is None:
             raise _unreadable(f"it has {text[at:].strip()[:1]!r}, which is no operator")
-        (quoted, number, word, call, sign), at = found.groups(), found.end()
+        (name, number, word, call, sign), at = found.groups(), found.end()
         if call and word not in FUNCTIONS:
             raise UsageError(
                 f"The formula has no function {word!r}.{suggestion(word, FUNCTIONS)} It knows "
@@ -128,11 +128,39 @@ def _with_aliases(text: str) -> tuple[tuple[str, ...], str]:
         elif word == ".":
             words.append(_EVERY_OTHER)
         else:
-            words.append(f"v{names.setdefault(quoted or word, len(names))}")
+            words.append(f"v{names.setdefault(name or word, len(names))}")
     aliased = " ".join(words).replace("* *", "**")
     if re.search(rf"(v\d+|{_EVERY_OTHER}|\)|\d) [\w(]", aliased):
         raise _unreadable("an operator is missing, or a name with a space lacks its backticks")
     return tuple(names), aliased
+
+
+def with_logarithms(text: str, target: str, functions: Mapping[str, str]) -> str:
+    """The formula with a function, such as `log`, round these columns where they stand bare."""
+    wanted = {name.casefold(): function for name, function in functions.items()}
+    tokens = list(_TOKEN.finditer(f"{quoted(target)} {text}" if text.lstrip()[0] == "~" else text))
+    swaps = []
+    if any(found[3] == "." for found in tokens):  # a dot's columns can only be taken out
+        names = [name for name in functions if name != target]
+        swaps = [f" - {quoted(name)} + {functions[name]}({quoted(name)})" for name in names]
+        wanted = {key: each for key, each in wanted.items() if key == target.casefold()}
+    words, in_call = [], [False]
+    for found in tokens:
+        name, _, word, call, sign = found.groups()
+        own, function = found[0], wanted.get((name or word or "").casefold())
+        if call or sign == "(":
+            in_call.append(bool(call) or in_call[-1])
+        elif sign == ")":
+            in_call.pop()
+        elif function and not in_call[-1]:
+            own = own.replace(own.strip(), f"{function}({own.strip()})")
+        words.append(own)
+    return "".join(words).strip() + "".join(swaps)
+
+
+def quoted(name: str) -> str:
+    """A column's name as it is written in a formula."""
+    return name if re.fullmatch(r"[^\W\d][\w.]*", name) else f"`{name}`"
 
 
 def _refuse_too_many_terms(right: str) -> None:

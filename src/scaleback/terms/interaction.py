@@ -33,6 +33,10 @@ class Interaction(Term):
         return math.prod(factor.width for factor in self.factors)
 
     @property
+    def parts(self) -> tuple[Term, ...]:
+        return (self, *(part for factor in self.factors for part in factor.parts))
+
+    @property
     def _categories(self) -> list[Category]:
         return [factor for factor in self.factors if isinstance(factor, Category)]
 

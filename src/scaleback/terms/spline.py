@@ -32,6 +32,10 @@ class Spline(Term):
     def width(self) -> int:
         return len(self.knots) - 1
 
+    @property
+    def parts(self) -> tuple[Term, ...]:
+        return (self, self.argument)
+
     def label(self, columns: Sequence[Column]) -> str:
         return self.text
 
@@ -102,3 +106,8 @@ class Spline(Term):
         below = weights[-2] / (second - lowest) * Call("positive_part", lowest - x)
         above = weights[-1] / (highest - last_but_one) * Call("positive_part", x - highest)
         return Sum((*terms, below, above))
+
+
+def has_spline(term: Term) -> bool:
+    """The features of such a term only draw a curve together, so they may well be collinear."""
+    return any(isinstance(part, Spline) for part in term.parts)

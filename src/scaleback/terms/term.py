@@ -49,6 +49,11 @@ class Term(ABC):
         """How many features it makes."""
         return 1
 
+    @property
+    def parts(self) -> tuple["Term", ...]:
+        """The term itself, and those that it is made from."""
+        return (self,)
+
     @abstractmethod
     def label(self, columns: Sequence[Column]) -> str: ...
 

@@ -1,23 +1,46 @@
 """Honest reasons for rows to be far out: a second pattern, or a skewed scale."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from scaleback.families.family import Family
 from scaleback.fitting.screening.line import ROWS_PER_COEFFICIENT, RobustLine
 from scaleback.fitting.screening.margins import FAR, FEWEST_ROWS, LogScale, Margins
 from scaleback.fitting.screening.tails import OFF_THE_LINE, detached_from, histogram, normal_reach
 from scaleback.fitting.screening.trimmed import plain_fit, trimmed_fit
+from scaleback.inference.checks.wording import option
 from scaleback.inference.findings import Check
 from scaleback.phrases import counted, listed
 from scaleback.rows.backends.tiles import matrix
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats
+from scaleback.terms.features import Features
+from scaleback.terms.formula import quoted, with_logarithms
 
 Excuse = tuple[np.ndarray, Check]
 """Which of the rows are honest, and what to tell the user of them."""
 
 
+class Advice(NamedTuple):
+    """What the fit does already, so that no logarithm is proposed twice."""
+
+    features: Features
+    family: Family
+    formula: str | None
+
+    def may_log(self, column: int) -> bool:
+        is_target = column == len(self.features.columns)
+        return not self.family.transform if is_target else column in self.features.plain
+
+    def option(self, names: list[str], functions: dict[str, str]) -> str:
+        *right, left = map(quoted, names)
+        formula = self.formula or f"{left} ~ {' + '.join(right) if len(right) <= 4 else '.'}"
+        return option("--formula", with_logarithms(formula, names[-1], functions))
+
+
 def second_pattern(
-    found: Block, sample: Block, line: RobustLine, rows: int, names: list[str]
+    found: Block, sample: Block, line: RobustLine, rows: int, names: list[str], family: Family
 ) -> Excuse | None:
     """Many rows with ordinary features that keep to a line of their own, above or below."""
     fewest, margins = max(20, np.sqrt(rows)), line.margins
@@ -39,7 +62,7 @@ def second_pattern(
     if (count := int(honest.sum())) < fewest:
         return None
     first = [f"{row + 1}" for row in found.row_numbers[honest][:3]]
-    gap = float(f"{np.median(np.abs(y - expected)[honest]):.2g}")
+    gap = float(f"{np.median(np.abs(family.original(y) - family.original(expected))[honest]):.2g}")
     message = (
         f"{count:,} ordinary rows (such as {listed(first)}) follow another line than the rest, "
         f"about {gap:,.10g} away in {names[-1]}. They are too many and too regular for typos, so "
@@ -76,10 +99,12 @@ def skewed_scale(
     line: RobustLine | None,
     rows: int,
     names: list[str],
+    advice: Advice,
 ) -> Excuse | None:
     """Rows whose far cells are ordinary as logarithms, where logarithms suit the table."""
     values = margins.values_of(found)
     logs = LogScale.of(margins.values_of(sample), margins.low)
+    logs = logs._replace(skewed=logs.skewed & list(map(advice.may_log, margins.columns)))
     far = margins.distances(values) > margins.far
     honest = (~far | logs.is_ordinary(values, rows)).all(axis=1)
     honest &= ~margins.is_placeholder(values).any(axis=1)
@@ -93,18 +118,12 @@ def skewed_scale(
     logged = logs.skewed if line is not None else far[honest].any(axis=0)
     functions = np.where(logs.shift, "log1p", "log")[logged]
     columns = [names[j] for j in np.array(margins.columns)[logged]]
-    quoted = {name: name if name.isidentifier() else f"`{name}`" for name in names}
-    terms = quoted | {
-        name: f"{f}({quoted[name]})" for name, f in zip(columns, functions, strict=True)
-    }
-    *right, left = terms.values()
-    if len(right) > 4:
-        right = [*[terms[name] for name in columns if name != names[-1]][:3], "..."]
+    proposed = advice.option(names, dict(zip(columns, functions.tolist(), strict=True)))
     first = [f"{row + 1}" for row in found.row_numbers[honest]]
     message = (
         f"{counted(count, 'row')} ({listed(first, 3)}) far from the rest would be ordinary on a "
         f"log scale of {listed(columns, 4)}: that is a skewed scale, not a typo. As it stands, "
-        f'the largest values steer the whole fit. Try --formula "{left} ~ {" + ".join(right)}".'
+        f"the largest values steer the whole fit. Try {proposed}."
     )
     return honest, Check("try_log", tuple(columns), message)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scaleback.families.family import Family
 from scaleback.fitting.screening.line import RobustLine
 from scaleback.fitting.screening.margins import Margins
 from scaleback.rows.block import Block
@@ -24,7 +25,7 @@ class Outlier(NamedTuple):
 
 
 def explain(
-    found: Block, margins: Margins, line: RobustLine | None, names: list[str]
+    found: Block, margins: Margins, line: RobustLine | None, names: list[str], family: Family
 ) -> Iterator[Outlier]:
     values = margins.values_of(found)
     sizes, coded = np.nan_to_num(margins.distances(values)), margins.is_placeholder(values)
@@ -36,31 +37,44 @@ def explain(
     misses = np.zeros(found.size) if line is None else line.misses(found)
     expected = misses if line is None else line.expected(found)
     called = [names[column] for column in margins.columns]
+    # A logged target is judged as its logarithm, and quoted as the table has it.
+    logged = len(names) - 1 if family.transform else None
+
+    def quoted(column: int, value: float, spread: float = 0.0) -> tuple[float, float]:
+        if column != logged:
+            return float(value), float(spread)
+        own, above = family.original(np.array([value, value + spread])).tolist()
+        return float(f"{own:.13g}"), above - own
 
     for at, (row, j) in enumerate(zip(found.row_numbers.tolist(), blamed, strict=True)):
-        value, column = float(values[at, j]), margins.columns[j]
+        column, last = margins.columns[j], margins.columns[-1]
+        value = quoted(column, values[at, j])[0]
         if is_coded[at]:
             code = f"{value:.10g}"
             yield Outlier(
                 row, column, value, f"looks like a placeholder: try --missing-value={code}"
             )
-        elif odd_count[at] == 2 and _are_swapped(margins, values[at], odd[at]):
+        elif (
+            odd_count[at] == 2
+            and not (last == logged and odd[at, -1])
+            and _are_swapped(margins, values[at], odd[at])
+        ):
             pair = " and ".join(called[k] for k in np.flatnonzero(odd[at]))
             yield Outlier(row, None, None, f"{pair} look swapped")
         elif alone[at]:
-            reason = f"{_sigmas(largest[at])} from the usual {margins.middle[j]:.6g}"
-            yield Outlier(
-                row, column, value, reason + _slip(value, margins.middle[j], margins.scale[j])
-            )
+            usual, scale = quoted(column, margins.middle[j], margins.scale[j])
+            reason = f"{_sigmas(largest[at])} from the usual {usual:.6g}"
+            yield Outlier(row, column, value, reason + _slip(value, usual, scale))
         elif line is None or misses[at] <= _UNUSUAL:
             far = ", ".join(called[k] for k in np.flatnonzero(odd[at])[:3])
             yield Outlier(row, None, None, f"far from the usual in {far or called[j]}")
         else:
-            target = float(values[at, -1])
-            reason = f"{_sigmas(misses[at])} off the line: expected {names[-1]} {expected[at]:.6g}"
-            hint = "" if odd_count[at] else _slip(target, expected[at], line.sigma)
+            target = quoted(last, values[at, -1])[0]
+            usual, scale = quoted(last, expected[at], line.sigma)
+            reason = f"{_sigmas(misses[at])} off the line: expected {names[-1]} {usual:.6g}"
+            hint = "" if odd_count[at] else _slip(target, usual, scale)
             if hint:
-                yield Outlier(row, margins.columns[-1], target, reason + hint)
+                yield Outlier(row, last, target, reason + hint)
             else:
                 yield Outlier(row, None, None, f"{reason}, not {target:.6g}")
 

@@ -5,17 +5,20 @@ from operator import add
 
 import numpy as np
 
-from scaleback.fitting.screening.honest import second_pattern, skewed_scale
+from scaleback.families.family import Family
+from scaleback.families.linear import Linear
+from scaleback.fitting.ranges import hidden_ranges
+from scaleback.fitting.screening.honest import Advice, second_pattern, skewed_scale
 from scaleback.fitting.screening.line import ROWS_PER_COEFFICIENT, RobustLine
 from scaleback.fitting.screening.margins import FAR, FAR_ALONE, LogScale, Margins, screen_margins
 from scaleback.fitting.screening.reasons import Outlier, explain
 from scaleback.fitting.screening.refit import Refit
 from scaleback.fitting.screening.tails import OFF_THE_LINE, detached_from
 from scaleback.inference.findings import Check
-from scaleback.rows.block import Block, gather, select_columns
+from scaleback.rows.block import Block, gather
 from scaleback.rows.devices import Floats, namespace, to_host
 from scaleback.rows.source import Source
-from scaleback.rows.summary import Summary, summarize
+from scaleback.rows.summary import Summary
 from scaleback.terms.features import Features
 
 _WIDEST_LINE = 1000
@@ -31,13 +34,16 @@ def screen(
     precision: Floats,
     names: list[str],
     by_line: bool,
+    family: Family | None = None,
+    formula: str | None = None,
 ) -> tuple[list[Outlier], Block | None, tuple[Check, ...]]:
     """The suspects among these rows, a block of them, and checks on far rows that are honest.
 
     `summary` is of the features, `names` of the columns. With `by_line`, `y` is a number, and
     rows are judged against a robust fit; otherwise only the cells of `x` are, gaps allowed.
+    `family` tells what `y` is in the table's units, and advice builds on the user's `formula`.
     """
-    width = features.width
+    width, family = features.width, family if family and by_line else Linear()
     by_line = by_line and width <= _WIDEST_LINE
     size = min(10_000, (1 << 17) // width) if by_line else 2000
     sample = source.sample(max(size, 2 * ROWS_PER_COEFFICIENT * width * by_line))
@@ -69,13 +75,16 @@ def screen(
     found, checks = gather(blocks), []
     if line is not None:
         found = found.where(_confirmed(found, source, line, cut, precision))
-        if excuse := second_pattern(found, sample, line, summary.rows, names):
+        if excuse := second_pattern(found, sample, line, summary.rows, names, family):
             found, checks = found.where(~excuse[0]), [excuse[1]]
-    if found.size and (excuse := skewed_scale(found, sample, margins, line, summary.rows, names)):
+    advice = Advice(features, family, formula)
+    if found.size and (
+        excuse := skewed_scale(found, sample, margins, line, summary.rows, names, advice)
+    ):
         found, checks = found.where(~excuse[0]), [*checks, excuse[1]]
     if not found.size:
         return [], None, tuple(checks)
-    return list(explain(found, margins, line, names)), found, tuple(checks)
+    return list(explain(found, margins, line, names, family)), found, tuple(checks)
 
 
 def _extremes(
@@ -83,18 +92,13 @@ def _extremes(
 ) -> dict[int, tuple[float, float]]:
     """Of each number column worth screening. One that is no feature as it stands takes a pass."""
     extremes = {j: (summary.low[at], summary.high[at]) for j, at in features.plain.items()}
-    used = {j for term in features.terms for j in term.inputs}
-    if rest := sorted(used.difference(extremes, features.categories)):
-        own = source.fold(partial(_summarize_columns, rest), Summary.merge)
-        ends = np.stack([own.low, own.high])
+    if hidden := hidden_ranges(features, source):
+        rest = [j for j, column in enumerate(features.columns) if column.name in hidden]
+        ends = np.array(list(hidden.values())).T
         # A skewed column that the formula transforms is not far out where it matters.
-        tamed = LogScale.of(sample.x[0][:, rest], own.low).is_ordinary(ends, own.rows)[1]
-        extremes |= {j: (own.low[at], own.high[at]) for at, j in enumerate(rest) if not tamed[at]}
+        tamed = LogScale.of(sample.x[0][:, rest], ends[0]).is_ordinary(ends, summary.rows)[1]
+        extremes |= {j: (ends[0, at], ends[1, at]) for at, j in enumerate(rest) if not tamed[at]}
     return extremes
-
-
-def _summarize_columns(columns: list[int], block: Block) -> Summary:
-    return summarize(Block(select_columns(block.x, columns), block.rows), diagonal=True)
 
 
 def _straight(features: Features, precision: Floats) -> tuple[Features, Floats] | None:

@@ -22,12 +22,19 @@ _LABELLED = 100
 
 
 def find_suspects(
-    dataset: Dataset, design: Design
+    dataset: Dataset, design: Design, formula: str | None = None
 ) -> tuple[list[Suspect], Block | None, tuple[Check, ...]]:
     """The suspects, their rows, and checks on other far rows. Only a linear fit has a line."""
     names, linear = column_names(dataset), design.family.least_squares
     outliers, rows, checks = screen(
-        design.rows, design.features, design.summary, design.data.precision, names, linear
+        design.rows,
+        design.features,
+        design.summary,
+        design.data.precision,
+        names,
+        linear,
+        design.family,
+        formula,
     )
     return name_outliers(dataset, outliers), rows, checks
 
