@@ -86,9 +86,13 @@ def predict(given: Namespace) -> None:
             _check_typed(model, block)
         values = model.predictor.margins(block)
         gaps = np.isnan(values)
+        if given.row and gaps.any() and (terms := model.predictor.undefined(block)):
+            raise ScalebackError(f"There is no prediction: {terms[0]} has no value for this row.")
         tally["empty"] += int(gaps.sum())
         if model.training.low is not None and model.training.high is not None:
-            far = model.predictor.far_outside(block, model.training.low, model.training.high)
+            far = model.predictor.far_outside(
+                block, model.training.low, model.training.high, model.training.ranges
+            )
             tally["far"] += int((far & ~gaps).sum())
         columns = family.output_columns(values)
         if bounds is not None:
@@ -107,7 +111,7 @@ def predict(given: Namespace) -> None:
             progress=progress,
         )
     if empty := tally["empty"]:
-        _tell(f"No prediction for {counted(empty, 'row')} with a missing cell or an unseen level.")
+        _tell(f"No prediction for {counted(empty, 'row')} with {model.predictor.why_empty}.")
     if far := tally["far"]:
         _tell(f"Extrapolated for {counted(far, 'row')} far outside the range that was fitted.")
 
@@ -136,7 +140,7 @@ def score(given: Namespace) -> None:
         scores, left_out = scoring.score(family, pairs)
     print(_as_json(scores) if given.json else score_text(model, scores))
     if left_out:
-        _tell(scoring.left_out_message(left_out, scores["rows"]))
+        _tell(scoring.left_out_message(left_out, scores["rows"], model.predictor.has_domain))
 
 
 def scale(given: Namespace) -> None:

@@ -12,6 +12,7 @@ from scaleback.fitting.design import Design, opened, prepare
 from scaleback.fitting.gradient_descent import run_descent
 from scaleback.fitting.messages import column_names, out_of_range, warn_of_totals
 from scaleback.fitting.problem import Problem
+from scaleback.fitting.ranges import hidden_ranges
 from scaleback.fitting.review import with_review
 from scaleback.fitting.screening.suspects import find_suspects, prepare_without, sample_with
 from scaleback.fitting.validation import validate
@@ -26,6 +27,8 @@ from scaleback.rows.devices import indices_of
 from scaleback.rows.summary import all_finite
 from scaleback.solvers.solution import Solution
 from scaleback.tables.dataset import Dataset, Progress, Schema
+from scaleback.terms.features import Features
+from scaleback.terms.spline import has_spline
 
 _COLLINEAR = 100.0
 """A variance inflation that makes a slope's standard error ten times what it would be."""
@@ -58,7 +61,7 @@ def screen_and_fit(dataset: Dataset, design: Design, options: Options) -> Model:
 
 
 def _fit_screened(dataset: Dataset, design: Design, options: Options) -> Model:
-    suspects, marked, checks = find_suspects(dataset, design)
+    suspects, marked, checks = find_suspects(dataset, design, options.formula)
     screening = Screening(tuple(suspects), options.outliers == "drop", checks=checks)
     if marked is None or not suspects:
         return fit_design(dataset, design, options, screening)
@@ -125,10 +128,12 @@ def fit_design(
         guessing=guessing,
         low=design.data.x.low,
         high=design.data.x.high,
+        ranges=hidden_ranges(features, design.rows),
+        formula=options.formula,
         target_deviation=deviation,
         ignored=dataset.ignored,
         aliased=[names[j] for j in solution.aliased],
-        collinear=[names[j] for j in indices_of(solution.inflation > _COLLINEAR)],
+        collinear=_collinear(features, solution),
         unconverged=solution.unconverged,
         descent=descent,
         penalty=problem.regularization,
@@ -164,6 +169,14 @@ def _inference(problem: Problem, solution: Solution, notes: list[str]) -> Infere
         notes.append("No standard errors: fractional weights are not counts of rows.")
         return None
     return Inference.of(data, family, solution)
+
+
+def _collinear(features: Features, solution: Solution) -> list[str]:
+    if not (unsteady := list(indices_of(solution.inflation > _COLLINEAR))):
+        return []
+    placed = zip(features.terms, features.places, strict=True)
+    curves = {j for term, at in placed if has_spline(term) for j in range(at.start, at.stop)}
+    return [features.names[j] for j in unsteady if j not in curves]
 
 
 def _account(

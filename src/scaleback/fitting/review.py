@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from scaleback.fitting.design import Design
-from scaleback.inference.findings import Check, Review
+from scaleback.inference.findings import Check, HeldOut, Review
 from scaleback.model.training import Screening, Training
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.solution import Solution
@@ -25,10 +25,14 @@ def with_review(training: Training, design: Design, solution: Solution, target: 
     if training.descent is not None and training.descent.optimum is not None:
         solution = solution._replace(equation=training.descent.optimum)
     screening = training.screening or Screening((), dropped=False)
+    held_out = training.held_out
+    if held_out is not None and held_out.of_logarithm:  # the checks work in the units of the fit
+        held_out = HeldOut(held_out.folds, held_out.of_logarithm, training.guessing)
     reviewer = partial(
         _review,
         screening.checks,
-        target=target,
+        target=design.family.response(target),
+        formula=training.formula,
         features=design.features,
         family=design.family,
         intercept=data.intercept,
@@ -44,7 +48,7 @@ def with_review(training: Training, design: Design, solution: Solution, target: 
         penalty=penalty,
         inference=training.inference,
         guessing=training.guessing,
-        held_out=training.held_out,
+        held_out=held_out,
         drawn=training.sample,
         suspects=0 if screening.dropped else len(screening.suspects),
         lost_rows=lost.rows,

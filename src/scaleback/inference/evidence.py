@@ -26,6 +26,8 @@ WIDEST_INVERSE = 2000
 @dataclass(frozen=True, eq=False)
 class Evidence:
     target: str
+    """Or `log(target)`, where that is what was fitted: every figure here is then of that."""
+    formula: str | None
     features: Features
     family: Family
     intercept: bool

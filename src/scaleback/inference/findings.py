@@ -10,6 +10,8 @@ class HeldOut(NamedTuple):
     measures: dict[str, Any]
     guessing: dict[str, float]
     """The same measures of guessing all the rows' mean, or their classes' shares."""
+    of_logarithm: dict[str, float] | None = None
+    """Of a logged target, to set beside `metrics`. The other measures are in original units."""
 
 
 class Importance(NamedTuple):

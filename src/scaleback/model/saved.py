@@ -135,7 +135,9 @@ REVIEW = Record(
     checks=("checks", Each(CHECK)),
     rounding=("rounding", Each()),
 )
-HELD_OUT = Record(HeldOut, folds="folds", measures="measures", guessing="guessing")
+HELD_OUT = Record(
+    HeldOut, folds="folds", measures="measures", guessing="guessing", of_logarithm="of_logarithm"
+)
 ROWS = Record(Rows, read="read", used="used", dropped="dropped", weight="weight", gaps="gaps")
 FEATURES = Record(Features, columns=("columns", Each(COLUMN)), terms=("terms", Each(TERM)))
 SCREENING = Record(
@@ -171,6 +173,8 @@ TRAINING = Record(
     metrics="metrics",
     feature_min=("low", NUMBERS),
     feature_max=("high", NUMBERS),
+    column_ranges="ranges",
+    formula="formula",
     target_deviation="target_deviation",
     ignored="ignored",
     aliased="aliased",

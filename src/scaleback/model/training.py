@@ -88,6 +88,9 @@ class Training:
     low: Floats | None = None
     high: Floats | None = None
     """The range of each feature in the rows used."""
+    ranges: dict[str, list[float]] = field(default_factory=dict)
+    """The range of each number column that is no feature as it stands."""
+    formula: str | None = None
     target_deviation: float = 0.0
     """The target's population standard deviation."""
     ignored: dict[str, str] = field(default_factory=dict)

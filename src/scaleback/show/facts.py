@@ -54,9 +54,12 @@ def _quality(model: Model) -> list[tuple[str, str]]:
     def spelt(measures: dict[str, Any]) -> str:
         return measures_text(measures | {"rmse": 0.0} if is_exact(model, measures) else measures)
 
-    found = []
+    found, response = [], model.family.response(model.target)
     if (held_out := model.training.held_out) is not None:
-        text = f"{spelt(held_out.measures)} ({held_out.folds}-fold cross-validation)"
+        text = spelt(held_out.measures)
+        if held_out.of_logarithm:
+            text += f" of {model.target}; {spelt(held_out.of_logarithm)} of {response}"
+        text += f" ({held_out.folds}-fold cross-validation)"
         if model.classes and len(confusion := held_out.measures.get("confusion", ())) == 2:
             (_, false), (missed, hit) = confusion
             text += (
@@ -67,7 +70,8 @@ def _quality(model: Model) -> list[tuple[str, str]]:
     elif model.training.not_validated:
         found.append(("Held out", model.training.not_validated))
     if model.metrics:
-        text = f"{spelt(model.metrics)} on the fitted rows"
+        of = f" of {response}" if model.family.transform else ""
+        text = f"{spelt(model.metrics)}{of} on the fitted rows"
         if "r2" in model.metrics and not model.training.has_intercept:
             text += "; with no intercept, this R² is measured from zero and not from the mean"
         found.append(("Fit", text))
@@ -94,7 +98,8 @@ def _scaling(model: Model) -> str:
     if (affine.target_center, affine.target_spread) == (0, 1):
         return model.training.method
     center, spread = number(affine.target_center), number(affine.target_spread)
-    return f"{model.training.method}; {model.target} has centre {center} and spread {spread}"
+    response = model.family.response(model.target)
+    return f"{model.training.method}; {response} has centre {center} and spread {spread}"
 
 
 def suspect_line(suspect: Suspect) -> str:

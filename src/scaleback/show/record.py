@@ -17,6 +17,8 @@ def to_record(model: Model) -> dict[str, Any]:
     record: dict[str, Any] = {
         "model": model.kind,
         "target": model.target,
+        "formula": model.training.formula,
+        "transform": model.family.transform,
         "classes": model.classes and list(model.classes),
         "features": model.features,
         **_line(model.predictor.equation),

@@ -22,6 +22,8 @@ def no_signal(fit: Evidence) -> list[Check]:
     else:
         return []
     curve = ", or a curved shape with --degree 2 or logarithms" if fit.features.plain else ""
+    if curve and fit.formula:
+        curve = ", or a curved shape with log() or spline()"
     advice = f"Try more rows or other columns{curve}."
     if fit.suspects:
         advice = _blame_suspects(fit)
@@ -77,6 +79,7 @@ def overfit(fit: Evidence) -> list[Check]:
                 )
             key = next(key for key in ("log_loss", "deviance", "rmse") if key in own)
             error = "typical error" if key == "rmse" else f"error ({key.replace('_', ' ')})"
+            error += f" of {fit.target}" if fit.family.transform else ""
             message = (
                 f"The {error} is {amount(own[key])} on the rows fitted, but {amount(new[key])} on "
                 f"rows held out. {cause}, so expect the larger figure. {advice}"

@@ -23,7 +23,7 @@ _MOST_COLUMNS = 100
 
 def target_codes(fit: Evidence) -> list[Check]:
     y, low, high = fit.observed, fit.y.low, fit.y.high
-    if not fit.family.least_squares or fit.sample.size < 30:
+    if not fit.family.least_squares or fit.family.transform or fit.sample.size < 30:
         return []
     values = np.unique(np.append(y, [low, high]))
     if len(values) < 3 or (values % 1).any():

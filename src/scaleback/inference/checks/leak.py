@@ -32,7 +32,9 @@ def leak(fit: Evidence) -> list[Check]:
     if not names:
         return []
     mend = "leave it out" if len(names) == 1 else "leave them out"
-    if len(names) < len(fit.features.columns) and len(names) <= 12:
+    if fit.formula:
+        mend += " of --formula"
+    elif len(names) < len(fit.features.columns) and len(names) <= 12:
         mend += " with " + option("--ignore", ",".join(names))
     message = (
         f"{' '.join(seen[:3])} So the fit is handed its answer, and says little about anything "
@@ -121,14 +123,16 @@ def _as_bands(fit: Evidence) -> Leaks:
 
 def _as_product(fit: Evidence) -> Leaks:
     names, x = _numbers(fit)
-    rows = fit.observed > 0
+    observed = fit.family.original(fit.observed)
+    rows = observed > 0
     usable = np.flatnonzero((x[rows] > 0).all(axis=0))
     if not 2 <= len(usable) <= min(100, rows.sum() / 4):
         return
-    logs = np.log(np.column_stack([x[rows][:, usable], fit.observed[rows]]))
+    logs = np.log(np.column_stack([x[rows][:, usable], observed[rows]]))
     logs -= logs.mean(axis=0)
     x, y = logs[:, :-1], logs[:, -1]
     powers = np.round(np.linalg.lstsq(x, y, rcond=None)[0])
     factors = tuple(names[j] for j in usable[powers != 0])
     if 2 <= len(factors) <= 4 and np.var(y - x @ powers) < _ROUNDED * np.var(y):
-        yield factors, f"{fit.target} is a product or ratio of {named(factors)}."
+        target = "The target" if fit.family.transform else fit.target
+        yield factors, f"{target} is a product or ratio of {named(factors)}."

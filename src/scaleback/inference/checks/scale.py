@@ -3,13 +3,16 @@
 import numpy as np
 
 from scaleback.inference.checks.association import ranks_of, unexplained_by
-from scaleback.inference.checks.wording import amount, in_formula, option
+from scaleback.inference.checks.wording import amount, option
 from scaleback.inference.evidence import Evidence
 from scaleback.inference.findings import Check
 from scaleback.rows.devices import Floats
+from scaleback.terms.formula import quoted, with_logarithms
 
 
 def try_log(fit: Evidence) -> list[Check]:
+    if fit.family.transform:
+        return []
     # Over a narrow range the logarithm is all but a straight line.
     if not (fit.family.least_squares and 0 <= 3 * fit.y.low < fit.y.high and fit.sample.size >= 20):
         return []
@@ -69,12 +72,9 @@ def _formula(fit: Evidence) -> str:
     left = unexplained_by(np.log(x), y)
     straighter = left < 0.8 * unexplained_by(x, y)
     logged = [j for j, at in features.plain.items() if straighter[j] and fit.x.low[at] > 0]
-    names = [in_formula(column.name) for column in features.columns]
-    if len(names) == len(features.terms) <= 4:
-        right = " + ".join(f"log({own})" if j in logged else own for j, own in enumerate(names))
-    elif logged:
-        best = names[min(logged, key=lambda j: left[j])]
-        right = f". - {best} + log({best})"
-    else:
-        right = "."
-    return f"{name}({in_formula(fit.target)}) ~ {right}"
+    names = [column.name for column in features.columns]
+    right = " + ".join(map(quoted, names))
+    if not len(names) == len(features.terms) <= 4:
+        right, logged = ".", sorted(logged, key=lambda j: left[j])[:1]
+    functions = {fit.target: name} | {names[j]: "log" for j in logged}
+    return with_logarithms(fit.formula or f"{quoted(fit.target)} ~ {right}", fit.target, functions)

@@ -26,7 +26,3 @@ def option(flag: str, value: str) -> str:
         return f"{flag} {value}"
     quoted = shlex.quote(value) if re.search(r'[`$"\\!]', value) else f'"{value}"'
     return f"{flag}={quoted}" if value.startswith("-") else f"{flag} {quoted}"
-
-
-def in_formula(name: str) -> str:
-    return name if re.fullmatch(r"[^\W\d][\w.]*", name) else f"`{name}`"
