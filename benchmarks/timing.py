@@ -14,6 +14,13 @@ import numpy as np
 from benchmarks.contenders import OURS
 
 
+class Timed(NamedTuple):
+    """A contender that has been run elsewhere."""
+
+    seconds: float
+    answer: np.ndarray
+
+
 def best_time(call, budget=0.6):
     """The least of at least three runs after a first; one run where it takes over five seconds."""
     time.sleep(0.15)  # the last contender's BLAS or OpenMP threads spin for a while
@@ -40,13 +47,13 @@ class Race(NamedTuple):
 
 
 def race(calls, tolerance, scale=1.0):
-    """Answers, times `scale`, must agree to this share of the largest entry."""
+    """Answers, times `scale`, must agree to this share of the largest entry. None is left out."""
     ours, answer = best_time(calls[OURS])
     answer, peers, disagreed = _some(answer) * scale, {}, {}
     for name, call in calls.items():
-        if name != OURS:
+        if name != OURS and call is not None:
             gc.collect()
-            seconds, theirs = best_time(call)
+            seconds, theirs = call if isinstance(call, Timed) else best_time(call)
             gap = np.abs(_some(theirs) * scale - answer).max() / np.abs(answer).max()
             if gap <= tolerance:
                 peers[name] = seconds

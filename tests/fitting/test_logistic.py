@@ -97,8 +97,8 @@ def separated(kind, rows):
     if kind == "indicator":
         return frame.assign(flag=1 * (y & (np.arange(rows) < 9))), y, "'flag'"
     if kind == "baseline":
-        group = np.where(y & (np.arange(rows) < 9), "a", rng.choice(["b", "c"], rows))
-        return frame.assign(g=group), y, "'g=.', 'g=.'"
+        group = np.where(y & (np.arange(rows) < rows / 2), "a", rng.choice(["b", "c"], rows))
+        return frame.assign(g=group), y, "'g=a'"
     frame["b"] = rng.integers(0, 9, rows)
     tied = y if kind == "diagonal ties" else True
     return frame, np.where(frame.a == frame.b, tied, frame.a > frame.b), "'[ab]', '[ab]'"

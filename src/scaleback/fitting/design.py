@@ -17,10 +17,12 @@ from scaleback.fitting.formulas import (
     check_domains,
     formula_dataset,
     formula_features,
+    naming_the_formula,
     reading_options,
 )
 from scaleback.fitting.levels import Levels
 from scaleback.fitting.messages import column_names, naming_cells, out_of_range, too_many_gaps
+from scaleback.fitting.rare_levels import RareLevels
 from scaleback.fitting.tally import Tally, tally_rows
 from scaleback.fitting.target import choose_family, only_value
 from scaleback.options import Options
@@ -69,7 +71,7 @@ def opened(
             yield dataset, options
         return
     options = reading_options(options, has_y=y is not None)
-    with open_dataset(data, y, options, progress) as whole:
+    with naming_the_formula(), open_dataset(data, y, options, progress) as whole:
         dataset = formula_dataset(whole, options)
         with naming_cells(dataset):
             yield dataset, options
@@ -81,11 +83,7 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
     if options.fills_gaps:
         columns = with_fills(raw, columns)
     raw, columns, _ = levels = Levels.of(raw, columns)
-    if options.formula is None:
-        baselines = levels.baselines(options.baseline)
-        features = Features.of(columns, options.degree, options.intercept, baselines)
-    else:
-        features = formula_features(dataset, levels, options)
+    features = _features(dataset, levels, options)
     if not features.width:
         raise _no_features(dataset)
     tally, summary = _first_pass(dataset, raw, features, options)
@@ -100,6 +98,12 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
         if recode is not None:
             raw, rows = raw.map(recode), rows.map(recode)
             tally, summary = _first_pass(dataset, raw, features, options)
+    if not (options.ridge or options.lasso):
+        rare = RareLevels.of(features, family, rows, options.counts is not None)
+        if rare.are_few and rare.baselines:  # the other levels would be measured against infinity
+            unfit = [(pure.term.column, pure.levels) for pure in rare.found]
+            features = _features(dataset, levels.passing_over(unfit), options)
+            tally, summary = _first_pass(dataset, raw, features, options)
     source = features.expanded(rows)
     if source is not dataset.source and _is_tiny(dataset.source, features.width):
         whole = source.sample(raw.count)  # made once, rather than on each pass
@@ -109,6 +113,13 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
     if options.degree > 1 or options.formula:
         data.products = features.products
     return Design(features, family, raw, rows, data, tally)
+
+
+def _features(dataset: Dataset, levels: Levels, options: Options) -> Features:
+    if options.formula is not None:
+        return formula_features(dataset, levels, options)
+    baselines = levels.baselines(options.baseline)
+    return Features.of(levels.columns, options.degree, options.intercept, baselines)
 
 
 def _is_tiny(source: Source, width: int) -> bool:

@@ -1,6 +1,6 @@
 """Count the rows at each level of the categories: which are in use, and which is the baseline."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -44,22 +44,35 @@ class Levels(NamedTuple):
 
     def baselines(self, named: Mapping[Any, Any] | None) -> dict[int, int]:
         """For each category, the level that the others are measured against."""
-        chosen = {j: _usual_level(self.columns[j], counts) for j, counts in self.counts.items()}
-        for name, level in (named or {}).items():
-            j = Finder([column.name for column in self.columns]).named(str(name))
-            if j is None or self.columns[j].kind != "category":
-                known = [column.name for column in self.columns if column.kind == "category"]
-                raise UsageError(
-                    f"--baseline names {name!r}, which is no category of this fit."
-                    + (suggestion(str(name), known) or " --categorical makes one of numbers.")
-                )
-            chosen[j] = _named_level(self.columns[j], str(level))
-        return chosen
+        usual = {j: _usual_level(self.columns[j], counts) for j, counts in self.counts.items()}
+        return usual | named_baselines(self.columns, named)
+
+    def passing_over(self, unfit: Iterable[tuple[int, list[int]]]) -> "Levels":
+        """The same, but these columns' levels are no default baselines."""
+        counts = {j: own.copy() for j, own in self.counts.items()}
+        for j, levels in unfit:
+            if j in counts:
+                counts[j][levels] = 0
+        return self._replace(counts=counts)
+
+
+def named_baselines(columns: tuple[Column, ...], named: Mapping[Any, Any] | None) -> dict[int, int]:
+    chosen = {}
+    for name, level in (named or {}).items():
+        j = Finder([column.name for column in columns]).named(str(name))
+        if j is None or columns[j].kind != "category":
+            known = [column.name for column in columns if column.kind == "category"]
+            raise UsageError(
+                f"--baseline names {name!r}, which is no category of this fit."
+                + (suggestion(str(name), known) or " --categorical makes one of numbers.")
+            )
+        chosen[j] = _named_level(columns[j], str(level))
+    return chosen
 
 
 def _usual_level(column: Column, counts: Indices) -> int:
     is_gap = [level.lower() in GAPS or level == MISSING_LEVEL for level in column.levels]
-    counts = np.where(is_gap, 0, counts)
+    counts = named if (named := np.where(is_gap, 0, counts)).any() else counts
     return 0 if counts[0] >= max(_RARE * counts.max(), 1) else int(counts.argmax())
 
 

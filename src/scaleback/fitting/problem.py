@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 from scaleback.errors import ScalebackError
 from scaleback.fitting.design import Design
+from scaleback.fitting.levels import named_baselines
+from scaleback.fitting.rare_levels import RareLevels
 from scaleback.fitting.scaling_methods import penalty_scale, scaling_of
 from scaleback.fitting.tuning import tune_penalty
 from scaleback.model.training import Regularization
@@ -63,23 +65,43 @@ class Problem:
 
     def solve(self) -> Solution:
         data, family = self.design.data, self.design.family
-        try:
-            if family.least_squares:
-                solution = solve_least_squares(data, self.penalty)
-            else:
-                solution = maximize_likelihood(data, family, self.penalty)
-        except SeparationError as error:
-            names = listed([repr(self.design.features.names[j]) for j in error.features])
-            raise SeparableError(
-                f"The classes are separable by {names}, wholly or in part, so the best "
-                "coefficients are infinite."
-            ) from None
+        if family.least_squares:
+            solution = solve_least_squares(data, self.penalty)
+        elif self.penalty is None:
+            solution = self._maximize()
+        else:
+            solution = maximize_likelihood(data, family, self.penalty)
         if not solution.equation.is_finite():
             raise ScalebackError(
                 "A coefficient passes float64's limit of 1.8e308. Put the target and the features "
                 "in units closer to each other."
             )
         return solution
+
+    def _maximize(self) -> Solution:
+        design, options = self.design, self.options
+        rare = RareLevels.of(
+            design.features, design.family, design.rows, options.counts is not None
+        )
+        if not rare.are_few:
+            raise self._separable(rare.names(), " Such levels hold a tenth of the rows or more.")
+        named = named_baselines(design.features.columns, options.baseline)
+        if any(pure.term.column in named or not options.intercept for pure in rare.baselines):
+            raise self._separable(rare.names(), " One such level is a --baseline: choose another.")
+        try:
+            if rare.found:
+                return rare.solve(design.data)
+            return maximize_likelihood(design.data, design.family, None)
+        except SeparationError as error:
+            names = rare.pure_cells() or [design.features.names[j] for j in error.features]
+            raise self._separable(names) from None
+
+    def _separable(self, names: list[str], detail: str = "") -> SeparableError:
+        what = "classes" if self.design.family.classes else "zeros"
+        return SeparableError(
+            f"The {what} are separable by {listed(list(map(repr, names)))}, wholly or in part, so "
+            f"the best coefficients are infinite.{detail}"
+        )
 
 
 def _scaling(design: Design, options: Options) -> Affine:

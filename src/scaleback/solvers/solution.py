@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from scaleback.rows.devices import Floats
 from scaleback.solvers.equation import Equation
+from scaleback.solvers.standardized import Standardized
 
 
 class InverseHessian(NamedTuple):
@@ -25,3 +26,16 @@ class Solution(NamedTuple):
     """The root mean square of the Pearson residuals, where the family has a dispersion."""
     unconverged: str | None = None
     """Why the optimum was not reached, if it wasn't."""
+    separated: "Separated | None" = None
+
+
+class Separated(NamedTuple):
+    """Levels with one outcome, whose rows were set aside."""
+
+    levels: list[tuple[int, int, float]]
+    """Each one's column, its place among the levels, and its number of rows."""
+    features: list[int]
+    """Those that the other rows say nothing of."""
+    data: Standardized
+    solution: Solution
+    """The other rows and their fit, from which standard errors come."""

@@ -1,0 +1,282 @@
+"""Levels whose rows all have one outcome: the likelihood's limit is the fit without those rows."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleback.families.family import Family
+from scaleback.inference.findings import Check
+from scaleback.phrases import counted, listed
+from scaleback.rows.block import Block, column_of
+from scaleback.rows.devices import Floats, Indices, as_float64, to_host
+from scaleback.rows.source import Source
+from scaleback.solvers.equation import Equation
+from scaleback.solvers.maximum_likelihood import maximize_likelihood
+from scaleback.solvers.objective import Likelihood
+from scaleback.solvers.solution import Separated, Solution
+from scaleback.solvers.standardized import Standardized
+from scaleback.terms.category import Category
+from scaleback.terms.features import Features
+from scaleback.terms.interaction import Interaction
+from scaleback.terms.numeric import Numeric
+
+_SHARE = 0.1
+"""Of all rows. With more, the column gives the target away, and the user should know."""
+_NUMBER_SHARE = 0.01
+"""Beside such levels, a number that is 0 in all other rows counts as one if it is this rare."""
+_SWEEPS = 200
+
+
+class Pure(NamedTuple):
+    """The levels of one category that a round of counting found to have one outcome."""
+
+    term: Category | Numeric
+    """A number's levels are its signs: 0, positive and negative."""
+    round: int
+    ways: Floats
+    """For each level, the way in which its coefficient runs off: ±1, or 0 if it doesn't."""
+    sizes: Floats
+    """The rows of each such level that no earlier round took."""
+
+    @property
+    def levels(self) -> list[int]:
+        found: list[int] = np.flatnonzero(self.ways).tolist()
+        return found
+
+
+class RareLevels(NamedTuple):
+    features: Features
+    family: Family
+    rows: Source
+    """As columns."""
+    repeats: bool
+    """Whether weights are counts of rows."""
+    found: tuple[Pure, ...] = ()
+    are_few: bool = True
+
+    @classmethod
+    def of(cls, features: Features, family: Family, rows: Source, repeats: bool) -> "RareLevels":
+        """Count again and again, since a level can be pure once another's rows are gone."""
+        rare = cls(features, family, rows, repeats)
+        terms: list[Category | Numeric] = [t for t in features.terms if type(t) is Category]
+        terms = [term for term in terms if term.width]
+        if not terms or family.shape or family.recession(np.zeros(1)) is None:
+            return rare
+        total, rounds = 0.0, 0
+        while True:
+            visit = partial(_count, family, repeats, [(term,) for term in terms])
+            tables = rare.others.try_fold(visit, _add_each)
+            left = float(tables[0].sum()) if tables else 0.0
+            total = total or left
+            if not tables or total - left >= _SHARE * total:
+                return rare._replace(are_few=False)
+            new = [
+                Pure(term, rounds, ways, table.sum(axis=1) * np.abs(ways))
+                for term, table in zip(terms, tables, strict=True)
+                if (ways := _ways(table) if type(term) is Category else _sign_ways(table)).any()
+            ]
+            if not new:
+                return rare
+            terms += [term for term in features.terms if type(term) is Numeric and not rounds]
+            rare, rounds = rare._replace(found=(*rare.found, *new)), rounds + 1
+
+    @property
+    def others(self) -> Source:
+        return (
+            self.rows.map(partial(_rows_by_purity, self.found, False)) if self.found else self.rows
+        )
+
+    @property
+    def baselines(self) -> list[Pure]:
+        """Those finds that hold a level with no indicator."""
+        return [pure for pure in self.found if not set(pure.levels) <= set(_coded(pure.term))]
+
+    def names(self) -> list[str]:
+        """The largest first."""
+        named = [
+            (-pure.sizes[level], _name(self.features, [pure.term], [level]))
+            for pure in self.found
+            for level in pure.levels
+        ]
+        return [name for _, name in sorted(named)]
+
+    def pure_cells(self) -> list[str]:
+        """The names of the other rows' cells of crossed categories that have one outcome."""
+        crossed = [
+            factors
+            for term in self.features.terms
+            if isinstance(term, Interaction)
+            and term.factors == (factors := tuple(f for f in term.factors if type(f) is Category))
+        ]
+        if not crossed or self.family.shape:
+            return []
+        tables = self.others.fold(partial(_count, self.family, False, crossed), _add_each)
+        return [
+            _name(self.features, terms, cell)
+            for terms, table in zip(crossed, tables, strict=True)
+            for cell in np.argwhere(_ways(table).reshape([t.count for t in terms])).tolist()
+        ]
+
+    def solve(self, data: Standardized) -> Solution:
+        """Fit the other rows, then move each level to where it expects under half an exception."""
+        rest = data.of_rows(self.features.expanded(self.others))
+        assert rest is not None
+        inner = maximize_likelihood(rest, self.family, None)
+        line = inner.equation.anchored(data.x.anchor)
+        places = dict(zip(self.features.terms, self.features.places, strict=True))
+        theta, features = line.theta, set()
+        for pure, shifts in zip(self.found, self._shifts(line), strict=True):
+            at, own = places[pure.term], _coded(pure.term)
+            base = float(np.delete(shifts, own).sum())  # a baseline moves by way of the intercept
+            change = shifts[own] - base
+            theta[at.start + 1 : at.stop + 1] += change
+            theta[0] += base + change @ line.anchor[at]
+            features |= set((at.start + np.flatnonzero(pure.ways[own])).tolist())
+        # So too a level's products with other columns, which only its own rows could settle.
+        emptied = self.features.is_indicator & rest.x.inert & ~data.x.inert
+        features |= set(np.flatnonzero(emptied).tolist())
+        loss, _, error = Likelihood(data, self.family).evaluate(theta)
+        levels = [
+            (pure.term.column, level, float(pure.sizes[level]))
+            for pure in self.found
+            for level in pure.levels
+        ]
+        return inner._replace(
+            equation=Equation.of(theta, line.anchor),
+            aliased=[j for j in inner.aliased if j not in features],
+            metrics=self.family.measures(loss, error),
+            separated=Separated(levels, sorted(features), rest, inner),
+        )
+
+    def _shifts(self, line: Equation) -> list[Floats]:
+        """What each level adds to its rows' linear predictors."""
+        rows = self.rows.map(
+            partial(_rows_by_purity, self.found, True), self.features.rows_at_a_time
+        )
+        pieces = rows.fold(partial(_margins, self.features, self.found, line), add)
+        eta, y, weights, *columns = map(np.concatenate, zip(*pieces, strict=True))
+        finds = [(p, _codes(x, p.term), x) for p, x in zip(self.found, columns, strict=True)]
+        rounds = np.min([np.where(p.ways[codes], p.round, np.inf) for p, codes, _ in finds], axis=0)
+        shifts = [np.zeros(len(pure.ways)) for pure in self.found]
+        first: list[Floats] = []
+        for _ in range(_SWEEPS):  # more than one only where levels share rows
+            before = eta
+            for k, (pure, codes, x) in reversed(list(enumerate(finds))):
+                own = (pure.ways[codes] != 0) & (rounds == pure.round)
+                x = x if type(pure.term) is Numeric else np.ones(len(x))
+                step = _shift(self.family, pure, *(v[own] for v in (codes, x, eta, y, weights)))
+                eta, shifts[k] = eta + step[codes] * x, shifts[k] + step
+            if len(finds) == 1 or np.allclose(eta, before, rtol=1e-10, atol=1e-10):
+                return shifts
+            first = first or list(shifts)
+        return first  # levels nested in others can ask for what no coefficients give
+
+
+def separated_checks(features: Features, family: Family, solution: Solution) -> tuple[Check, ...]:
+    """One for each column that has separated levels."""
+    by_column: dict[int, list[tuple[int, float]]] = {}
+    for j, level, size in solution.separated.levels if solution.separated else ():
+        by_column.setdefault(j, []).append((level, size))
+    checks = []
+    for j, found in by_column.items():
+        column, rows = features.columns[j], counted(round(sum(n for _, n in found)), "row")
+        if column.kind == "category":
+            names = listed([repr(column.levels[level]) for level, _ in found], 10)
+            where = f"In {column.name!r}, {'each of ' * (len(found) > 1)}{names} ({rows})"
+        else:
+            where = f"Where it is not 0 ({rows}), {column.name!r}"
+        message = (
+            f"{where} goes with {'one class' if family.classes else 'a target of 0'} only, so its "
+            "best coefficient is infinite. It gets a cautious one with no standard error, and the "
+            "others are fitted without those rows. --ridge 1 fits all the rows."
+        )
+        checks.append(Check("separated", (column.name,), message))
+    return tuple(checks)
+
+
+def _shift(
+    family: Family, pure: Pure, codes: Indices, x: Floats, eta: Floats, y: Floats, weights: Floats
+) -> Floats:
+    """By bisection, for all levels at once: n rows are to expect n / (2n + 2) exceptions."""
+    count, chances = len(pure.ways), 1 / (2 * pure.sizes + 2)
+    outcomes, aims = np.zeros((2, count))
+    outcomes[codes] = y
+    aims[pure.levels] = [family.link(m) for m in (outcomes - pure.ways * chances)[pure.levels]]
+    low, high = np.where(pure.ways, np.inf, 0.0), np.where(pure.ways, -np.inf, 0.0)
+    np.minimum.at(low, codes, (aims[codes] - eta) / x)
+    np.maximum.at(high, codes, (aims[codes] - eta) / x)
+    wanted = chances * np.bincount(codes, weights, count)
+    for _ in range(55 + max(0, math.frexp(np.max((high - low)[codes] * x))[1])):
+        middle = (low + high) / 2
+        with np.errstate(over="ignore"):
+            exceptions = np.abs(family.mean(eta + middle[codes] * x) - y) * weights
+        rises = (np.bincount(codes, exceptions, count) > wanted) == (pure.ways > 0)
+        low, high = np.where(rises, middle, low), np.where(rises, high, middle)
+    return (low + high) / 2
+
+
+def _coded(term: Category | Numeric) -> list[int]:
+    """The level behind each of its features."""
+    return list(term.levels) if isinstance(term, Category) else [1]
+
+
+def _column(block: Block, term: Category | Numeric) -> Floats:
+    return to_host(column_of(block.x, term.column))
+
+
+def _codes(x: Floats, term: Category | Numeric) -> Indices:
+    return x.astype(np.intp) if isinstance(term, Category) else np.sign(x).astype(np.intp) % 3
+
+
+def _count(
+    family: Family, repeats: bool, crossings: Sequence[Sequence[Category | Numeric]], block: Block
+) -> list[Floats]:
+    """For each cell, its rows that can run off downwards, not at all, and upwards."""
+    ways = to_host(family.recession(block.y)).astype(np.intp) + 1
+    weights = to_host(as_float64(block.weights)) if repeats else None
+    tables = []
+    for terms in crossings:
+        cells, size = ways, 3
+        for term in reversed(terms):
+            cells = cells + size * _codes(_column(block, term), term)
+            size *= term.count if isinstance(term, Category) else 3
+        tables.append(as_float64(np.bincount(cells, weights, size)).reshape(-1, 3))
+    return tables
+
+
+def _add_each(a: list[Floats], b: list[Floats]) -> list[Floats]:
+    return list(map(add, a, b))
+
+
+def _ways(table: Floats) -> Floats:
+    ways: Floats = np.sign(table[:, 2] - table[:, 0]) * (np.count_nonzero(table, axis=1) == 1)
+    return ways
+
+
+def _sign_ways(table: Floats) -> Floats:
+    is_rare = table[1].sum() < _NUMBER_SHARE * table.sum() and not table[2].any()
+    return _ways(table) * np.array([0, is_rare, 0])
+
+
+def _rows_by_purity(found: Sequence[Pure], wanted: bool, block: Block) -> Block:
+    each = [(pure.ways != 0)[_codes(_column(block, pure.term), pure.term)] for pure in found]
+    return block.take(np.flatnonzero(np.any(each, axis=0) == wanted))
+
+
+def _margins(
+    features: Features, found: Sequence[Pure], line: Equation, block: Block
+) -> list[tuple[np.ndarray, ...]]:
+    eta = to_host(line.evaluate(features.expand(block)))
+    eta = eta if block.offset is None else eta + to_host(block.offset)
+    weights = np.ones(block.size) if block.weights is None else to_host(as_float64(block.weights))
+    return [(eta, to_host(as_float64(block.y)), weights, *(_column(block, p.term) for p in found))]
+
+
+def _name(features: Features, terms: Sequence[Category | Numeric], levels: Sequence[int]) -> str:
+    columns = (features.columns[term.column] for term in terms)
+    named = zip(columns, levels, strict=True)
+    return "*".join(f"{c.name}={c.levels[k]}" if c.levels else c.name for c, k in named)
