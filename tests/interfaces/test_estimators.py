@@ -4,18 +4,19 @@ import sys
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy import sparse
 from sklearn import linear_model as lm
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 from support import SCALES, assert_same, make_classes, make_line
 
-from scaleback import fit
+from scaleback import ScalebackWarning, fit
 from scaleback.estimators import Classifier, Regressor, Scaler
 
 
@@ -167,3 +168,83 @@ def test_rows_are_paired_by_position_whatever_their_labels():
     backwards = pd.Series(y, index=range(len(y))[::-1])
     model = Regressor().fit(pd.DataFrame(x), backwards, sample_weight=backwards * 0 + 1)
     np.testing.assert_allclose(model.coef_, Regressor().fit(x, y).coef_)
+
+
+def mixed_frame(library="pandas"):
+    rng = np.random.default_rng(0)
+    cells = {
+        "city": rng.choice(["Oslo", "Lima", "Rome"], 150),
+        "id": rng.integers(1, 90, 150),
+        "size": rng.uniform(1, 9, 150),
+        "grade": rng.choice(["1", "2"], 150),
+        "new": rng.random(150) < 0.5,
+    }
+    coded = [cells["city"] == "Oslo", cells["city"] == "Rome", cells["id"], cells["size"]]
+    coded = np.column_stack([*coded, cells["grade"] == "2", cells["new"]])
+    y = np.exp(coded @ [0.5, -0.3, 0.01, 0.1, 0.2, 0.4] + rng.normal(0, 0.3, 150))
+    if library == "polars":
+        return pl.DataFrame(cells).cast({"grade": pl.Categorical}), coded, y
+    return pd.DataFrame(cells).astype({"grade": int}).astype({"grade": "category"}), coded, y
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_frames_with_text_equal_the_columns_coded_by_hand(library):
+    frame, coded, y = mixed_frame(library)
+    weights = np.arange(150) % 3 + 1
+    backwards = pd.Series(y, index=range(150)[::-1])
+    ours = pickle.loads(pickle.dumps(Regressor().fit(frame, backwards, weights)))
+    theirs = lm.LinearRegression().fit(coded, y, weights)
+    assert ours.feature_names_in_.tolist() == list(frame.columns)
+    assert ours.model_.features == ["city=Oslo", "city=Rome", "id", "size", "grade=2", "new"]
+    np.testing.assert_allclose(ours.coef_, theirs.coef_)
+    np.testing.assert_allclose(ours.predict(frame), theirs.predict(coded))
+    np.testing.assert_allclose(
+        cross_val_score(Regressor(), frame, y), cross_val_score(lm.LinearRegression(), coded, y)
+    )
+
+    labels = np.where(y > np.median(y), "Yes", "no")
+    search = GridSearchCV(Classifier(), {"ridge": [0, 1e4]}, scoring="neg_log_loss", cv=3)
+    theirs = lm.LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(coded, labels)
+    search.fit(frame, labels)
+    np.testing.assert_allclose(search.predict_proba(frame), theirs.predict_proba(coded), atol=1e-8)
+    assert search.predict(frame).tolist() == theirs.predict(coded).tolist()
+
+
+@pytest.mark.parametrize("estimator", [Regressor(), Classifier()], ids=repr)
+@pytest.mark.parametrize(("column", "cell"), [("city", "Bern"), ("city", None), ("size", np.nan)])
+def test_a_gap_or_an_unseen_level_is_an_error(estimator, column, cell):
+    frame, _, y = mixed_frame()
+    y, spoilt = 1 * (y > np.median(y)), frame.copy()
+    spoilt.loc[7, column] = cell
+    with pytest.raises(ValueError, match=f"'{column}' has .* at index 7"):
+        estimator.fit(frame, y).predict(spoilt)
+    if cell != "Bern":
+        with pytest.raises(ValueError, match=column):
+            estimator.fit(spoilt, y)
+
+
+def test_columns_that_cannot_be_used_are_named():
+    frame, _, y = mixed_frame()
+    with pytest.warns(ScalebackWarning, match="'remark' .free text"):
+        model = Regressor().fit(frame.assign(remark=[f"a{'b' * k}" for k in range(150)]), y)
+    assert len(model.coef_) == 6
+    with pytest.raises(ValueError, match="'void' is all NaN"):
+        Regressor().fit(frame.assign(void=np.nan), y)
+    with pytest.raises(ValueError, match="partial_fit takes only numbers"):
+        Regressor().partial_fit(frame, y)
+
+
+def test_a_formula_and_a_baseline():
+    frame, coded, y = mixed_frame()
+    ours = Regressor(formula="log(y) ~ log(size) + city", baseline={"city": "Rome"}).fit(frame, y)
+    by_hand = np.c_[np.log(coded[:, 3]), frame.city == "Lima", coded[:, 0]]
+    theirs = lm.LinearRegression().fit(by_hand, np.log(y))
+    np.testing.assert_allclose(ours.coef_, theirs.coef_)
+    np.testing.assert_allclose(ours.predict(frame), np.exp(theirs.predict(by_hand)))
+    with pytest.raises(ValueError, match="no value at index 0"):
+        ours.predict(frame.assign(size=-1.0))
+    assert not hasattr(ours, "partial_fit")
+
+    x = coded[:, 2:4]
+    swapped = Regressor(formula="~ x2 + x1").fit(x, y)
+    np.testing.assert_allclose(swapped.predict(x), lm.LinearRegression().fit(x, y).predict(x))

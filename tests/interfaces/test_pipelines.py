@@ -4,6 +4,7 @@ import pytest
 from sklearn import linear_model as lm
 from sklearn import preprocessing as pre
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeRegressor
@@ -149,3 +150,115 @@ def test_columns_whose_names_differ_by_a_space():
     table = pd.DataFrame(x, columns=["size", "size "])
     pipeline = make_pipeline(pre.StandardScaler(), lm.Ridge()).fit(table, y)
     np.testing.assert_allclose(unscale(pipeline).predict(table), pipeline.predict(table))
+
+
+def gappy_table(rng, rows):
+    table = pd.DataFrame(rng.normal([5, -40, 2000], [2, 9, 3], (rows, 3)), columns=list("abc"))
+    table = table.assign(
+        city=rng.choice(["Oslo", "lima", "Rome"], rows), rank=rng.integers(1, 3, rows)
+    )
+    return table.mask(rng.random(table.shape) < 0.15).assign(empty=np.nan)
+
+
+@pytest.mark.filterwarnings("ignore:Skipping features")
+@pytest.mark.parametrize("seed", range(30))
+def test_random_pipelines_with_imputers_and_products(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+
+    def pick(options):
+        return options[rng.integers(len(options))]
+
+    def scaler():
+        return pick([*SCALERS, lambda: "passthrough"])()
+
+    def products(degrees):
+        return pre.PolynomialFeatures(
+            pick(degrees), interaction_only=seed % 5 == 0, include_bias=pick([True, False])
+        )
+
+    strategy = pick(["mean", "median", "most_frequent", "constant"])
+    imputer = SimpleImputer(strategy=strategy, keep_empty_features=seed % 7 == 0)
+    numbers = [*pick([(scaler(), imputer), (imputer, scaler())])]
+    numbers += [products([1, 2, 3, (2, 3)]), scaler()] * (seed % 2)
+    levels = make_pipeline(
+        pick([SimpleImputer(strategy="most_frequent"), "passthrough"]),
+        pre.OneHotEncoder(sparse_output=False, **pick(ENCODERS)),
+    )
+    constant = make_pipeline(SimpleImputer(strategy="constant"), pre.OneHotEncoder(drop="first"))
+    branches = [
+        ("numbers", make_pipeline(*numbers), ["c", "a", "b", "empty"][: 3 + (seed % 3 == 1)]),
+        ("levels", levels, ["rank"]),
+        ("city", pick([levels, constant]), ["city"]),
+    ]
+    if seed % 3 == 1:  # a scaler can't be fitted to an empty column
+        numbers.insert(0, numbers.pop(numbers.index(imputer)))
+        branches[0] = ("numbers", make_pipeline(*numbers), branches[0][2])
+    steps = [ColumnTransformer(branches, sparse_threshold=0)]
+    steps += [scaler(), products([2, 3])] * (1 - seed % 2)
+    final = lm.LogisticRegression() if seed % 4 < 2 else lm.Ridge()
+    table, new = gappy_table(rng, 120), gappy_table(rng, 40)
+    y = (table.a.fillna(0) ** 2 + rng.normal(0, 9, 120) > 25) * 1
+    pipeline = make_pipeline(*steps, pre.MaxAbsScaler(), final).fit(table, y)
+
+    unscale(pipeline).save(tmp_path / "model.json")
+    model, exported = load(tmp_path / "model.json"), {}
+    ours = model.probability(new) if model.classes else model.predict(new)
+    theirs = pipeline.predict_proba(new)[:, 1] if model.classes else pipeline.predict(new)
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-9)
+    assert len(set(model.features)) == len(model.coefficients) and "Verdict" in str(model)
+    if not model.classes:
+        exec(model.export("python"), exported)
+        rows = new.astype(object).where(new.notna(), None).to_dict("records")
+        np.testing.assert_allclose(list(map(exported["predict"], rows)), theirs, rtol=0, atol=1e-9)
+
+
+def test_products_are_multiplied_out_into_original_units():
+    table = pd.DataFrame(np.random.default_rng(0).normal(10, 3, (30, 2)), columns=["a", "b"])
+    y = 1 + 2 * table.a + 3 * table.a**2 - 4 * table.a * table.b
+    steps = pre.StandardScaler(), pre.PolynomialFeatures(), lm.LinearRegression()
+    model = unscale(make_pipeline(*steps).fit(table, y))
+    assert model.features == ["a", "b", "a^2", "a*b", "b^2"]
+    np.testing.assert_allclose(
+        [model.intercept, *model.coefficients], [1, 2, 0, 3, -4, 0], atol=1e-9
+    )
+
+
+@pytest.mark.parametrize(
+    ("scaler", "offset", "spread"),
+    [
+        (pre.StandardScaler(), 1e14, 1),
+        (pre.RobustScaler(), -2000, 0.01),
+        (pre.StandardScaler(with_std=False), 0.5, 1e-6),
+    ],
+)
+def test_a_huge_offset_keeps_its_digits_when_squared(scaler, offset, spread):
+    z = np.random.default_rng(0).integers(100, size=(60, 2)) / 1.0
+    x, y = z * [spread, 1] + [offset, 0], (z[:, 0] / 50 - 1) ** 2 * z[:, 1]
+    steps = scaler, pre.PolynomialFeatures(3), pre.StandardScaler(), lm.Ridge()
+    pipeline = make_pipeline(*steps).fit(x, y)
+    np.testing.assert_allclose(unscale(pipeline).predict(x), pipeline.predict(x), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ([SimpleImputer(add_indicator=True)], "indicators of gaps"),
+        ([SimpleImputer(), SimpleImputer(missing_values=-1)], "-1, which is no gap"),
+        ([pre.StandardScaler(), SimpleImputer(strategy="constant", fill_value=0.1)], "no digits"),
+        (
+            [ColumnTransformer([(s, SimpleImputer(strategy=s), [0]) for s in ("mean", "median")])],
+            "'x1' in a second way",
+        ),
+    ],
+)
+def test_imputers_that_a_model_cannot_follow(steps, message):
+    x = 1e14 + np.array([[0], [1], [8], [np.nan]])
+    with pytest.raises(ScalebackError, match=message):
+        unscale(make_pipeline(*steps, lm.Ridge()).fit(x, [1, 2, 3, 4]))
+
+
+def test_two_kinds_of_gap_in_a_category_are_refused():
+    cells = np.array([["a"], [None], [np.nan], ["b"]], object)
+    pipeline = make_pipeline(SimpleImputer(strategy="constant"), pre.OneHotEncoder(), lm.Ridge())
+    with pytest.raises(ScalebackError, match="None and NaN"):
+        unscale(pipeline.fit(cells, [1, 2, 3, 4]))

@@ -1,6 +1,6 @@
 """scikit-learn estimators over the same core. `coef_` and `intercept_` are in original units."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
@@ -20,10 +20,11 @@ try:
     from sklearn.utils import assert_all_finite, check_array
     from sklearn.utils.metaestimators import available_if
     from sklearn.utils.multiclass import check_classification_targets
-    from sklearn.utils.validation import check_is_fitted, validate_data
+    from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(NEEDS_SKLEARN, name="sklearn") from error
 
+from scaleback.estimators import frames
 from scaleback.fitting.batches import Batches, add_batch
 from scaleback.fitting.design import prepare
 from scaleback.fitting.fit import screen_and_fit, warn_about
@@ -33,6 +34,7 @@ from scaleback.fitting.scaling_methods import CENTRING
 from scaleback.model.model import Model
 from scaleback.model.transform import WOULD_FILL_IN
 from scaleback.options import Options
+from scaleback.rows.block import Block
 from scaleback.rows.devices import Array, Floats, is_sparse
 from scaleback.tables.arrays import as_matrix, unmasked
 from scaleback.tables.dataset import Dataset, Schema
@@ -60,16 +62,18 @@ def _validated(estimator: Any, *arrays: Any, **rules: Any) -> Any:
     return validate_data(estimator, *map(unmasked, arrays), **rules, **_UNSCANNED)
 
 
-def _options(estimator: Any, x: Array, weights: Any, **fixed: Any) -> Options:
-    names = getattr(estimator, "feature_names_in_", None)
+def _options(estimator: Any, rows: int, weights: Any, **fixed: Any) -> Options:
+    fixed.setdefault("names", getattr(estimator, "feature_names_in_", None))
     if weights is not None:
         weights = np.asarray(unmasked(weights))
-        weights = weights if weights.ndim else np.full(x.shape[0], weights)
-    return Options.of(weights=weights, names=names, missing="error", **fixed)
+        weights = weights if weights.ndim else np.full(rows, weights)
+    return Options.of(weights=weights, missing="error", **fixed)
 
 
 def _can_merge(estimator: Any) -> bool:
-    return bool(estimator.scale != "robust" and getattr(estimator, "outliers", "off") == "off")
+    given = estimator.get_params()
+    screens = given.get("outliers", "off") != "off"
+    return not (given["scale"] == "robust" or screens or given.get("formula"))
 
 
 class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -98,7 +102,7 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ig
         if is_sparse(x) and self._centres():
             raise ScalebackError(WOULD_FILL_IN)
         options = _options(
-            self, x, weights, scale=self.scale, ddof=self.ddof, intercept=self.with_mean
+            self, x.shape[0], weights, scale=self.scale, ddof=self.ddof, intercept=self.with_mean
         )
         dataset = array_dataset(x, None, options)
         with _scikit_learn_errors(x, allow_nan=True):
@@ -134,6 +138,8 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ig
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _Linear(BaseEstimator):  # type: ignore[misc]
+    formula: str | None = None
+    baseline: Any = None
     scale: str = Options.scale
     ddof: int = Options.ddof
     scale_target: bool = Options.scale_target
@@ -150,10 +156,39 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
     degree: int = Options.degree
     outliers: str = Options.outliers
 
-    def _dataset(self, x: Array, y: Array, weights: Any, model: str) -> tuple[Dataset, Options]:
+    def _inputs(self, data: Any, y: Any, **rules: Any) -> tuple[Any, Array]:
+        """`X` as an array, or as a table where its columns must be read, and `y` as an array."""
+        self._reads_table = self.formula is not None or frames.has_text(data)
+        if not self._reads_table:
+            return tuple(_validated(self, data, y, **rules))
+        y = validate_data(self, y=unmasked(y), **rules)
+        table = self._table(data, reset=True)
+        check_consistent_length(data, y)
+        return table, y
+
+    def _table(self, data: Any, reset: bool) -> Any:
+        if not frames.is_frame(data):
+            data = validate_data(
+                self, unmasked(data), reset=reset, dtype=None, ensure_all_finite=False
+            )
+        else:
+            validate_data(self, data, reset=reset, skip_check_array=True)
+        return frames.with_names(data, getattr(self, "feature_names_in_", None))
+
+    @contextmanager
+    def _opened(
+        self, x: Any, y: Array, weights: Any, model: str
+    ) -> Iterator[tuple[Dataset, Options]]:
         chosen = {field.name: getattr(self, field.name) for field in fields(self)}
-        options = _options(self, x, weights, model=model, **chosen)
-        return array_dataset(x, y, options), options
+        if self._reads_table:
+            options = _options(self, len(y), weights, model=model, names=None, **chosen)
+            with frames.opened_whole(x, y, options) as found:
+                yield found
+            return
+        options = _options(self, len(y), weights, model=model, **chosen)
+        dataset = array_dataset(x, y, options)
+        with _scikit_learn_errors(x), naming_cells(dataset):
+            yield dataset, options
 
     def _adopt(self, model: Model) -> None:
         self.model_ = model
@@ -161,9 +196,15 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
 
     def _margins(self, data: Any) -> Floats:
         check_is_fitted(self)
+        return self._per_row(data, self.model_.predictor.margins)
+
+    def _per_row(self, data: Any, compute: Callable[[Block], Array]) -> Floats:
+        if self._reads_table:
+            table = self._table(data, reset=False)
+            return frames.for_every_row(table, self.model_.predictor.schema, compute)
         x = _validated(self, data, reset=False)
         with _scikit_learn_errors(x):
-            values: Floats = map_rows(as_matrix(x), self.model_.predictor.margins, np.empty(0))
+            values: Floats = map_rows(as_matrix(x), compute, np.empty(0))
         if np.isnan(values).any():
             assert_all_finite(x, input_name="X")
         return values
@@ -178,9 +219,8 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
     """Linear regression with the modelling keywords of `scaleback.fit`. `model_` is the `Model`."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        x, y = _validated(self, X, y, y_numeric=True)
-        dataset, options = self._dataset(x, y, sample_weight, "linear")
-        with _scikit_learn_errors(x), naming_cells(dataset):
+        x, y = self._inputs(X, y, y_numeric=True)
+        with self._opened(x, y, sample_weight, "linear") as (dataset, options):
             design = prepare(dataset, options)
             self._adopt(screen_and_fit(dataset, design, options))
         self._seen = Batches.of(design)
@@ -190,9 +230,13 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a batch. The result is that of one `fit` of every batch so far."""
         before = getattr(self, "_seen", None)
-        x, y = _validated(self, X, y, y_numeric=True, reset=before is None)
-        dataset, options = self._dataset(x, y, sample_weight, "linear")
-        with _scikit_learn_errors(x), naming_cells(dataset):
+        if frames.has_text(X) or (before is not None and self._reads_table):
+            raise ScalebackError(
+                "partial_fit takes only numbers, since a later batch may bring other levels. "
+                "Use fit, or encode the text and categorical columns first."
+            )
+        x, y = self._inputs(X, y, y_numeric=True, reset=before is None)
+        with self._opened(x, y, sample_weight, "linear") as (dataset, options):
             self._seen, model = add_batch(before, dataset, options)
         self._adopt(model)
         return self
@@ -202,7 +246,8 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
         super()._adopt(model)
 
     def predict(self, X: Any) -> Floats:
-        return self._margins(X)
+        check_is_fitted(self)
+        return self._per_row(X, self.model_.predictor.means)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -212,16 +257,13 @@ class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
     ridge: float | str = 1.0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        x, y = _validated(self, X, y)
+        x, y = self._inputs(X, y)
         self.classes_, is_positive = _two_classes(y)
-        dataset, options = self._dataset(x, is_positive, sample_weight, "logistic")
         labels = tuple(self.classes_.tolist())
         target = Column("y", "category", tuple(map(str, labels)))
-        dataset, options = (
-            replace(dataset, target=target, labels=labels),
-            replace(options, positive=labels[1]),
-        )
-        with _scikit_learn_errors(x), naming_cells(dataset):
+        with self._opened(x, is_positive, sample_weight, "logistic") as (dataset, options):
+            dataset = replace(dataset, target=target, labels=labels)
+            options = replace(options, positive=labels[1])
             model = screen_and_fit(dataset, prepare(dataset, options), options)
         self.coef_, self.intercept_ = model.coefficients[None, :], np.array([model.intercept])
         self._adopt(model)

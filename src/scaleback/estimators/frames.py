@@ -1,0 +1,95 @@
+"""Read an estimator's data frame as `fit` does, under scikit-learn's rules for columns and gaps."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from scaleback.errors import ScalebackError, ScalebackWarning
+from scaleback.fitting.design import opened
+from scaleback.options import Options
+from scaleback.phrases import listed
+from scaleback.rows.block import Block, column_of
+from scaleback.rows.devices import Array, Floats
+from scaleback.tables.arrays import is_a
+from scaleback.tables.dataset import Dataset, Schema
+from scaleback.tables.inputs import apply_to_rows, labelled
+
+
+def is_frame(data: Any) -> bool:
+    return is_a(data, "pandas", "DataFrame") or is_a(data, "polars", "DataFrame")
+
+
+def has_text(data: Any) -> bool:
+    """Whether it is a frame with a column that holds neither numbers nor truth values."""
+    return is_frame(data) and not all(_are_numbers(data))
+
+
+def _are_numbers(frame: Any) -> list[bool]:
+    if is_a(frame, "polars", "DataFrame"):
+        return [dtype.is_numeric() or dtype.to_python() is bool for dtype in frame.dtypes]
+    has_objects = any(dtype == np.dtype(object) for dtype in frame.dtypes)
+    return [own.kind in "biufc" for own in (frame.infer_objects() if has_objects else frame).dtypes]
+
+
+def with_names(data: Any, names: Sequence[str] | None) -> Any:
+    """A frame whose columns are named by position: as at the fit, or else `x1`, `x2`."""
+    names = [f"x{j + 1}" for j in range(data.shape[1])] if names is None else list(names)
+    if not is_frame(data):
+        return labelled(dict(zip(names, data.T, strict=True)), Schema(()))
+    if is_a(data, "polars", "DataFrame"):
+        return data.rename(dict(zip(data.columns, names, strict=True)))
+    return data.set_axis(names, axis=1)
+
+
+@contextmanager
+def opened_whole(frame: Any, y: Array, options: Options) -> Iterator[tuple[Dataset, Options]]:
+    """With every number column, even one that `fit` takes by its name for an identifier."""
+    numbers = _are_numbers(frame)
+    with opened(frame, y, options, None) as (dataset, final):
+        left_out = dataset.ignored
+        is_kept = [name not in left_out for name in dataset.layout]
+        wanted = [j + 1 for j, kept in enumerate(is_kept) if kept or numbers[j]]
+        if options.formula is not None or len(wanted) == sum(is_kept):
+            _warn_of(left_out)
+            yield dataset, final
+            return
+    with opened(frame, y, replace(options, features=wanted), None) as (dataset, final):
+        for j in wanted:
+            if (name := dataset.layout[j - 1]) in dataset.ignored:
+                raise ScalebackError(f"Column {name!r} is all NaN. Leave it out of X.")
+        left_out = {name: left_out[name] for name in dataset.ignored}
+        _warn_of(left_out)
+        yield replace(dataset, ignored=left_out), final
+
+
+def _warn_of(left_out: dict[str, str]) -> None:
+    if unasked := [f"{name!r} ({why})" for name, why in left_out.items() if "formula" not in why]:
+        warnings.warn(f"Left out of the fit: {listed(unasked)}.", ScalebackWarning, stacklevel=7)
+
+
+def for_every_row(frame: Any, schema: Schema, compute: Callable[[Block], Array]) -> Floats:
+    """`compute` of each row. One that has no value is an error."""
+    strict = partial(_complete, frame, schema, compute)
+    return np.asarray(apply_to_rows(frame, schema, Options.of(), strict, np.empty(0)))
+
+
+def _complete(frame: Any, schema: Schema, compute: Callable[[Block], Array], block: Block) -> Array:
+    values = compute(block)
+    if not np.isnan(values).any():
+        return values
+    at = int(np.nonzero(np.isnan(values))[0][0])
+    row = int(block.rows[at])
+    for j, column in enumerate(schema.columns):
+        if np.isnan(column_of(block.x, j)[at]):
+            cell = getattr(frame, "iloc", frame)[row, schema.layout.index(column.name)]
+            cause = "a level that the fit did not see" if column.levels else "no number"
+            raise ScalebackError(
+                f"Column {column.name!r} has {str(cell)!r} at index {row}, which is a gap (NaN) or "
+                f"{cause}. Mend or drop that row, or use model_.predict, which leaves it empty."
+            )
+    raise ScalebackError(f"A term of the formula has no value at index {row}. Check that row.")

@@ -1,0 +1,106 @@
+"""`scaleback.unscale`: the equation in original units of a fitted scikit-learn pipeline."""
+
+from typing import Any
+
+import numpy as np
+
+from scaleback.errors import NEEDS_SKLEARN, ScalebackError
+
+try:
+    from sklearn.base import is_classifier
+    from sklearn.compose import TransformedTargetRegressor
+    from sklearn.exceptions import NotFittedError
+    from sklearn.pipeline import Pipeline
+    from sklearn.utils.validation import check_is_fitted
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(NEEDS_SKLEARN, name="sklearn") from error
+
+from scaleback.families.family import Family
+from scaleback.families.linear import Linear
+from scaleback.families.logistic import Logistic
+from scaleback.model.model import Model
+from scaleback.model.predictor import Predictor
+from scaleback.model.training import Training
+from scaleback.pipelines.equation import multiplied_out
+from scaleback.pipelines.polynomial import as_scaling
+from scaleback.pipelines.steps import Tracer, quietly, refusal
+from scaleback.rows.devices import Floats, to_host
+from scaleback.tables.dataset import Schema
+from scaleback.tables.formats.names import distinct_names
+
+_Step = tuple[str, Any]
+
+
+def model_of(pipeline: Any) -> Model:
+    pipeline = getattr(pipeline, "best_estimator_", pipeline)
+    try:
+        check_is_fitted(pipeline)
+    except (NotFittedError, TypeError) as error:
+        raise ScalebackError(f"unscale needs a fitted scikit-learn pipeline: {error}") from None
+    steps, final, target_steps = _unroll("model", pipeline)
+    first = next((step for _, step in steps if hasattr(step, "n_features_in_")), final[1])
+    given = getattr(first, "feature_names_in_", None)
+    if not hasattr(first, "n_features_in_"):
+        raise refusal(*final, "is not a linear model")
+    headings = [f"x{j + 1}" for j in range(first.n_features_in_)] if given is None else list(given)
+    names = list(distinct_names(tuple(headings)))
+
+    tracer = Tracer(names)
+    inputs = tracer.outputs(steps)
+    intercept, slopes, family = _linear_part(*final, len(inputs))
+    columns = {
+        j: column._replace(heading=None if headings[j] == names[j] else headings[j])
+        for j, column in tracer.columns(inputs).items()
+    }
+    if not columns:
+        raise refusal(*final, "is given nothing that varies")
+    center, spread = _target_scaling(target_steps)
+    theta = np.append(intercept * spread + center, slopes * spread)
+    terms, equation, affine = multiplied_out(inputs, theta, columns, tracer.centrings)
+    affine = affine._replace(target_center=center, target_spread=spread)
+
+    schema = Schema(tuple(columns.values()), given is not None, tuple(names), "y")
+    ignored = {name: "dropped by the pipeline" for j, name in enumerate(names) if j not in columns}
+    scaled = affine.coefficients_of(equation)
+    training = Training(True, "pipeline", 0, affine, scaled, ignored=ignored)
+    return Model(Predictor(schema, terms, equation, family), training)
+
+
+def _unroll(name: str, estimator: Any) -> tuple[list[_Step], _Step, list[_Step]]:
+    """The steps that the features pass, the final estimator, and those that the target passes."""
+    if isinstance(estimator, Pipeline):
+        steps, final, target = _unroll(*estimator.steps[-1])
+        return [*estimator.steps[:-1], *steps], final, target
+    if isinstance(estimator, TransformedTargetRegressor):
+        steps, final, target = _unroll(name, estimator.regressor_)
+        return steps, final, [("target", estimator.transformer_), *target]
+    return [], (name, estimator), []
+
+
+def _target_scaling(steps: list[_Step]) -> tuple[float, float]:
+    match list(map(as_scaling, Tracer(["y"]).outputs(steps))):
+        case [(_, center, spread)]:
+            return float(center), float(spread)
+    raise refusal(*steps[0], "does more than scale the target")
+
+
+def _linear_part(name: str, final: Any, width: int) -> tuple[float, Floats, Family]:
+    """Having `coef_` doesn't rule out a link or another loss, so the model is also tried."""
+    if not hasattr(final, "coef_") or to_host(final.coef_).size != width:
+        raise refusal(name, final, "is not a linear model of one target or two classes")
+    slopes = to_host(final.coef_).ravel().astype(np.float64)
+    intercept = float(np.ravel(final.intercept_)[0])
+    trial = np.random.default_rng(0).normal(size=(8, width)) / (1 + np.abs(slopes).sum())
+    if is_classifier(final) and slopes.any():  # far from a margin of 0, all links look alike
+        trial -= intercept * slopes / (slopes @ slopes)
+    family: Family = Linear()
+    if not is_classifier(final):
+        actual = np.ravel(quietly(final.predict, trial))
+    elif hasattr(final, "predict_proba"):
+        family = Logistic(tuple(final.classes_.tolist()))
+        actual = quietly(final.predict_proba, trial)[:, 1]
+    else:
+        raise refusal(name, final, "gives no probabilities, so it is not logistic")
+    if not np.allclose(actual, family.mean(trial @ slopes + intercept), rtol=1e-5, atol=1e-6):
+        raise refusal(name, final, "is neither linear nor logistic in its coefficients")
+    return intercept, slopes, family
