@@ -24,6 +24,8 @@ class Family(ABC):
     """Whether the loss is half the squared residual, so that one summary holds all of it."""
     has_dispersion: ClassVar[bool] = False
     """Whether the noise has a size to estimate. Tests are then Student's and not normal."""
+    robust_by_default: ClassVar[bool] = False
+    """Whether the variance that the family assumes is so often wrong that errors are robust."""
     max_curvature: ClassVar[float | None] = None
     """A bound on the loss's second derivative. Gradient descent needs one."""
     largest_eta: ClassVar[float] = math.inf

@@ -9,6 +9,7 @@ import numpy as np
 
 from scaleback.errors import ScalebackError
 from scaleback.families.family import Family
+from scaleback.families.linear import Linear
 from scaleback.families.scores import Scores, number_measures
 from scaleback.fitting.problem import Problem, SeparableError
 from scaleback.fitting.splits import FoldError, Split, splits_of
@@ -30,16 +31,17 @@ def validate(problem: Problem, solution: Solution) -> tuple[HeldOut | None, str 
     """The held-out figures, or why there are none."""
     try:
         with np.errstate(over="ignore", invalid="ignore"):
-            measures, guessing = _measure(problem, solution)
+            found = _measure(problem, solution)
     except FoldError as error:
         return None, str(error)
-    measures.pop("mae", None)  # summaries don't hold it
-    if not all(np.isfinite(value).all() for value in measures.values()):
-        return None, "A held-out error passes float64's limit of 1.8e308."
-    return HeldOut(problem.options.folds, measures, guessing), None
+    for measures in (found.measures, found.of_logarithm or {}):
+        measures.pop("mae", None)  # summaries don't hold it
+        if not all(np.isfinite(value).all() for value in measures.values()):
+            return None, "A held-out error passes float64's limit of 1.8e308."
+    return found, None
 
 
-def _measure(problem: Problem, whole: Solution) -> tuple[dict[str, float], dict[str, float]]:
+def _measure(problem: Problem, whole: Solution) -> HeldOut:
     design, family, count = problem.design, problem.design.family, problem.options.folds
     # A penalty is chosen anew within each fold, at a cost that must not grow as the folds' square.
     options = replace(problem.options, folds=Options.folds)
@@ -59,14 +61,21 @@ def _measure(problem: Problem, whole: Solution) -> tuple[dict[str, float], dict[
         error = error_from_summary(line, split.held) if family.least_squares else None
         share = split.held.weight / design.data.weight
         errors.append(math.nan if error is None else error * math.sqrt(share))
+    lines = [line.anchored(design.data.x.anchor) for line in lines]
+    sources = held_rows if design.tally.filled else [design.data.source]
+
+    def from_rows(scored: Family) -> HeldOut:
+        visit = partial(_scores, scored, lines)
+        scores = reduce(_merge, (source.fold(visit, _merge) for source in sources))
+        return HeldOut(count, scores.measures(), scores.guessing())
+
     if math.isfinite(rmse := math.hypot(*errors)):
         mean, deviation = float(design.summary.mean[-1]), float(design.summary.deviation()[-1])
-        return number_measures(rmse, deviation), family.guessing(mean, deviation)
-
-    visit = partial(_scores, family, [line.anchored(design.data.x.anchor) for line in lines])
-    sources = held_rows if design.tally.filled else [design.data.source]
-    scores = reduce(_merge, (source.fold(visit, _merge) for source in sources))
-    return scores.measures(), scores.guessing()
+        found = HeldOut(count, number_measures(rmse, deviation), family.guessing(mean, deviation))
+    else:
+        found = from_rows(Linear() if family.transform else family)
+    # No summary of logarithms holds the errors in original units.
+    return from_rows(family)._replace(of_logarithm=found.measures) if family.transform else found
 
 
 def _problem(split: Split, options: Options) -> Problem:
@@ -98,7 +107,7 @@ def _solve(problem: Problem) -> Equation:
 def _scores(family: Family, lines: Sequence[Equation], block: Block) -> Scores:
     y = to_host(as_float64(block.y))
     weights = None if block.weights is None else to_host(as_float64(block.weights))
-    return family.scores(held_out_margins(lines, block), y, weights)
+    return family.scores(held_out_margins(lines, block), family.original(y), weights)
 
 
 def _merge(a: Scores, b: Scores) -> Scores:

@@ -207,7 +207,7 @@ class Model:
         if inference is None or inference.covariance is None:
             raise ScalebackError(
                 "Prediction intervals need an exact linear fit with standard errors: no penalty, "
-                f"no fractional weights, more rows than coefficients and at most "
+                f"more rows than coefficients and at most "
                 f"{WIDEST_COVARIANCE:,} features."
             )
         multiplier = critical_score(level, inference.df_resid)

@@ -17,7 +17,7 @@ from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_host
 from scaleback.tables.arrays import is_lazy, is_table
 from scaleback.tables.dataset import Progress, Schema
 from scaleback.tables.inputs import apply_to_rows, labelled
-from scaleback.tables.vectors import check_order, vector_of
+from scaleback.tables.intake.vectors import check_order, vector_of
 from scaleback.terms.column import Column
 
 Pairs = tuple[Floats, Floats]
@@ -92,11 +92,10 @@ def _streamed(
     progress: Progress | None,
     every_record: bool,
 ) -> Iterator[Floats]:
-    from scaleback.tables.formats.opening import open_table
-    from scaleback.tables.intake.applying import Applier, expecting
+    from scaleback.tables.tabular import open_applier
 
-    with open_table(data, expecting(schema, options)) as table:
-        for applied in Applier(table, schema, options).chunks(progress):
+    with open_applier(data, schema, options) as applier:
+        for applied in applier.chunks(progress):
             both, is_data = applied.computed(compute), applied.chunk.is_data
             yield both if every_record or is_data is None else both[is_data]
 

@@ -10,7 +10,8 @@ from scaleback.inference.findings import Importance
 from scaleback.model.model import Model
 from scaleback.rows.devices import Floats
 from scaleback.show.formula import shown_estimates
-from scaleback.show.numbers import Table, Words, number, p_value, ratio
+from scaleback.show.numbers import Grid, Words, number, p_value, ratio
+from scaleback.show.percents import ONE_PERCENT, change, per_percent
 from scaleback.show.wording import importance_text, is_exact
 
 _SCALING = ("centre", "spread", "scaled")
@@ -24,11 +25,11 @@ class Ranked(NamedTuple):
     review: Importance | None
 
 
-def coefficient_table(model: Model) -> Table:
+def coefficient_table(model: Model) -> Grid:
     """A row for the intercept, then one per feature."""
     places = range(not model.training.has_intercept, len(model.features) + 1)
     columns, names = _columns(model, places), ["(intercept)", *model.features][places.start :]
-    return Table(["feature", *columns], list(map(list, zip(names, *columns.values(), strict=True))))
+    return Grid(["feature", *columns], list(map(list, zip(names, *columns.values(), strict=True))))
 
 
 def _columns(model: Model, places: Iterable[int]) -> dict[str, list[str]]:
@@ -55,8 +56,11 @@ def _columns(model: Model, places: Iterable[int]) -> dict[str, list[str]]:
     if inference is not None:
         columns["std. error"] = spelt(np.where(rounding, math.nan, inference.standard_errors), 4)
         columns["p"] = list(map(p_value, np.where(rounding, math.nan, inference.p_values)[at]))
-    if ratio_name := model.family.ratio_name:
+    if ratio_name := _effect_name(model):
         columns[ratio_name] = _effects(model, original, at)
+    if model.family.transform:
+        steps = np.where(per_percent(model)[at], " per 1%", "").tolist()
+        columns[ratio_name] = list(map(str.__add__, columns[ratio_name], steps))
     if inference is not None:
         ends = np.where(rounding, math.nan, inference.intervals())
         low, high = (_effects(model, side, at) for side in ends)
@@ -65,8 +69,15 @@ def _columns(model: Model, places: Iterable[int]) -> dict[str, list[str]]:
     return columns
 
 
+def _effect_name(model: Model) -> str:
+    return "effect" if model.family.transform else model.family.ratio_name or ""
+
+
 def _effects(model: Model, estimates: Floats, places: Sequence[int]) -> list[str]:
-    """What a unit of each feature does, as people read it: a ratio, or the slope itself."""
+    """What a unit of each feature does, as people read it: a percentage, a ratio or the slope."""
+    if model.family.transform:
+        changes = estimates * np.where(per_percent(model), ONE_PERCENT, 1.0)
+        return [change(changes[at]) if at else "" for at in places]
     if not model.family.ratio_name:
         return [number(estimates[at], 4) for at in places]
     return [ratio(estimates[at]) if at else "" for at in places]
@@ -91,7 +102,7 @@ def ranked_terms(model: Model) -> list[Ranked]:
     return sorted(terms, key=lambda term: -np.abs(model.training.scaled[term.places]).sum())
 
 
-def term_table(model: Model, terms: list[Ranked], widest: int) -> Table:
+def term_table(model: Model, terms: list[Ranked], widest: int) -> Grid:
     """A row for each term, and beneath it one per feature if it has at most `widest`."""
     listed = [at for term in terms if len(term.places) <= widest for at in term.places]
     columns = _columns(model, listed)
@@ -126,16 +137,14 @@ def term_table(model: Model, terms: list[Ranked], widest: int) -> Table:
             yield [*row, Words(f"{len(places):,} features")]
         else:
             ends = [end(places, key=estimates.item) for end in (min, max)]
-            span = (
-                f"{model.family.ratio_name or ''} {' to '.join(_effects(model, estimates, ends))}"
-            )
+            span = f"{_effect_name(model)} {' to '.join(_effects(model, estimates, ends))}"
             yield [*row, Words(f"{len(places) + 1:,} levels: {span.strip()} vs {base}")]
 
     lead = ["term", *["importance "] * reviewed, *["p"] * (tests is not None)]
-    return Table([*lead, *headings], [row for term in terms for row in rows_of(term)])
+    return Grid([*lead, *headings], [row for term in terms for row in rows_of(term)])
 
 
-def importance_table(model: Model) -> Table:
+def importance_table(model: Model) -> Grid:
     rows = [
         [
             term.name,
@@ -146,4 +155,4 @@ def importance_table(model: Model) -> Table:
         ]
         for term in model.training.review.columns
     ]
-    return Table(["term", "df", "importance", "p", "stand-ins"], rows)
+    return Grid(["term", "df", "importance", "p", "stand-ins"], rows)

@@ -5,7 +5,7 @@ from typing import Any
 from scaleback.fitting.compare import RATES, Comparison, Run, Trial
 from scaleback.phrases import counted, short_number
 from scaleback.show.layout import aligned, wrapped
-from scaleback.show.numbers import Table, number
+from scaleback.show.numbers import Grid, number
 
 
 def comparison_record(comparison: Comparison) -> dict[str, Any]:
@@ -38,14 +38,14 @@ def _outcome(run: Run) -> dict[str, float | None]:
 
 def comparison_text(comparison: Comparison) -> str:
     trials, own = comparison.trials, "rate given" if comparison.rate_given else "auto rate"
-    speeds = Table(
+    speeds = Grid(
         ["method", "condition number", "largest stable rate", own, "steps to converge"],
         [
             [t.method, *map(short_number, (t.condition, t.max_rate, t.run.rate)), steps_text(t)]
             for t in trials
         ],
     )
-    costs = Table(
+    costs = Grid(
         ["method", *(f"rate {rate:g}" for rate in RATES), own, "optimum"],
         [
             [

@@ -118,7 +118,7 @@ def _typed_field(quantity: Quantity, span: Range | None, usual: float | None) ->
         "type": kind,
         "value": "" if usual is None else spell(usual),
         "range": ends,
-        "hint": "mostly " * bool(span and not span.exact) + " to ".join(map(spell, ends)),
+        "hint": " to ".join(map(spell, ends)),
         "fill": quantity.fill,
         "sentinels": quantity.sentinels,
         "comma": quantity.decimal_comma,

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from scaleback.expression import Sum
 from scaleback.model.model import Model
 from scaleback.phrases import counted
 from scaleback.rows.devices import Floats
 from scaleback.show.numbers import number
 from scaleback.solvers.equation import Equation
+from scaleback.terms.computed import Computed
 
 _SHARE = 1e-7
 """Of the target's spread: how far the printed equation may stray over the fitted range."""
@@ -57,13 +59,22 @@ def right_side(
         anchor = 0 * anchor
     allowed /= np.count_nonzero(slopes) + 1
     terms = [_digits(constant, allowed)] if constant or not slopes.any() else []
-    for name, slope, base, size in zip(names, slopes.tolist(), anchor.tolist(), reach, strict=True):
+    for name, slope, base, size in zip(
+        _as_factors(model, names), slopes.tolist(), anchor.tolist(), reach, strict=True
+    ):
         if slope:
             number = _digits(abs(slope), float(allowed) / float(size) if size else math.inf)
             factor = f"({name} {'-' if base > 0 else '+'} {exact(abs(base))})" if base else name
             sign = ("- " if slope < 0 else "+ ") if terms else "-" * (slope < 0)
             terms.append(f"{sign}{number} * {factor}")
     return terms
+
+
+def _as_factors(model: Model, names: list[str]) -> list[str]:
+    """With brackets round a feature that is a sum."""
+    terms = model.predictor.terms
+    sums = {t.text for t in terms if isinstance(t, Computed) and isinstance(t.tree, Sum)}
+    return [f"({name})" if name in sums else name for name in names]
 
 
 def equation_words(
@@ -79,7 +90,7 @@ def equation_words(
 
 def short_equation(model: Model, places: Iterable[int]) -> list[str]:
     """The equation with only the slopes at these places, the intercept's being 0."""
-    estimates, names = shown_estimates(model), ["", *model.features]
+    estimates, names = shown_estimates(model), ["", *_as_factors(model, model.features)]
     kept = [at for at in places if estimates[at]]
     terms = [
         f"{'+-'[int(estimates[at] < 0)]} {number(abs(estimates[at]))} * {names[at]}" for at in kept

@@ -9,7 +9,7 @@ from scaleback.model.model import Model
 from scaleback.model.predictor import Predictor
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats
-from scaleback.show.numbers import Table, number, rounded
+from scaleback.show.numbers import Grid, number, rounded
 from scaleback.show.wording import amount
 
 _SLOPES_SHOWN = 5
@@ -65,7 +65,7 @@ def shift_in_words(model: Model, other: OtherFit) -> str | None:
     return f"{other.label}, a prediction typically moves by {usual}, and by as much as {most}."
 
 
-def moved_slopes(model: Model, other: OtherFit) -> Table:
+def moved_slopes(model: Model, other: OtherFit) -> Grid:
     """Those that move most, for their feature's spread. Others' baselines may not compare."""
     theirs, features = other.predictor, model.predictor.features
     slopes = dict(zip(theirs.features.names, theirs.equation.coefficients.tolist(), strict=True))
@@ -79,4 +79,4 @@ def moved_slopes(model: Model, other: OtherFit) -> Table:
         for j in order[:_SLOPES_SHOWN]
         if np.isfinite(moved[j])
     ]
-    return Table(["slope of", "in this fit", other.label.lower()], rows)
+    return Grid(["slope of", "in this fit", other.label.lower()], rows)

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from scaleback.show.numbers import Table, Words
+from scaleback.show.numbers import Grid, Words
 
 WIDTH = 100
 _MARGIN = 11
@@ -55,7 +55,7 @@ def _pieces(word: str, room: int) -> Iterator[str]:
     yield word[start:]
 
 
-def aligned(table: Table, seam: int | None = None) -> list[str]:
+def aligned(table: Grid, seam: int | None = None) -> list[str]:
     """Names to the left and numbers to the right. Nothing is cut.
 
     A name with no room takes its own line. Too many columns make two tables, parted at `seam`
@@ -70,7 +70,7 @@ def aligned(table: Table, seam: int | None = None) -> list[str]:
     if room < min(widths[0], _ROOM_FOR_NAMES) and count > 2 and not any(worded):
         cut = seam or (count + 1) // 2
         halves = [row[:cut] for row in rows], [[row[0], *row[cut:]] for row in rows]
-        left, right = (aligned(Table(half[0], half[1:])) for half in halves)
+        left, right = (aligned(Grid(half[0], half[1:])) for half in halves)
         return [*left, "", *right]
     if any(worded):
         room = min(room, WIDTH // 3)

@@ -6,7 +6,7 @@ import numpy as np
 
 from scaleback.model.model import Model
 from scaleback.phrases import counted, short_number
-from scaleback.show.numbers import Table, number
+from scaleback.show.numbers import Grid, number
 
 _TERMS_WRITTEN_OUT = 12
 _FLAT = 0.01
@@ -41,7 +41,7 @@ def scaling_back(model: Model) -> dict[str, Any]:
     parts = shifts if len(shifts) <= _TERMS_WRITTEN_OUT else [shifts.sum()]
     inside = " − ".join(map(shown, [first, *parts]))
     return {
-        "terms": Table(["feature", "θ′ × S / s", "= slope θ", "θ′ × c / s", "= shift"], rows),
+        "terms": Grid(["feature", "θ′ × S / s", "= slope θ", "θ′ × c / s", "= shift"], rows),
         "intercept": f"({inside}) × {unit} + {shown(affine.target_center)}",
         "result": number(model.intercept, 8),
     }

@@ -8,7 +8,7 @@ class Words(str):
     """A row's last cell, which runs across the columns that are left."""
 
 
-class Table(NamedTuple):
+class Grid(NamedTuple):
     headings: list[str]
     rows: list[list[str]]
 

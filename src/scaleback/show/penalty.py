@@ -36,7 +36,8 @@ def spellings(model: Model) -> dict[str, str]:
     glmnet += f", family={family.glmnet_name}" if family.glmnet_name else ""
     glmnet += "" if standard else ", standardize=FALSE"
     glmnet += "" if model.training.has_intercept else ", intercept=FALSE"
+    of = f", with {family.response(model.target)} as y" if family.transform else ""
     return {
-        "scikit-learn": f"{call}{no_intercept}){after}",
-        "glmnet": f"{glmnet}){'' if raw or standard else after}",
+        "scikit-learn": f"{call}{no_intercept}){after}{of}",
+        "glmnet": f"{glmnet}){'' if raw or standard else after}{of}",
     }

@@ -11,19 +11,15 @@ from scaleback.rows.devices import Floats
 class Range(NamedTuple):
     low: float
     high: float
-    exact: bool
-    """False where it is that of a sample of the rows."""
 
 
 def column_range(model: Model, column: int) -> Range | None:
-    """A fit records its features' ranges, so a column that is none of them needs the sample."""
+    """A fit records its features' ranges, and apart from them those of its other columns."""
     training, at = model.training, model.predictor.features.plain.get(column)
     if at is not None and training.low is not None and training.high is not None:
-        return Range(float(training.low[at]), float(training.high[at]), True)
-    if training.sample is None or training.rows is None:
-        return None
-    values = training.sample.x[0][:, column]
-    return Range(float(values.min()), float(values.max()), len(values) >= training.rows.used)
+        return Range(float(training.low[at]), float(training.high[at]))
+    ends = training.ranges.get(model.predictor.schema.columns[column].name)
+    return Range(*ends) if ends else None
 
 
 def usual_row(model: Model) -> Floats | None:

@@ -18,7 +18,8 @@ from scaleback.show.formula import equation_words, left_side
 from scaleback.show.influence import moved_slopes, other_fit, shift_in_words
 from scaleback.show.layout import screen_width
 from scaleback.show.lesson import scaling_back, why_unconverged
-from scaleback.show.numbers import Table, p_value
+from scaleback.show.numbers import Grid, p_value
+from scaleback.show.percents import keys
 from scaleback.version import __version__
 
 _TERMS_SHOWN = 10
@@ -47,6 +48,8 @@ def write_report(model: Model, path: PathLike) -> None:
             outcome=left_side(model),
             kind=model.kind,
             ratio_name=model.family.ratio_name,
+            key=keys(model),
+            response=model.family.response(model.target),
             training=training,
             pictures=pictures,
             sampling=sampling_note(model),
@@ -84,7 +87,7 @@ def _templates() -> Environment:
     return templates
 
 
-def _room(table: Table, prose: Collection[str]) -> int:
+def _room(table: Grid, prose: Collection[str]) -> int:
     """The width that a table needs if its cells break only between words."""
     needed = 11.0
     for heading, *cells in list(zip(table.headings, *table.rows, strict=True))[1:]:
@@ -111,7 +114,7 @@ def _summary(model: Model, most_rows: int, most_suspects: int) -> dict[str, Any]
     }
 
 
-def _importance(model: Model) -> Table:
+def _importance(model: Model) -> Grid:
     terms = leading_terms(model, _TERMS_SHOWN)
     examples = effects(model, [term.name for term in terms])
     return _table(
@@ -128,7 +131,7 @@ def _importance(model: Model) -> Table:
     )
 
 
-def _measures(model: Model) -> Table:
+def _measures(model: Model) -> Grid:
     """Guessing is scored on the same rows as the figures that it stands beside."""
     training, held_out = model.training, model.training.held_out
     sides = {
@@ -136,6 +139,15 @@ def _measures(model: Model) -> Table:
         "guessing": held_out.guessing if held_out else training.guessing,
         "on the fitted rows": model.metrics,
     }
+    if model.family.transform:  # only the held-out figures are in original units
+        *_, guessing, fitted = sides.values()
+        of = f"{model.family.response(model.target)}: "
+        sides = {
+            "on new rows": sides["on new rows"],
+            ("guessing" if held_out else of + "guessing"): guessing,
+            of + "on new rows": (held_out and held_out.of_logarithm) or {},
+            of + "on the fitted rows": fitted,
+        }
     spelt = {side: wording.spelt_measures(values) for side, values in sides.items()}
     keys = [key for key in wording.MEASURES if any(key in each for each in spelt.values())]
     if "accuracy" in spelt["guessing"] and "baseline_accuracy" in keys:
@@ -147,7 +159,7 @@ def _measures(model: Model) -> Table:
     )
 
 
-def _table(columns: dict[str, list[str]]) -> Table:
+def _table(columns: dict[str, list[str]]) -> Grid:
     """Without the columns that are empty."""
     kept = {heading: cells for heading, cells in columns.items() if any(cells)}
-    return Table(list(kept), list(map(list, zip(*kept.values(), strict=True))))
+    return Grid(list(kept), list(map(list, zip(*kept.values(), strict=True))))

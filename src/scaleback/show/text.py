@@ -21,7 +21,8 @@ from scaleback.show.facts import (
 )
 from scaleback.show.formula import equation_words, short_equation
 from scaleback.show.layout import aligned, labelled, wrapped
-from scaleback.show.numbers import Table, Words, number
+from scaleback.show.numbers import Grid, Words, number
+from scaleback.show.percents import keys
 from scaleback.show.wording import (
     IMPORTANCE_MEANING,
     MEASURES,
@@ -50,9 +51,9 @@ def describe(model: Model, full: bool = False) -> str:
         return _joined(_everything(model, full))
     terms = ranked_terms(model)
     findings, equation = _findings(model, 3, False), _equation(model, terms)
-    details = _details(model, 3, baselines=False)
-    room = _HEIGHT - len(findings) - len(equation) - len(details) - 3
-    return _joined([findings, equation, _leading_terms(model, terms, room), details])
+    details, key = _details(model, 3, baselines=False), _key(model)
+    room = _HEIGHT - len(findings) - len(equation) - len(details) - len(key) - 3
+    return _joined([findings, equation, _leading_terms(model, terms, room) + key, details])
 
 
 def score_text(model: Model, score: Mapping[str, Any]) -> str:
@@ -62,7 +63,7 @@ def score_text(model: Model, score: Mapping[str, Any]) -> str:
         for key, value in spelt_measures(score).items()
     ]
     heading = wrapped(f"{model.target}, on {counted(score['rows'], 'row')}:")
-    return _joined([heading, aligned(Table(["", "", ""], rows))[1:], _confusion(model, score)])
+    return _joined([heading, aligned(Grid(["", "", ""], rows))[1:], _confusion(model, score)])
 
 
 def _everything(model: Model, full: bool) -> list[list[str]]:
@@ -70,7 +71,7 @@ def _everything(model: Model, full: bool) -> list[list[str]]:
     paragraphs = [
         _findings(model, _ALL if full else 5, full),
         wrapped(equation_words(model), later="    "),
-        aligned(table, seam=table.headings.index("original") + 1),
+        aligned(table, seam=table.headings.index("original") + 1) + _key(model),
     ]
     if full and model.training.review.columns:
         key = wrapped(f"Importance is {IMPORTANCE_MEANING}.")
@@ -78,6 +79,11 @@ def _everything(model: Model, full: bool) -> list[list[str]]:
     if full and model.training.held_out is not None:
         paragraphs.append(_confusion(model, model.training.held_out.measures))
     return [*paragraphs, _details(model, _ALL if full else 12)]
+
+
+def _key(model: Model) -> list[str]:
+    sentences = keys(model)
+    return wrapped(" ".join(sentences)) if sentences else []
 
 
 def _findings(model: Model, most_suspects: int, full: bool) -> list[str]:

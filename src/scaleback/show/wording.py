@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from scaleback.inference.findings import Check, Importance
 from scaleback.model.model import Model
 from scaleback.phrases import counted, listed
-from scaleback.show.numbers import Table, number, percent, rounded
+from scaleback.show.numbers import Grid, number, percent, rounded
 
 Tone = Literal["good", "weak", "bad"]
 
@@ -81,12 +81,12 @@ def measures_text(measures: Mapping[str, Any]) -> str:
     return ", ".join(f"{MEASURES[k].label} {text}" for k, text in spelt_measures(measures).items())
 
 
-def confusion_table(classes: Sequence[Any], confusion: Sequence[Sequence[float]]) -> Table:
+def confusion_table(classes: Sequence[Any], confusion: Sequence[Sequence[float]]) -> Grid:
     rows = [
         [f"actual {label}", *(f"{count:,.10g}" for count in counts)]
         for label, counts in zip(classes, confusion, strict=True)
     ]
-    return Table(["predicted:", *map(str, classes)], rows)
+    return Grid(["predicted:", *map(str, classes)], rows)
 
 
 def amount(model: Model, value: float, error: float | None = None) -> str:
@@ -101,12 +101,16 @@ def amount(model: Model, value: float, error: float | None = None) -> str:
 
 def is_exact(model: Model, measures: Mapping[str, Any]) -> bool:
     """Whether the errors are only the rounding of float64."""
+    if model.family.transform:  # the deviation is the logarithm's
+        measures = model.metrics
     return bool(measures.get("rmse", math.inf) <= 1e-13 * model.training.target_deviation)
 
 
 def typical_error(model: Model) -> float | None:
     """In the target's units: on new rows where that is known, else on the fitted ones."""
     held_out = model.training.held_out
+    if model.family.transform and not held_out:
+        return None
     error: float | None = (held_out.measures if held_out else model.metrics).get("rmse")
     return error
 
@@ -150,6 +154,7 @@ def verdict(model: Model) -> Verdict:
             "fit says nothing of how well it can be predicted.",
             "bad",
         )
+    judge = _of_logarithm if model.family.transform else judge
     claim, tone = judge(model, measures, guessing)
     doubted = "overfit" in raised or training.unconverged or not training.held_out
     shift = largest_shift(model)
@@ -170,6 +175,36 @@ def verdict(model: Model) -> Verdict:
 
 def _tone(gain: float) -> Tone:
     return "good" if gain >= _LITTLE else "weak" if gain >= _NOTHING else "bad"
+
+
+def _of_logarithm(model: Model, own: Mapping[str, Any], guessing: Mapping[str, float]) -> Verdict:
+    """In original units where rows were held out, and then as a share of the target."""
+    held_out, deviation = model.training.held_out, model.training.target_deviation
+    if not deviation or is_exact(model, own):
+        return _of_numbers(model, model.metrics, {})
+    error = ((held_out and held_out.of_logarithm) or model.metrics)["rmse"]
+    gain, response = 1 - min(error / deviation, 1e9) ** 2, model.family.response(model.target)
+    off = (
+        f"a factor of {math.exp(min(error, 700)):.2g}"
+        if error > 0.5
+        else percent(math.expm1(error))
+    )
+    off += f" in 1 + {model.target}" * (model.family.transform == "log1p")
+    explained = f"{percent(gain) if gain >= _NOTHING else 'none'} of the variation of {response}"
+    if held_out is None:
+        return Verdict(
+            f"predictions of {model.target} are typically off by about {off}. The model explains "
+            f"{explained}.",
+            _tone(gain),
+        )
+    claim, tone = _of_numbers(model, own, guessing)
+    if tone == "bad" and gain >= _LITTLE:
+        return Verdict(
+            f"{claim} A few huge errors are to blame: most are nearer {off}, and it explains "
+            f"{explained}. Try log() or spline() of the columns that matter most.",
+            "weak",
+        )
+    return Verdict(f"{claim} In proportion, the typical error is {off}.", tone)
 
 
 def _of_numbers(model: Model, own: Mapping[str, Any], guessing: Mapping[str, float]) -> Verdict:

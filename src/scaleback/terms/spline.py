@@ -40,10 +40,15 @@ class Spline(Term):
         return self.text
 
     def names(self, columns: Sequence[Column]) -> list[str]:
-        for digits in range(4, 18):
+        return [f"{self.text}[{knot}]" for knot in self.spelt_knots[1:]]
+
+    @property
+    def spelt_knots(self) -> list[str]:
+        """With the digits that tell them apart."""
+        for digits in range(6, 18):
             if len(set(knots := [f"{knot:.{digits}g}" for knot in self.knots])) == len(knots):
                 break
-        return [f"{self.text}[{knot}]" for knot in knots[1:]]
+        return knots
 
     @cached_property
     def _weights(self) -> Floats:

@@ -15,10 +15,11 @@ _SMALLEST = 2.2251e-308
 _INSTEAD = "Use `scaleback predict MODEL FILE -o out.xlsx`, or export to sql or python."
 _TEMPLATES = {
     "log": "LN({0})",
-    "log1p": "LN(1+{a})",
+    # These two keep their digits near 0, which LN(1+x) and EXP(x)-1 lose.
+    "log1p": "IF(ABS({0})<0.0001,{a}*(1-{a}*(0.5-{a}/3)),LN(1+{a}))",
+    "expm1": "(TANH({a}/2)*(EXP({0})+1))",
     "sqrt": "SQRT({0})",
     "exp": "EXP({0})",
-    "expm1": "(EXP({0})-1)",
     "capped_exp": "EXP(MIN(700,{0}))",
     "positive_part": "MAX(0,{0})",
     # Excel would take an odd root of a negative number.

@@ -13,6 +13,7 @@ _LONGEST_CHAIN = 120
 """Each operator of a chain deepens the expression, and SQLite and DuckDB stop at 1,000."""
 _ONLY_PORTABLE = "CAST('' AS TEXT) <> 'other engines need a dialect'"
 """MySQL, BigQuery and Spark would read a name in double quotes as text. They refuse this cast."""
+_TINY = "ABS({0}) < 1e-4"
 _TRUE, _FALSE = "'true', '1', '1.0'", "'false', '0', '0.0'"
 
 
@@ -25,10 +26,13 @@ class Sql(Printer):
         exp = "CASE SIGN(FLOOR({a} / 1400 + 0.5)) WHEN -1 THEN 0e0 WHEN 1 THEN %s ELSE EXP({0}) END"
         self.templates = {
             "log": f"CASE WHEN {{0}} > 0 THEN {dialect.ln}({{0}}) END",
-            "log1p": f"CASE WHEN {{0}} > -1 THEN {dialect.ln}(1 + {{a}}) END",
+            # Near 0 the sum with 1 would lose digits, so a series stands in.
+            "log1p": f"CASE WHEN {_TINY} THEN {{a}} * (1 - {{a}} * (0.5 - {{a}} / 3)) "
+            f"WHEN {{0}} > -1 THEN {dialect.ln}(1 + {{a}}) END",
             "sqrt": "CASE WHEN {0} >= 0 THEN SQRT({0}) END",
             "exp": exp % "NULL",
-            "expm1": f"({exp % 'NULL'} - 1)",
+            "expm1": f"CASE WHEN {_TINY} THEN {{a}} * (1 + {{a}} * (0.5 + {{a}} / 6)) "
+            f"ELSE {exp % 'NULL'} - 1 END",
             "capped_exp": exp % "1e304",
             "positive_part": "(({0} + ABS({0})) / 2)",
             "power": "CASE WHEN {0} > 0 OR {0} = 0 AND {1} >= 0 OR {0} < 0 AND {1} = FLOOR({1}) "

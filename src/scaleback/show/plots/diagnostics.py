@@ -24,12 +24,15 @@ def draw_agreement(model: Model, points: Points, place: FigureBase) -> None:
 
 
 def draw_residuals(model: Model, points: Points, place: FigureBase) -> None:
-    across = f"predicted {shorten(model.target, 32)}"
+    """On the scale that was fitted, where errors should be of one size throughout."""
+    across = f"predicted {model.family.response(shorten(model.target, 32))}"
     axes = new_axes(place, "Residuals", across, "actual − predicted")
     axes.axhline(0, color=GREY, linewidth=1, label=entry("no error"))
-    residuals = points.y - points.fitted
-    points.scatter(axes, points.fitted, residuals)
-    points.ring_suspects(axes, points.fitted, residuals)
+    actual, fitted = points.y, points.fitted
+    if model.family.transform:
+        actual, fitted = getattr(np, model.family.transform)([actual, fitted])
+    points.scatter(axes, fitted, actual - fitted)
+    points.ring_suspects(axes, fitted, actual - fitted)
     add_legend(place, axes)
 
 

@@ -33,7 +33,7 @@ class Points(NamedTuple):
             if model.training.screening and model.training.screening.dropped
             else "suspect"
         )
-        x, y = sample.x[0], np.asarray(sample.y)
+        x, y = sample.x[0], np.asarray(model.family.original(sample.y))
         weights = np.ones(len(y)) if sample.weights is None else np.asarray(sample.weights)
         fitted = np.asarray(model.predictor.means(sample))
         return cls(x, y, weights, fitted, suspect, f"{fate}: {label}")

@@ -14,7 +14,9 @@ from scaleback.show.plots.points import Points, class_labels, margins, response
 from scaleback.show.plots.ticks import longest_label, mark_numbers
 from scaleback.show.ranges import column_range
 from scaleback.tables.values.dates import DURATION
+from scaleback.terms.category import Category
 from scaleback.terms.column import Column
+from scaleback.terms.numeric import Numeric
 
 
 def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:
@@ -89,7 +91,7 @@ def draw_boundary(model: Model, points: Points | None, place: FigureBase) -> Non
             label, own = entry(class_labels(model, 18)[which]), points.x[points.y == which]
             points.scatter(axes, *own.T, color=colour, marker=marker, label=label)
         points.ring_suspects(axes, *points.x.T)
-    if log_odds.min() < 0 < log_odds.max():
+    if np.nanmin(log_odds) < 0 < np.nanmax(log_odds):
         axes.contour(across, along, log_odds, levels=[0], colors=INK, linewidths=1.5)
         axes.plot([], [], color=INK, label=entry("P = 0.5"))
     for axis, column in zip((axes.xaxis, axes.yaxis), model.predictor.schema.columns, strict=True):
@@ -99,8 +101,7 @@ def draw_boundary(model: Model, points: Points | None, place: FigureBase) -> Non
 
 def _is_flat(model: Model) -> bool:
     """Whether each numeric column enters as it stands, and in no other way."""
-    features = model.predictor.features
-    return len(features.terms) == len(features.plain) + len(features.categories)
+    return all(isinstance(term, Numeric | Category) for term in model.predictor.terms)
 
 
 def _is_calendar(column: Column) -> bool:
@@ -119,7 +120,7 @@ def _sweep(model: Model, points: Points | None, j: int, count: int, margin: floa
     """Even steps over a column's range."""
     span = column_range(model, j)
     assert span is not None
-    low, high, _ = span
+    low, high = span
     if margin and points is not None:  # the picture is then filled, so it must hold dropped rows
         low, high = min(low, points.x[:, j].min()), max(high, points.x[:, j].max())
     extra = margin * (high - low) if high > low else 0.05 * abs(high) or 1.0

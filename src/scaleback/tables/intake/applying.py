@@ -1,7 +1,6 @@
 """Read a table as a saved model or scaling needs it, and compute on it chunk by chunk."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -52,11 +51,6 @@ class Applied(NamedTuple):
 
         is_named = isinstance(result, dict)
         return {name: spaced(result[name]) for name in result} if is_named else spaced(result)
-
-
-def expecting(schema: Schema, options: Options) -> Options:
-    """Options for opening a table, by which the row with the fit's names is its header."""
-    return replace(options, features=[column.name for column in schema.columns])
 
 
 def match_columns(schema: Schema, table: Table) -> tuple[list[int], Sequence[str]]:
