@@ -213,7 +213,45 @@ def descended(rng):
     return build({"x": x}, -3 * x + rng.normal(size=N), rate=0.01, steps=20)
 
 
+def _with_formula(rng, formula, size=1.0, **options):
+    columns = {name: rng.lognormal(0, 0.4, 3 * N) for name in "abc"}
+    columns["g"] = [["p", "q", "r", None][at] for at in rng.integers(4, size=3 * N)]
+    columns["k"] = rng.integers(1, 4, 3 * N)
+    y = size * np.exp(0.4 * columns["a"] + rng.normal(0, 0.3, 3 * N))
+    table = pl.DataFrame(columns)
+    model = scaleback.fit(table.with_columns(y=y), formula=formula, missing="fill", **options)
+    changes = [{name: value} for name in "abc" for value in (0.0, -0.5, -2.0, 4.0, None)]
+    changes += [{"a": 1e-12}, {"g": None}, {"g": "s"}, {"g": "p", "a": -3.0}, {"k": 7}]
+    rows = table.head(10).to_dicts()
+    return Case(model, pl.DataFrame(rows + [rows[0] | each for each in changes], table.schema))
+
+
+def _random_formula(seed):
+    def make(_):
+        rng = np.random.default_rng(seed)
+        pool = [
+            ["log(a)", "log1p(a)", "I((a - b)^2)", "I(a^b)"],
+            ["sqrt(b)", "I(1 / b)", "I(b - c)", "b"],
+            ["g"],
+            ["C(k)", "k"],
+        ]
+        terms = rng.permutation([rng.choice(each) for each in pool])
+        signs = [*rng.permutation([" + ", " * ", ":"]), " + "]
+        spline = ["spline(c, 3)", "spline(log(c), 2)", "spline(c, 2):g"][seed % 3]
+        left = ["log(y)", "y", "log1p(y)", "y"][seed % 4]
+        return _with_formula(rng, f"{left} ~ {''.join(map(str.__add__, terms, signs))}{spline}")
+
+    make.__name__ = f"formula_{seed}"
+    return make
+
+
+def logarithms_near_zero(rng):
+    return _with_formula(rng, "log1p(y) ~ log1p(I(a / 1e12)) + log1p(b)", size=1e-11)
+
+
+FORMULAS = [*map(_random_formula, range(6)), logarithms_near_zero]
 SMALL = [
+    *FORMULAS,
     awkward_text,
     integers,
     huge_offsets,

@@ -106,6 +106,8 @@ def answer(page, model, row):
         (cases.dates, [0, 1, -1]),
         (cases.truth_values, [0, 1, 2, 3]),
         (cases.clock_times, [0, 1, -1]),
+        (cases.FORMULAS[0], [0, 1, 12, 13]),
+        (cases.FORMULAS[2], [0, 1, 17, 23]),
     ],
 )
 def test_the_form_gives_what_predict_gives(open_report, maker, rows):

@@ -150,7 +150,7 @@ def _measures(model: Model) -> Grid:
         }
     spelt = {side: wording.spelt_measures(values) for side, values in sides.items()}
     keys = [key for key in wording.MEASURES if any(key in each for each in spelt.values())]
-    if "accuracy" in spelt["guessing"] and "baseline_accuracy" in keys:
+    if "accuracy" in spelt.get("guessing", ()) and "baseline_accuracy" in keys:
         keys.remove("baseline_accuracy")
     return _table(
         {"measure": [wording.MEASURES[key].label for key in keys]}

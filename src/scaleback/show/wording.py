@@ -200,7 +200,7 @@ def _of_logarithm(model: Model, own: Mapping[str, Any], guessing: Mapping[str, f
     claim, tone = _of_numbers(model, own, guessing)
     if tone == "bad" and gain >= _LITTLE:
         return Verdict(
-            f"{claim} A few huge errors are to blame: most are nearer {off}, and it explains "
+            f"{claim} A few huge errors are to blame: the usual miss is {off}, and it explains "
             f"{explained}. Try log() or spline() of the columns that matter most.",
             "weak",
         )
