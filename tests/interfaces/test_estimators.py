@@ -245,6 +245,10 @@ def test_a_formula_and_a_baseline():
         ours.predict(frame.assign(size=-1.0))
     assert not hasattr(ours, "partial_fit")
 
+    every = Regressor(formula="~ . - city - new").fit(frame, y)
+    np.testing.assert_allclose(every.coef_, lm.LinearRegression().fit(coded[:, 2:5], y).coef_)
+    assert Regressor(formula="~ . - id").fit(frame, y).model_.ignored.keys() == {"id"}
+
     x = coded[:, 2:4]
     swapped = Regressor(formula="~ x2 + x1").fit(x, y)
     np.testing.assert_allclose(swapped.predict(x), lm.LinearRegression().fit(x, y).predict(x))

@@ -5,19 +5,22 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from scaleback.errors import ScalebackError, ScalebackWarning
 from scaleback.fitting.design import opened
+from scaleback.fitting.formulas import formula_dataset
+from scaleback.fitting.messages import naming_cells
 from scaleback.options import Options
 from scaleback.phrases import listed
 from scaleback.rows.block import Block, column_of
 from scaleback.rows.devices import Array, Floats
 from scaleback.tables.arrays import is_a
 from scaleback.tables.dataset import Dataset, Schema
-from scaleback.tables.inputs import apply_to_rows, labelled
+from scaleback.tables.inputs import apply_to_rows, labelled, open_dataset
 
 
 def is_frame(data: Any) -> bool:
@@ -49,27 +52,31 @@ def with_names(data: Any, names: Sequence[str] | None) -> Any:
 @contextmanager
 def opened_whole(frame: Any, y: Array, options: Options) -> Iterator[tuple[Dataset, Options]]:
     """With every number column, even one that `fit` takes by its name for an identifier."""
-    numbers = _are_numbers(frame)
-    with opened(frame, y, options, None) as (dataset, final):
-        left_out = dataset.ignored
-        is_kept = [name not in left_out for name in dataset.layout]
-        wanted = [j + 1 for j, kept in enumerate(is_kept) if kept or numbers[j]]
-        if options.formula is not None or len(wanted) == sum(is_kept):
+    with opened(frame, y, options, None) as (dataset, options):
+        left_out, used = dataset.ignored, {column.name for column in dataset.columns}
+        numbers = set(compress(dataset.layout, _are_numbers(frame))) & _unasked(left_out).keys()
+        if not numbers:
             _warn_of(left_out)
-            yield dataset, final
+            yield dataset, options
             return
-    with opened(frame, y, replace(options, features=wanted), None) as (dataset, final):
-        for j in wanted:
-            if (name := dataset.layout[j - 1]) in dataset.ignored:
-                raise ScalebackError(f"Column {name!r} is all NaN. Leave it out of X.")
-        left_out = {name: left_out[name] for name in dataset.ignored}
+    wanted = [j + 1 for j, name in enumerate(dataset.layout) if name in used or name in numbers]
+    with open_dataset(frame, y, replace(options, features=wanted)) as whole:
+        dataset = formula_dataset(whole, options) if options.formula else whole
+        for name in sorted(numbers & _unasked(dataset.ignored).keys()):
+            raise ScalebackError(f"Column {name!r} is all NaN. Leave it out of X.")
+        left_out = dataset.ignored | {n: why for n, why in left_out.items() if n not in numbers}
         _warn_of(left_out)
-        yield replace(dataset, ignored=left_out), final
+        with naming_cells(dataset):
+            yield replace(dataset, ignored=left_out), options
+
+
+def _unasked(left_out: dict[str, str]) -> dict[str, str]:
+    return {name: why for name, why in left_out.items() if "formula" not in why}
 
 
 def _warn_of(left_out: dict[str, str]) -> None:
-    if unasked := [f"{name!r} ({why})" for name, why in left_out.items() if "formula" not in why]:
-        warnings.warn(f"Left out of the fit: {listed(unasked)}.", ScalebackWarning, stacklevel=7)
+    if reasons := [f"{name!r} ({why})" for name, why in _unasked(left_out).items()]:
+        warnings.warn(f"Left out of the fit: {listed(reasons)}.", ScalebackWarning, stacklevel=7)
 
 
 def for_every_row(frame: Any, schema: Schema, compute: Callable[[Block], Array]) -> Floats:

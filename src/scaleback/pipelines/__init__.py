@@ -86,6 +86,9 @@ def _target_scaling(steps: list[_Step]) -> tuple[float, float]:
 
 def _linear_part(name: str, final: Any, width: int) -> tuple[float, Floats, Family]:
     """Having `coef_` doesn't rule out a link or another loss, so the model is also tried."""
+    own = getattr(final, "model_", None)
+    if isinstance(own, Model) and not own.predictor.features.are_columns:
+        raise refusal(name, final, "makes its own features, and is not a linear model of its input")
     if not hasattr(final, "coef_") or to_host(final.coef_).size != width:
         raise refusal(name, final, "is not a linear model of one target or two classes")
     slopes = to_host(final.coef_).ravel().astype(np.float64)

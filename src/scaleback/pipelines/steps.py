@@ -171,7 +171,10 @@ class Tracer:
             gaps += list(known[is_fill])
             known = known[~is_fill] if fill in ("", MISSING_LEVEL) else known
         if len(gaps) > 1:
-            raise refusal(name, step, f"tells apart None and NaN in {self.names[source]!r}")
+            raise ScalebackError(
+                f"Step {name!r} tells apart None and NaN in {self.names[source]!r}, and to a Model "
+                "both are gaps. Write gaps one way, and name it in any imputer's missing_values."
+            )
         self._levels[source] = _level_names(name, step, known) + (MISSING_LEVEL,) * len(gaps)
         return [*known, *gaps]
 
