@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-Function = Literal["log", "log1p", "sqrt", "exp", "expm1", "positive_part", "sigmoid"]
+Function = Literal["log", "log1p", "sqrt", "exp", "expm1", "positive_part", "clip", "sigmoid"]
 
 
 class Expression:
@@ -121,7 +121,7 @@ class Power(Expression):
 
 @dataclass(frozen=True)
 class Call(Expression):
-    """`log` is the natural logarithm, and `positive_part` is max(x, 0)."""
+    """`log` is the natural logarithm, `positive_part` is max(x, 0), and `clip` stops it at 1."""
 
     function: Function
     argument: Expression

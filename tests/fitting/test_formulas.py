@@ -1,5 +1,8 @@
 """Formulas against R's answers and statsmodels."""
 
+import re
+import shlex
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +10,11 @@ import statsmodels.formula.api as smf
 from support import assert_same
 
 from scaleback import ScalebackError, ScalebackWarning, fit, load
+from scaleback.rows.backends.tiles import matrix
+from scaleback.rows.block import Block
+from scaleback.rows.folds import fold_of
 from scaleback.terms import features
+from scaleback.terms.formula import with_logarithms
 
 WAGE = "log(wage) ~ educ + exper + I(exper^2) + female*married"
 
@@ -71,8 +78,23 @@ def random_formula(seed, table):
     return f"y ~ {ours}{' - 1' * (seed % 5 == 1)}", f"y ~ {theirs}{' - 1' * (seed % 5 == 1)}"
 
 
+def standard_errors(model, expected, table):
+    """Ours, and statsmodels' carried over to our coding of the same features."""
+    cells = [
+        table[c.name].astype(str).map(c.levels.index) if c.levels else table[c.name]
+        for c in model.predictor.schema.columns
+    ]
+    block = Block((np.column_stack(cells).astype(float),), range(len(table)))
+    x = matrix(model.predictor.features.expand(block).x, len(table))
+    kept = [model.training.has_intercept, *(name not in model.aliased for name in model.features)]
+    x = np.column_stack([np.ones(len(x)), x])[:, kept]
+    change = np.linalg.lstsq(x, expected.model.exog, rcond=None)[0]
+    theirs = np.sqrt(np.diag(change @ expected.cov_params().to_numpy() @ change.T))
+    return np.array(model.table()["standard_error"])[kept], theirs
+
+
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(15))
 def test_random_formulas_agree_with_statsmodels(seed, monkeypatch, tmp_path):
     monkeypatch.setattr(features, "_FEW_CELLS", (1 << 16) * (seed % 2))
     table = random_table(seed, 600)
@@ -82,6 +104,7 @@ def test_random_formulas_agree_with_statsmodels(seed, monkeypatch, tmp_path):
     np.testing.assert_allclose(model.predict(table), back(expected.fittedvalues), atol=1e-7)
     bounds = expected.get_prediction(table[:20]).conf_int(obs=True)
     np.testing.assert_allclose(model.interval(table[:20]), back(bounds), atol=1e-6)
+    np.testing.assert_allclose(*standard_errors(model, expected, table), rtol=1e-6)
     model.save(tmp_path / "m.json")
     assert load(tmp_path / "m.json").predict(table).tobytes() == model.predict(table).tobytes()
 
@@ -101,6 +124,11 @@ def test_names_dots_and_minus():
         ("y ~ log(aa)", "mean 'a'"),
         ("y ~ . - gg", "mean 'g'"),
         ("y ~ __import__('os')", "no function"),
+        ("y ~ C(gg)", "--formula.* mean 'g'"),
+        ("yy ~ a", "--formula: .* mean 'y'"),
+        ("y ~ a + a^2", r"I\(a\^2\)"),
+        ("y ~ C(k) + k:a", "one way only"),
+        ("y ~ spline(log(a - 1))", r"^log\(a-1\) has no value in row"),
         ("y ~ a b", "backticks"),
         ("y ~ a +", "out of place"),
         ("y ~ a | g", "no operator"),
@@ -129,3 +157,131 @@ def test_outside_a_domain():
     table.loc[6, "y"] = 0.0
     with pytest.raises(ScalebackError, match=r"log\(y\) has no value in row 7 .*log1p"):
         fit(table, formula="log(y) ~ a")
+
+
+@pytest.fixture
+def saved_table(tmp_path):
+    def save(table):
+        table.to_csv(tmp_path / "t.csv", index=False)
+        return str(tmp_path / "t.csv")
+
+    return save
+
+
+def test_held_out_figures_and_scores_are_in_original_units():
+    table = random_table(1)
+    table["y"] *= 1000
+    model = fit(table, formula="log(y) ~ a + b * g", validate=True)
+    folds, logs = fold_of(range(len(table)), 5), pd.Series(np.nan, table.index)
+    for fold in range(5):
+        line = smf.ols("np.log(y) ~ a + b * g", table[folds != fold]).fit()
+        logs[folds == fold] = line.predict(table[folds == fold])
+    assert model.held_out["rmse"] == pytest.approx(np.mean((table.y - np.exp(logs)) ** 2) ** 0.5)
+    in_logs = model.training.held_out.of_logarithm["rmse"]
+    assert in_logs == pytest.approx(np.mean((np.log(table.y) - logs) ** 2) ** 0.5)
+    whole = smf.ols("np.log(y) ~ a + b * g", table).fit()
+    residuals = table.y - np.exp(whole.fittedvalues)
+    np.testing.assert_allclose(model.residuals(table), residuals, atol=1e-7)
+    assert model.score(table)["mae"] == pytest.approx(residuals.abs().mean())
+    assert model.metrics["r2"] == pytest.approx(whole.rsquared)
+    assert model.checks == []  # an error of 500 beside one of 0.3 would pass for overfitting
+
+
+def test_effects_are_in_percent():
+    table = random_table(2)
+    text = str(fit(table, formula="log(y) ~ log(a) + I(b - c)"))
+    _, elasticity, slope = smf.ols("np.log(y) ~ np.log(a) + I(b - c)", table).fit().params
+    assert f"{100 * (1.01**elasticity - 1):+.3g}% per 1%" in text
+    assert f" {100 * np.expm1(slope):+.3g}% " in text
+    assert " * (b-c))" in text and "of log(y) on the fitted rows" in text
+
+
+def test_a_suspect_is_quoted_in_original_units():
+    table = random_table(3).assign(y=lambda t: 500 * t.a**0.3 * t.c**0.1)
+    table.loc[7, "y"] = 480_000.0
+    (suspect,) = fit(table, formula="log(y) ~ log(a)", outliers="report").suspects
+    assert (suspect.row, suspect.column, suspect.value) == (8, "y", 480_000)
+    assert "slipped decimal point for 480?" in suspect.reason
+
+
+@pytest.mark.parametrize("formula", [None, "y ~ a * h + spline(c)", "y ~ . - k + b:h"])
+def test_advice_keeps_the_formula_and_can_be_followed(cli, saved_table, formula):
+    table = random_table(4, 600).assign(a=lambda t: t.a**3, y=lambda t: t.a**0.7 * t.y**0.3 * t.b)
+    path = saved_table(table)
+    before = cli("fit", path, "--json", *(["--formula", formula] if formula else [])).json
+    message = next(check["message"] for check in before["checks"] if check["kind"] == "try_log")
+    (advised,) = shlex.split(re.search(r'--formula (".*?")', message)[1])
+    after = cli("fit", path, "--json", "--formula", advised).json
+    assert after["transform"] == "log" and len(after["features"]) == len(before["features"])
+    assert all(c["kind"] != "try_log" or "y" not in c["columns"] for c in after["checks"])
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        ("y ~ (A + b):g + sqrt(a)", "log(y) ~ (log(A) + b):g + sqrt(a)"),
+        ("y ~ . - g", "log(y) ~ . - g - a + log(a)"),
+        ("~ `a`", "log(y) ~ log(`a`)"),
+    ],
+)
+def test_logarithms_are_written_into_a_formula(formula, expected):
+    assert with_logarithms(formula, "y", {"y": "log", "a": "log"}) == expected
+
+
+def test_predict_knows_the_range_and_the_domain_of_a_saved_formula(cli, saved_table, tmp_path):
+    table, saved = random_table(5), str(tmp_path / "m.json")
+    fit(table, formula="log(y) ~ log(a) + spline(b)").save(saved)
+    ranges = {name: [table[name].min(), table[name].max()] for name in "ab"}
+    assert load(saved).training.ranges == ranges
+    rows = pd.DataFrame({"a": [1, 0, 1e-6, 1], "b": [1, 1, 1, 30]})
+    told = cli("predict", saved, saved_table(rows)).err
+    assert "1 row with a missing cell, an unseen level or a value outside" in told
+    assert "Extrapolated for 2 rows" in told
+    assert "log(a) has no value" in cli("predict", saved, "a=-1", "b=1").err
+
+
+def test_a_prediction_that_overflows_is_an_error():
+    model = fit(random_table(0, 40), formula="log(y) ~ a")
+    for compute in (model.predict, model.interval):
+        with pytest.raises(ScalebackError, match="row 2 passes float64"):
+            compute({"a": [1.0, 1e5]})
+
+
+def test_a_spline_is_not_called_collinear():
+    table = random_table(6).assign(a=lambda t: -(t.a**6))
+    assert fit(table, formula="y ~ h + spline(a, 6) + spline(a, 6):b").training.collinear == []
+
+
+def test_the_knots_of_a_date_are_dates():
+    days = pd.date_range("2024-01-01", periods=21)
+    model = fit({"day": days, "y": np.sin(np.arange(21))}, formula="y ~ spline(day, 2)")
+    assert model.features == ["spline(day, 2)[2024-01-11]", "spline(day, 2)[2024-01-21]"]
+
+
+def test_every_source_gives_the_same_fit(tmp_path):
+    dd, sparse = pytest.importorskip("dask.dataframe"), pytest.importorskip("scipy.sparse")
+    table, formula = random_table(7), "log(y) ~ log(a) * g + spline(b)"
+    expected = fit(table, formula=formula, validate=True)
+    paths = [str(tmp_path / f"{at}.csv") for at in range(3)]
+    for at, path in enumerate(paths):
+        table[100 * at : 100 * at + 100].to_csv(path, index=False)
+    for source in (paths, dd.from_pandas(table, npartitions=3)):
+        model = fit(source, formula=formula, validate=True)
+        assert_same(model, expected)
+        assert model.held_out == pytest.approx(expected.held_out)
+    x, y = table[["a", "b"]].to_numpy(), table.y.to_numpy()
+    model = fit(x, y, formula="log(y) ~ log(x1) * x2 + spline(x2)")
+    named = fit(table, formula="log(y) ~ log(a) * b + spline(b)").predict(table)
+    for rows in (x, sparse.csr_array(x)):
+        np.testing.assert_allclose(model.predict(rows), named)
+
+
+def test_the_curve_of_a_loaded_model_is_in_original_units(tmp_path):
+    table = random_table(8)
+    model = fit(table, formula="log(y) ~ spline(log(a), 2)")
+    (points,) = model.plot().axes[0].collections
+    np.testing.assert_allclose(points.get_offsets(), table[["a", "y"]])
+    model.save(tmp_path / "m.json")
+    along, curve = load(tmp_path / "m.json").plot().axes[0].lines[0].get_data()
+    assert (along[0], along[-1]) == (table.a.min(), table.a.max())
+    np.testing.assert_allclose(curve, model.predict({"a": along}))

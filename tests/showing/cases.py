@@ -219,7 +219,9 @@ def _with_formula(rng, formula, size=1.0, **options):
     columns["k"] = rng.integers(1, 4, 3 * N)
     y = size * np.exp(0.4 * columns["a"] + rng.normal(0, 0.3, 3 * N))
     table = pl.DataFrame(columns)
-    model = scaleback.fit(table.with_columns(y=y), formula=formula, missing="fill", **options)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", scaleback.ScalebackWarning)
+        model = scaleback.fit(table.with_columns(y=y), formula=formula, **options)
     changes = [{name: value} for name in "abc" for value in (0.0, -0.5, -2.0, 4.0, None)]
     changes += [{"a": 1e-12}, {"g": None}, {"g": "s"}, {"g": "p", "a": -3.0}, {"k": 7}]
     rows = table.head(10).to_dicts()
@@ -249,7 +251,11 @@ def logarithms_near_zero(rng):
     return _with_formula(rng, "log1p(y) ~ log1p(I(a / 1e12)) + log1p(b)", size=1e-11)
 
 
-FORMULAS = [*map(_random_formula, range(6)), logarithms_near_zero]
+def filled_formula(rng):
+    return _with_formula(rng, "log(y) ~ log(a) * g + spline(b, 2)", missing="fill")
+
+
+FORMULAS = [*map(_random_formula, range(6)), logarithms_near_zero, filled_formula]
 SMALL = [
     *FORMULAS,
     awkward_text,

@@ -133,3 +133,10 @@ def test_a_saved_model_exports_the_headings_of_its_file(tmp_path):
 def test_an_unknown_language_is_a_wrong_call():
     with pytest.raises(UsageError, match="Did you mean 'sql'"):
         case_of(cases.filled).model.export("SQL")
+
+
+def test_latex_names_the_stretches_of_a_spline():
+    x = np.arange(21.0)
+    text = scaleback.fit({"x": x, "y": np.sin(x)}, formula="y ~ spline(x, 2)").export("latex")
+    assert r"u_{2} &= \min(\max(\frac{\text{x} - 10}{10}, 0), 1)" in text
+    assert text.count(r"\frac") == 2

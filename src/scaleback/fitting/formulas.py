@@ -21,8 +21,9 @@ from scaleback.rows.quantiles import quantiles
 from scaleback.rows.source import Source
 from scaleback.tables.dataset import Dataset
 from scaleback.tables.formats.names import Finder
+from scaleback.tables.values.spelling import bare_number
 from scaleback.terms.category import Category
-from scaleback.terms.column import Column
+from scaleback.terms.column import MISSING_LEVEL, Column
 from scaleback.terms.computed import Computed, computed_in
 from scaleback.terms.features import Features, refuse_too_many
 from scaleback.terms.formula import Formula, Variable, with_columns
@@ -64,6 +65,7 @@ def naming_the_formula() -> Iterator[None]:
     except ScalebackError as error:
         if error.args and isinstance(message := error.args[0], str):
             message = message.replace("out with --ignore", "out of --formula")
+            message = message.replace("--categorical: there", "--formula or --categorical: there")
             error.args = (re.sub(r"--(features|target)\b", "--formula", message), *error.args[1:])
         raise
 
@@ -140,9 +142,12 @@ def _bind(text: str, columns: tuple[str, ...]) -> _Terms:
     def bound(variable: Variable) -> Variable:
         for at in set(variable.inputs) - places.keys():
             raise KeyError(formula.names[at])
-        names = {at: columns[places[at]] for at in variable.inputs}
-        text = variable.text.format_map({f"v{at}": name for at, name in names.items()})
-        return variable._replace(text=text, tree=with_columns(variable.tree, places))
+        names = {f"v{at}": columns[places[at]] for at in variable.inputs}
+        return variable._replace(
+            text=variable.text.format_map(names),
+            argument=variable.argument.format_map(names),
+            tree=with_columns(variable.tree, places),
+        )
 
     return [tuple(map(bound, term)) for term in formula.terms(others)[0]]
 
@@ -155,6 +160,10 @@ def formula_features(dataset: Dataset, levels: Levels, options: Options) -> Feat
     keys: dict[Variable, Term | int] = {}
     for variable in dict.fromkeys(each for term in terms for each in term):
         keys[variable] = _factor(variable, columns, usable, options)
+
+    for variable in keys:
+        if variable.is_category and variable._replace(is_category=False) in keys:
+            _refuse_two_readings(columns[variable.inputs[0]])
 
     # As in R: a category keeps its baseline where the term without it is covered already.
     covered: list[frozenset[Term | int]] = [frozenset()] * options.intercept
@@ -178,6 +187,15 @@ def formula_features(dataset: Dataset, levels: Levels, options: Options) -> Feat
     return Features(columns, tuple(made))
 
 
+def _refuse_two_readings(column: Column) -> None:
+    """Beside `C(x)`, a bare `x` that holds numbers would silently be a category too."""
+    if all(bare_number(level) is not None or level == MISSING_LEVEL for level in column.levels):
+        raise UsageError(
+            f"The formula has {column.name!r} both inside C() and outside it, and a column is read "
+            "one way only. Write C() everywhere, or copy the column."
+        )
+
+
 def _is_covered(rest: frozenset[Term | int], covered: list[frozenset[Term | int]]) -> bool:
     """Whether an earlier term is these factors, crossed with nothing but categories."""
     return any(rest <= term and all(isinstance(k, int) for k in term - rest) for term in covered)
@@ -196,7 +214,11 @@ def _factor(
                 f"{variable.text} needs numbers, and {columns[j].name!r} is a category here. A "
                 "column is read one way only."
             )
-    term = Numeric(tree.column) if isinstance(tree, Input) else Computed(variable.text, tree)
+    term = (
+        Numeric(tree.column)
+        if isinstance(tree, Input)
+        else Computed(variable.argument or variable.text, tree)
+    )
     if not variable.spline:
         return term
     if isinstance(term, Computed):  # a value outside its domain would spoil the knots

@@ -61,7 +61,7 @@ def keys(model: Model) -> list[str]:
             argument = term.argument.label(features.columns)
             found.append(
                 f"A coefficient of {term.text} is the height of its curve where {argument} is the "
-                f"value in brackets, above that at {term.spelt_knots[0]}."
+                f"value in brackets, above that at {term.spelt_knots(features.columns)[0]}."
             )
             break
     return found

@@ -9,6 +9,8 @@ from scaleback.rows.devices import Floats
 
 MISSING_LEVEL = "(missing)"
 """As a category's last level, it takes the gaps."""
+DURATION = "duration"
+"""The style of a date column that holds lengths of time."""
 
 
 class Column(NamedTuple):

@@ -29,7 +29,7 @@ class Computed(Term):
         return self.text
 
     def evaluate(self, values: ColumnValues) -> list[Array]:
-        return [_value(self.tree, values, namespace(values[self.inputs[0]]))]
+        return [_value(self.tree, values, namespace(values.dense(self.inputs[0])))]
 
     def expressions(self) -> list[ex.Expression]:
         return [self.tree]
@@ -49,7 +49,7 @@ def _value(node: ex.Expression, values: ColumnValues, xp: Any) -> Array:
         case ex.Number(number):
             return number
         case ex.Input(column):
-            return values[column]
+            return values.dense(column)
         case ex.Sum(terms):
             return reduce(operator.add, map(of, terms))
         case ex.Product(factors):

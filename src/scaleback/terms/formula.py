@@ -41,6 +41,8 @@ class Variable(NamedTuple):
     is_category: bool = False
     spline: int = 0
     """How many features, if it is a spline."""
+    argument: str = ""
+    """The text of what a spline is of."""
 
     @property
     def inputs(self) -> list[int]:
@@ -171,6 +173,11 @@ def _refuse_too_many_terms(right: str) -> None:
         while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
             count, node = count + most(node.right), node.left
         match node:
+            case ast.BinOp(ast.Name(alias) | ast.Call(ast.Name(alias)), ast.Pow()) if (
+                alias != _EVERY_OTHER
+            ):
+                # R would cross the term with itself, and silently fit no power.
+                raise _unreadable("a power goes inside I(), as in I(a^2)")
             case ast.BinOp(left, ast.Pow(), ast.Constant(int() | float() as power)):
                 return count + most(left) ** min(power, 30)
             case ast.BinOp(left, ast.MatMult(), other):
@@ -195,7 +202,9 @@ def _variable(factor: str) -> Variable:
                 raise _unreadable(
                     f"a spline has 1 to {MOST_SPLINE_FEATURES} features: spline(x, 6)"
                 )
-            variable = Variable(_text(node), _tree(argument), spline=count)
+            variable = Variable(
+                _text(node), _tree(argument), spline=count, argument=_text(argument)
+            )
         case _:
             variable = Variable(_text(node), _tree(node))
     if not variable.inputs:

@@ -15,7 +15,7 @@ from scaleback.rows.indicators import Indicators
 from scaleback.terms.category import Category
 from scaleback.terms.column import Column
 from scaleback.terms.computed import Computed
-from scaleback.terms.term import ColumnValues, Term
+from scaleback.terms.term import ColumnValues, Term, densely
 
 
 @dataclass(frozen=True)
@@ -52,19 +52,14 @@ class Interaction(Term):
         return [[each[at] for at in order] for each in every]
 
     def label(self, columns: Sequence[Column]) -> str:
-        return ":".join(factor.label(columns) for factor in self.factors)
+        return ":".join(_bracketed(factor) or factor.label(columns) for factor in self.factors)
 
     def names(self, columns: Sequence[Column]) -> list[str]:
-        own = [
-            [f"({f.text})"]
-            if isinstance(f, Computed) and isinstance(f.tree, Sum)
-            else f.names(columns)
-            for f in self.factors
-        ]
+        own = [[text] if (text := _bracketed(f)) else f.names(columns) for f in self.factors]
         return ["*".join(map(list.__getitem__, own, each)) for each in self._combinations()]
 
     def evaluate(self, values: ColumnValues) -> list[Array]:
-        numbers = [values.of_term(factor) for factor in self._numbers]
+        numbers = [list(map(densely, values.of_term(factor))) for factor in self._numbers]
         products = [reduce(mul, each) if each else None for each in product(*numbers)]
         if not self._categories:
             return products
@@ -86,6 +81,11 @@ class Interaction(Term):
             (lookup,) = first.contribution(slopes[at : at + first.width], zeros).terms
             terms.append(Product((lookup, *factors)))
         return Sum(tuple(terms))
+
+
+def _bracketed(factor: Term) -> str | None:
+    is_sum = isinstance(factor, Computed) and isinstance(factor.tree, Sum)
+    return f"({factor.label(())})" if is_sum else None
 
 
 def _crossed(a: Indicators, b: Indicators) -> Indicators:

@@ -9,8 +9,9 @@ import numpy as np
 
 from scaleback.expression import Call, Expression, Sum
 from scaleback.rows.devices import Array, Floats, namespace, to_device_of
-from scaleback.terms.column import Column
-from scaleback.terms.term import ColumnValues, Term
+from scaleback.terms.column import DURATION, Column
+from scaleback.terms.numeric import Numeric
+from scaleback.terms.term import ColumnValues, Term, densely
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,22 @@ class Spline(Term):
         return self.text
 
     def names(self, columns: Sequence[Column]) -> list[str]:
-        return [f"{self.text}[{knot}]" for knot in self.spelt_knots[1:]]
+        return [f"{self.text}[{knot}]" for knot in self.spelt_knots(columns)[1:]]
 
-    @property
-    def spelt_knots(self) -> list[str]:
+    def spelt_knots(self, columns: Sequence[Column]) -> list[str]:
         """With the digits that tell them apart."""
+        column = columns[self.inputs[0]]
+        if (
+            isinstance(self.argument, Numeric)
+            and column.kind == "date"
+            and column.style != DURATION
+        ):
+            moments = (np.array(self.knots) * 86_400).round().astype("datetime64[s]")
+            for unit in ("D", "s"):
+                if len(set(knots := moments.astype(f"M8[{unit}]").astype(str).tolist())) == len(
+                    moments
+                ):
+                    return list(knots)
         for digits in range(6, 18):
             if len(set(knots := [f"{knot:.{digits}g}" for knot in self.knots])) == len(knots):
                 break
@@ -70,7 +82,7 @@ class Spline(Term):
         return np.vstack([firsts, squares, cubes, tails])[:, 1:]
 
     def evaluate(self, values: ColumnValues) -> list[Array]:
-        (x,) = self.argument.evaluate(values)
+        (x,) = map(densely, values.of_term(self.argument))
         xp, weights = namespace(x), to_device_of(x, np.ascontiguousarray(self._weights.T))
         starts, gaps = (to_device_of(x, v[:, None]) for v in self._stretches)
         pieces, rows = [], 4096 if xp is np else x.shape[0]
@@ -102,10 +114,7 @@ class Spline(Term):
         firsts, squares, cubes = weights[:-2].reshape(3, -1).tolist()
         stretches = list(pairwise(self.knots))
         for (start, end), *factors in zip(stretches, firsts, squares, cubes, strict=True):
-            # min(max(x − start, 0), end − start), over that width.
-            share = 1 - Call(
-                "positive_part", 1 - Call("positive_part", (x - start) / (end - start))
-            )
+            share = Call("clip", (x - start) / (end - start))
             terms.append(share * (factors[0] + share * (factors[1] + factors[2] * share)))
         (lowest, second), (last_but_one, highest) = stretches[0], stretches[-1]
         below = weights[-2] / (second - lowest) * Call("positive_part", lowest - x)

@@ -20,7 +20,7 @@ class ColumnValues(dict[int, Array]):
         self._of_terms: dict[Term, list[Array]] = {}
 
     def __missing__(self, column: int) -> Array:
-        if len(self.parts) == 1 and is_sparse(self.parts[0]):  # only products are made of these
+        if len(self.parts) == 1 and is_sparse(self.parts[0]):  # a product of two stays sparse
             self.parts = [self.parts[0].tocsc()]
             values = self.parts[0][:, [column]].astype(np.float64)
         else:
@@ -28,11 +28,18 @@ class ColumnValues(dict[int, Array]):
         self[column] = np.ascontiguousarray(values) if type(values) is np.ndarray else values
         return self[column]
 
+    def dense(self, column: int) -> Array:
+        return densely(self[column])
+
     def of_term(self, term: "Term") -> list[Array]:
         """Its features, made once however many interactions it is in."""
         if term not in self._of_terms:
             self._of_terms[term] = term.evaluate(self)
         return self._of_terms[term]
+
+
+def densely(column: Array) -> Array:
+    return column.toarray()[:, 0] if is_sparse(column) else column
 
 
 @dataclass(frozen=True)

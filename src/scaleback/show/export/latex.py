@@ -38,6 +38,11 @@ class Latex(Printer):
     times = r" \cdot "
     templates = _TEMPLATES
 
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        self.shares: dict[Expression, str] = {}
+        """Names for how far a spline's argument has gone from one knot to the next."""
+
     def input(self, column: int) -> str:
         quantity = self.quantities[column]
         lead = {"date": "days from 1970-01-01 to ", "duration": "days in "}.get(quantity.kind)
@@ -56,6 +61,8 @@ class Latex(Printer):
 
     def bare(self, node: Expression) -> tuple[str, int]:
         match node:
+            case Call("clip", passed):
+                return self.shares.setdefault(passed, f"u_{{{len(self.shares) + 1}}}"), ATOM
             case Sum():
                 node = Sum(tuple(_terms(node)))
             case Product(factors):
@@ -82,9 +89,12 @@ def write(recipe: Recipe) -> str:
         left = left if label is None else f"P({left} = {_text(label)})"
         if isinstance(tree, Call):  # a link function, around a sum that may be long
             link = printer.templates.get(tree.function, r"\frac{{1}}{{1 + e^{{-z}}}}")
+            link = link[1:-1] if link.startswith("(") else link
             lines.append(f"{left} &= {link.format('z', a='z')}")
             left, tree = "z", tree.argument
         lines.append(f"{left} &= {printer.lines(tree)}")
+    for passed, name in printer.shares.items():
+        lines.append(rf"{name} &= \min(\max({printer.text(passed)}, 0), 1)")
     body = " \\\\\n".join(lines)
     if "\n" not in body:
         return body.replace(" &= ", " = ", 1)

@@ -73,6 +73,7 @@ _TEMPLATES = {
     "expm1": "math.expm1({0})",
     "capped_exp": "math.exp(min({0}, 700))",
     "positive_part": "max({0}, 0.0)",
+    "clip": "min(max({0}, 0.0), 1.0)",
     "power": "math.pow({0}, {1})",
     "quotient": "({a} / {b})",
 }

@@ -35,6 +35,7 @@ class Sql(Printer):
             f"ELSE {exp % 'NULL'} - 1 END",
             "capped_exp": exp % "1e304",
             "positive_part": "(({0} + ABS({0})) / 2)",
+            "clip": "CASE WHEN {0} < 0 THEN 0e0 WHEN {0} > 1 THEN 1e0 ELSE {0} END",
             "power": "CASE WHEN {0} > 0 OR {0} = 0 AND {1} >= 0 OR {0} < 0 AND {1} = FLOOR({1}) "
             "THEN POWER({0}, {1}) END",
             "quotient": f"({self._double('{0}')} / NULLIF({{1}}, 0))",
