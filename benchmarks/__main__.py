@@ -5,8 +5,9 @@ import os
 import re
 import secrets
 import warnings
+from importlib import import_module
 
-PARTS = ("targets", "commands", "growth", "dask", "grid")
+PARTS = ("targets", "terms", "errors", "commands", "growth", "dask", "grid")
 
 
 def main():
@@ -28,6 +29,8 @@ def main():
 
     runs = {
         "targets": lambda seed: library.run(chosen(library.TARGETS), seed, first_calls=False),
+        "terms": lambda seed: import_module("benchmarks.terms").run(seed),
+        "errors": lambda seed: import_module("benchmarks.errors").run(seed),
         "commands": commands.run,
         "growth": scaling_up.in_memory,
         "dask": scaling_up.on_dask,

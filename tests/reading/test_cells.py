@@ -146,6 +146,10 @@ def test_the_limits_on_levels(column):
 
     assert len(column(labels(100) * 2).dataset.columns[0].levels) == 100
     assert "free text" in column(labels(101) * 3).dataset.ignored["a"]
+    assert len(column(labels(1000) * 10).dataset.columns[0].levels) == 1000
+    for thin in (labels(1001) * 10, labels(101) * 9):
+        assert "--absorb" in column(thin).dataset.ignored["a"]
+    assert "--absorb" not in column(labels(500)).dataset.ignored["a"]
     assert "free text" in column(labels(6) + labels(5)).dataset.ignored["a"]
     assert len(column(labels(400), categorical="a").dataset.columns[0].levels) == 400
     with pytest.raises(ScalebackError, match="--categorical"):

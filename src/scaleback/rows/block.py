@@ -175,7 +175,7 @@ def gather(blocks: Sequence[Block]) -> Block:
         _stacked([block.y for block in blocks]),
         _stacked([block.weights for block in blocks]),
         _stacked([block.offset for block in blocks]),
-        tuple(_stacked(list(each)) for each in zip(*(b.groups for b in blocks), strict=True)),
+        tuple(map(np.concatenate, zip(*(b.groups for b in blocks), strict=True))),
     )
 
 

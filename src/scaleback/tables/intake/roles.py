@@ -18,10 +18,14 @@ from scaleback.tables.values.notation import Notation, is_numeric, may_be_labels
 from scaleback.tables.values.survey import Survey
 from scaleback.terms.column import MISSING_LEVEL, Column
 
-MAX_LEVELS = 100
+MAX_LEVELS = 1000
+_MOST_THIN_LEVELS = 100
+_ROWS_PER_LEVEL = 10
+"""What more levels than that must average."""
+_MOST_CLASSES = 100
 _FEW_LEVELS = 20
 _SPELLINGS_PER_LEVEL = 3
-USUAL_QUESTIONS = Questions(_SPELLINGS_PER_LEVEL * MAX_LEVELS)
+USUAL_QUESTIONS = Questions(_SPELLINGS_PER_LEVEL * _MOST_CLASSES)
 _ONLY_PARSED = {(sv.PARSED, "")}
 
 
@@ -148,13 +152,17 @@ class RoleInference:
         if survey.mostly(sp.DATE) and not listed:
             return "dates or times"
         category = self._category(name, survey, MAX_LEVELS, exact=sv.DECLARED in survey.traits)
-        if category and (listed or sv.DECLARED in survey.traits):
-            return category
-        if category and len(category.levels) == 1 and self.options.intercept:
-            return "the same text in every filled cell"
-        if category and 2 * len(category.levels) <= survey.rows:
-            return category
-        reason = self._describe_text(name, survey, category)
+        count = len(category.levels) if category else MAX_LEVELS + 1
+        if category and (count <= _MOST_THIN_LEVELS or _ROWS_PER_LEVEL * count <= survey.filled):
+            if listed or sv.DECLARED in survey.traits:
+                return category
+            if count == 1 and self.options.intercept:
+                return "the same text in every filled cell"
+            if 2 * count <= survey.rows:
+                return category
+        reason = self._describe_text(name, survey, category, MAX_LEVELS)
+        if reason.startswith("free text") and _MOST_THIN_LEVELS < count <= survey.filled / 2:
+            reason += "; if they are groups, use --absorb"
         if listed:
             raise ScalebackError(
                 f"Column {name!r} can't be a feature: it is {reason}. Name it in --categorical "
@@ -177,7 +185,7 @@ class RoleInference:
             labels = Counter({k: n for k, n in survey.levels.items() if k.lower() not in sp.GAPS})
             if len(set(map(sp.level_key, labels))) == 2:
                 survey = survey._replace(levels=labels)
-        category = self._category(name, survey, MAX_LEVELS, is_target=True)
+        category = self._category(name, survey, _MOST_CLASSES, is_target=True)
         mostly_numbers = 2 * survey.count(*sp.NUMBER_FORMS) > survey.filled
         if category and (
             len(category.levels) <= 2 or not (mostly_numbers or survey.mostly(sp.DATE))
@@ -278,7 +286,9 @@ class RoleInference:
         levels.sort(key=lambda level: (level.lower() in sp.GAPS, _order(level)))
         return Column(name, "category", (*levels, *last))
 
-    def _describe_text(self, name: str, survey: Survey, category: Column | None) -> str:
+    def _describe_text(
+        self, name: str, survey: Survey, category: Column | None, most: int = _MOST_CLASSES
+    ) -> str:
         if survey.count(sv.OPAQUE):
             return "neither numbers nor text"
         if survey.mostly(sp.DATE):
@@ -289,8 +299,8 @@ class RoleInference:
             share = 100 * survey.numbers // survey.filled
             return f"only {share}% numbers, with text such as {example}"
         if category:
-            return f"free text: {len(category.levels)} different values in {survey.rows:,} rows"
-        return f"free text: over {MAX_LEVELS} different values"
+            return f"free text: {len(category.levels):,} different values in {survey.rows:,} rows"
+        return f"free text: over {most:,} different values"
 
 
 def _order(level: str) -> tuple[bool, str]:

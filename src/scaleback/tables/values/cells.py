@@ -4,7 +4,7 @@ import datetime
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -142,9 +142,8 @@ class Cells:
             counts[sv.LARGE_WHOLE, ""] = int(np.count_nonzero(whole & (abs(numbers) > 9)))
         examples = {}
         if self.has_text:
-            repeats = _repeats(self.texts, self.codes)
             for kind, mask in self._masks(questions).items():
-                if count := int(repeats[mask].sum()):
+                if count := int(self._repeats[mask].sum()):
                     counts[kind] = counts.get(kind, 0) + count
                     early = np.append(mask, False).take(self.codes[:1024])
                     row = int((early if early.any() else self._by_row(mask, False)).argmax())
@@ -165,11 +164,10 @@ class Cells:
         return self.size - int(np.count_nonzero(np.isnan(numbers)))
 
     def _levels(self, most: int) -> Counter[str] | None:
-        distinct, codes = self._distinct
-        if len(distinct) > most:
+        if len(self._distinct[0]) > most:
             return None
         levels: Counter[str] = Counter()
-        for name, count in zip(self._names(), _repeats(distinct, codes).tolist(), strict=True):
+        for name, count in zip(self._names(), self._repeats.tolist(), strict=True):
             if count and name:
                 levels[name] += count
         return levels
@@ -184,6 +182,13 @@ class Cells:
         distinct = distinct[~np.isnan(self.gaps.without(distinct))]
         codes = np.searchsorted(distinct, numbers).astype(np.int32)
         return distinct, np.where(self.numbers == self.numbers, codes, np.int32(-1))
+
+    @cached_property
+    def _repeats(self) -> NDArray[np.intp]:
+        """How many rows hold each of those."""
+        distinct, codes = self._distinct
+        places = (np.add(piece, 1, dtype=np.intp) for piece in _pieces(codes))
+        return reduce(np.add, (np.bincount(each, None, len(distinct) + 1) for each in places))[1:]
 
     def _names(self) -> list[str]:
         distinct = self._distinct[0]
@@ -223,7 +228,8 @@ class Cells:
 
     def _days(self, order: str) -> Floats:
         is_date = self._where(lambda spelling: spelling.form == sp.DATE)
-        return np.where(is_date, dates.days(series(self.texts), order), np.nan)
+        days = dates.days(series(self.texts), order) if is_date.any() else np.nan
+        return np.where(is_date, days, np.nan)
 
     def read(self, column: Column) -> tuple[NDArray[Any], Mask | None]:
         """The values that go in a block, and the bad cells among them if any text was read."""
@@ -253,11 +259,16 @@ class Cells:
             for name in self._names()
         ]
         gap = np.nan if self.form == sv.OPAQUE else exact.get("", np.nan)
-        return np.array([*found, gap], dtype=np.float32).take(self._distinct[1])
+        indices, codes = np.array([*found, gap], dtype=np.float32), self._distinct[1]
+        values = np.empty(len(codes), dtype=np.float32)
+        for piece, out in zip(_pieces(codes), _pieces(values), strict=True):
+            indices.take(piece, out=out, mode="wrap")
+        return values
 
 
-def _repeats(distinct: Any, codes: Codes) -> NDArray[np.intp]:
-    return np.bincount(codes + 1, minlength=len(distinct) + 1)[1:]
+def _pieces(values: NDArray[Any]) -> list[NDArray[Any]]:
+    """NumPy widens codes before it uses them, which is cheap while they stay in cache."""
+    return np.array_split(values, 1 + len(values) // (1 << 16)) if len(values) >> 16 else [values]
 
 
 def _traits_of_values(values: Floats) -> frozenset[str]:

@@ -158,7 +158,7 @@ def _factorized(
     texts = [as_text(value) or "" for value in values]
     numbers = [v if isinstance(v, _NUMBERS) and not isinstance(v, bool) else None for v in values]
     stored = np.array(numbers, dtype=np.float64)
-    return Cells(len(codes), None, sv.PARSED, traits, texts, codes.astype(np.int32), gaps, stored)
+    return Cells(len(codes), None, sv.PARSED, traits, texts, codes, gaps, stored)
 
 
 def numpy_cells(values: NDArray[Any], gaps: Gaps) -> Cells:
