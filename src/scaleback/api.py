@@ -23,6 +23,7 @@ def fit(
     categorical: Columns = (),
     baseline: Mapping[str, Any] | None = None,
     weights: Any = None,
+    counts: Any = None,
     formula: str | None = None,
     missing: str = Options.missing,
     model: str = Options.model,
@@ -38,6 +39,7 @@ def fit(
     ridge: float | Auto = Options.ridge,
     lasso: float | Auto = Options.lasso,
     penalize: str = Options.penalize,
+    se: str = Options.se,
     validate: bool | None = None,
     folds: int | None = None,
     degree: int = Options.degree,
@@ -55,8 +57,8 @@ def fit(
         Columns, by name or by position from 1. The target is by default the last.
     baseline
         For some categories, the level that the others are measured against.
-    weights
-        A column, or an array.
+    weights, counts
+        A column or an array: how much each row matters, or how many rows it stands for.
     formula
         Such as "log(price) ~ log(area) * district", in place of target, features and degree.
     missing
@@ -73,6 +75,9 @@ def fit(
         "exact", or "gd" for gradient descent, which each of the other three implies.
     ridge, lasso, penalize
         Penalties, or "auto" to cross-validate one; on the "scaled" or the "raw" slopes.
+    se
+        The standard errors: "classical", "robust", "cluster:A" or "cluster:A,B". "auto" is
+        classical, but robust for a weighted fit that is not linear.
     validate, folds
         Whether to find the error on held-out rows, and over how many folds (5). Naming `folds`
         implies it. A penalty of "auto" is chosen over the same folds.

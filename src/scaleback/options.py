@@ -1,7 +1,8 @@
 """Every option of a fit, declared and checked once."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, Literal, TypedDict
@@ -29,6 +30,7 @@ _WHOLE_NUMBERS = {
     "degree": (1, MAX_FEATURES),
 }
 _LISTS = ("features", "ignore", "categorical", "names", "missing_value", "start")
+_ADDRESS = r"local|\w+://.+|\S*:\d+"
 _SWITCHES = ("header", "scale_target", "intercept", "validate")
 
 
@@ -56,6 +58,7 @@ class Options:
     baseline: Mapping[str, Any] = field(default_factory=dict)
     weights: Any = None
     counts: Any = None
+    """`of` makes them the `weights` too, which is all that reading and solving need."""
     formula: str | None = None
     # How to read a file.
     names: Sequence[str] | None = None
@@ -80,6 +83,7 @@ class Options:
     ridge: float | Literal["auto"] = 0.0
     lasso: float | Literal["auto"] = 0.0
     penalize: str = "scaled"
+    se: str = "auto"
     validate: bool = False
     folds: int = 5
     degree: int = 1
@@ -94,7 +98,15 @@ class Options:
         given = {n: _checked(n, v) for n, v in keywords.items() if not _is_default(n, v)}
         if not given:
             return _NONE_GIVEN
+        if "counts" in given:
+            if "weights" in given:
+                raise UsageError("Give weights or counts, not both.")
+            given["weights"] = given["counts"]
         options = cls(**given)
+        if options.se != "auto" and (options.ridge or options.lasso or options.descends):
+            raise UsageError(
+                "A penalty or gradient descent gives no standard errors. Leave it out, or --se."
+            )
         if options.solver == "exact" and options._tunes_descent:
             raise UsageError("rate, steps and start belong to gradient descent: use solver 'gd'.")
         return options
@@ -112,6 +124,10 @@ class Options:
     @property
     def descends(self) -> bool:
         return self.solver == "gd" or self._tunes_descent
+
+    @property
+    def cluster_columns(self) -> list[str]:
+        return _cluster_columns(self.se)
 
     @property
     def fills_gaps(self) -> bool:
@@ -160,6 +176,14 @@ def _checked(name: str, value: Any) -> Any:
             bound = "above 0" if name == "rate" else "from 0 up"
             raise UsageError(f"{name} must be 'auto' or a finite number {bound}, not {value!r}.")
         return float(value)
+    if name == "se":
+        _check_se(value)
+    if name == "cluster" and isinstance(value, Sized) and not re.fullmatch(_ADDRESS, str(value)):
+        column = value if isinstance(value, str) else "COLUMN"
+        raise UsageError(
+            "--cluster takes a Dask scheduler's address, such as tcp://host:8786, or local. To "
+            f"cluster the standard errors by a column, use --se cluster:{column}."
+        )
     if name == "baseline":
         if not isinstance(value, Mapping):
             raise UsageError(
@@ -172,6 +196,23 @@ def _checked(name: str, value: Any) -> Any:
         if name == "start" and not all(map(_is_finite, value)):
             raise UsageError("start must be finite numbers: the intercept, then one per feature.")
     return value
+
+
+def _cluster_columns(se: str) -> list[str]:
+    """A name that holds a comma goes in double quotes."""
+    if not se.startswith("cluster:"):
+        return []
+    names = re.findall(r'\s*(?:"([^"]*)"|([^,]+))', se.removeprefix("cluster:"))
+    return [quoted or bare.strip() for quoted, bare in names]
+
+
+def _check_se(value: Any) -> None:
+    kinds = ("auto", "classical", "robust")
+    if not (isinstance(value, str) and (value in kinds or 1 <= len(_cluster_columns(value)) <= 2)):
+        raise UsageError(
+            "se must be 'auto', 'classical', 'robust', or name one or two columns as in "
+            f"'cluster:firm' and 'cluster:firm,year', not {value!r}."
+        )
 
 
 def _is_finite(value: Any) -> bool:

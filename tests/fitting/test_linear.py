@@ -192,16 +192,18 @@ def test_whole_weights_are_repeated_rows(scale, options):
     for key in ("center", "spread", "target_center", "target_spread"):
         assert first["scaling"][key] == pytest.approx(second["scaling"][key], rel=1e-12)
     if not options:
-        assert_same(first["standard_errors"], second["standard_errors"])
+        counted = fit(x, y, counts=weights, scale=scale).to_dict()
+        assert_same(counted["standard_errors"], second["standard_errors"])
     assert first["rows"] == {"read": 80, "used": 60, "dropped": {"zero weight": 20}}
 
 
-def test_fractional_weights_withhold_standard_errors():
+def test_fractional_weights_scale_with_no_ddof():
     x, y = make_line(10)
     weights = np.random.default_rng(0).uniform(0.001, 0.002, 200)
     model = fit(x, y, weights=weights)
-    assert_same(model, sm.WLS(y, sm.add_constant(x), weights).fit(method="qr").params)
-    assert "standard_errors" not in model.to_dict() and "fractional" in " ".join(model.notes)
+    wls = sm.WLS(y, sm.add_constant(x), weights).fit(method="qr")
+    assert_same(model, wls.params)
+    assert_same(model.to_dict()["standard_errors"], wls.bse)
     expected = np.sqrt(np.diag(np.cov(x.T, aweights=weights, ddof=0)))
     np.testing.assert_allclose(model.scaling.spread, expected)
 

@@ -78,7 +78,7 @@ def test_powers_of_a_year_are_fitted_like_powers_of_its_offset():
 def test_weights_and_redundant_features():
     x, y = make_classes(2)
     weights = np.arange(len(y)) % 4
-    weighted = fit(np.c_[x, x[:, 0] - x[:, 1]], y, weights=weights)
+    weighted = fit(np.c_[x, x[:, 0] - x[:, 1]], y, counts=weights)
     repeated = fit(x.repeat(weights, axis=0), y.repeat(weights))
     assert weighted.aliased == ["x5"]
     assert_same(weighted, np.r_[theta(repeated), 0], rtol=1e-9)

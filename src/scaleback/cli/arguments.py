@@ -80,6 +80,12 @@ def build_parser() -> argparse.ArgumentParser:
         action=argparse.BooleanOptionalAction,
         help="find the error on held-out rows (default: on)",
     )
+    fit.add_argument(
+        "--se",
+        metavar="KIND",
+        type=_text,
+        help="standard errors: classical, robust, cluster:A or cluster:A,B (default: auto)",
+    )
     fit.add_argument("--full", action="store_true", help="print every term, however many")
     fit.add_argument("--save", metavar="M.json", help="save the model")
     fit.add_argument("--report", metavar="F.html", help="write a self-contained page")
@@ -152,7 +158,9 @@ def _columns(add: Any, fits: bool) -> None:
         ("--categorical", "treat these columns as categories"),
     ):
         add(option, metavar="A,B", type=_names, action="extend", help=text)
-    add("--weights", metavar="COL", type=_text, help="a column of row weights")
+    add("--weights", metavar="COL", type=_text, help="a column of how much each row matters")
+    if fits:
+        add("--counts", metavar="COL", type=_text, help="a column of how many rows each stands for")
     add("--outliers", choices=CHOICES["outliers"], help="plainly wrong rows (default: report)")
 
 

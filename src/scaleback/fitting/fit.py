@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections import Counter
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -14,10 +15,12 @@ from scaleback.fitting.messages import column_names, out_of_range, warn_of_total
 from scaleback.fitting.problem import Problem
 from scaleback.fitting.ranges import hidden_ranges
 from scaleback.fitting.review import with_review
+from scaleback.fitting.sampling import sampling_of, with_groups
 from scaleback.fitting.screening.suspects import find_suspects, prepare_without, sample_with
 from scaleback.fitting.validation import validate
 from scaleback.inference.covariance import Inference
 from scaleback.inference.digits import reliable_digits
+from scaleback.inference.standard_errors import Sampling, infer
 from scaleback.model.model import Model
 from scaleback.model.predictor import Predictor
 from scaleback.model.training import Rows, Screening, Training
@@ -49,6 +52,7 @@ def warn_about(model: Model) -> None:
 
 def fit_with(data: Any, y: Any, options: Options, progress: Progress | None = None) -> Model:
     with opened(data, y, options, progress) as (dataset, options):
+        dataset = with_groups(dataset, options)
         return screen_and_fit(dataset, prepare(dataset, options), options)
 
 
@@ -82,7 +86,7 @@ def fit_design(
     dataset: Dataset, design: Design, options: Options, screening: Screening | None = None
 ) -> Model:
     assert dataset.target is not None
-    problem = Problem.of(design, options)
+    sampling, problem = sampling_of(dataset, design, options), Problem.of(design, options)
     descent = None
     if options.descends:
         solution, descent, scaled = run_descent(problem)
@@ -105,7 +109,7 @@ def fit_design(
     ]
     inference = None
     if descent is None and problem.regularization is None:
-        inference = _inference(problem, solution, notes)
+        inference = _inference(problem, solution, sampling, notes)
     schema = Schema(
         features.columns,
         dataset.named,
@@ -145,13 +149,17 @@ def fit_design(
         skipped_rows=dataset.skipped_rows,
         sample=design.sample,
     )
-    training = with_review(training, design, solution, dataset.target.name)
+    training = with_review(
+        training, design, solution, dataset.target.name, sampling.observations(design.data)
+    )
     predictor = Predictor(schema, features.terms, solution.equation, design.family, dataset.target)
     return Model(predictor, training)
 
 
-def _inference(problem: Problem, solution: Solution, notes: list[str]) -> Inference | None:
-    """Standard errors where they mean something; otherwise a note on why there are none."""
+def _inference(
+    problem: Problem, solution: Solution, sampling: Sampling, notes: list[str]
+) -> Inference | None:
+    """Standard errors, and notes on how far the coefficients can be trusted."""
     data, family = problem.design.data, problem.design.family
     fitted = data.width - len(solution.aliased) + data.intercept
     digits = reliable_digits(data, solution)
@@ -165,10 +173,7 @@ def _inference(problem: Problem, solution: Solution, notes: list[str]) -> Infere
             "There are as many coefficients as rows, so the fit merely passes through the rows "
             "and says nothing of others."
         )
-    if not problem.design.tally.whole_weights:
-        notes.append("No standard errors: fractional weights are not counts of rows.")
-        return None
-    return Inference.of(data, family, solution)
+    return infer(data, family, solution, sampling, notes)
 
 
 def _collinear(features: Features, solution: Solution) -> list[str]:
@@ -185,15 +190,15 @@ def _account(
     bad = min(dataset.bad_rows, design.tally.lost.rows) if options.missing == "drop" else 0
     suspects = len(screening.suspects) if screening is not None and screening.dropped else 0
     reasons = {
-        "missing value": design.tally.lost.rows - bad,
+        "missing value": design.tally.lost.rows - bad + dataset.ungrouped_rows,
         "bad cell": bad,
         "zero weight": design.tally.weightless,
         "suspect": suspects,
     }
     used = design.summary.rows
     dropped = {reason: count for reason, count in reasons.items() if count}
-    gaps = {}
+    gaps = Counter(dataset.group_gaps)
     if design.tally.lost.rows:
-        lacking = zip(column_names(dataset), design.tally.lost.by_column.tolist(), strict=True)
-        gaps = {name: count for name, count in lacking if count}
-    return Rows(used + sum(dropped.values()), used, dropped, design.summary.weight, gaps)
+        lacking = design.tally.lost.by_column.tolist()
+        gaps.update(dict(zip(column_names(dataset), lacking, strict=True)))
+    return Rows(used + sum(dropped.values()), used, dropped, design.summary.weight, dict(+gaps))

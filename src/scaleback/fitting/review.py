@@ -16,7 +16,9 @@ _WIDEST_KEPT = 4000
 """A wider fit is reviewed at once, which costs little beside its solve and frees its matrices."""
 
 
-def with_review(training: Training, design: Design, solution: Solution, target: str) -> Training:
+def with_review(
+    training: Training, design: Design, solution: Solution, target: str, observations: float
+) -> Training:
     """Call it last: the review reads the held-out figures and the screening from `training`."""
     data, lost, penalty = design.data, design.tally.lost, None
     if (chosen := training.penalty) is not None:
@@ -37,6 +39,7 @@ def with_review(training: Training, design: Design, solution: Solution, target: 
         family=design.family,
         intercept=data.intercept,
         rows=data.summary.rows,
+        observations=observations,
         weight=data.weight,
         x=data.x,
         y=data.y,

@@ -1,19 +1,15 @@
 """The covariance of the coefficients, and the standard errors, tests and intervals that follow."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from scaleback.families.family import Family
 from scaleback.inference.student import critical_score, two_sided_tail
 from scaleback.rows.backends.tiles import Shift, matrix, tiles
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Array, Floats, namespace, to_device_of
-from scaleback.solvers.solution import Solution
-from scaleback.solvers.standardized import Standardized
 
 WIDEST_COVARIANCE = 1000
 """Past this many features a model keeps its standard errors, but not the matrix behind them."""
@@ -27,11 +23,15 @@ class Covariance(NamedTuple):
     noise: float
     """The root of the dispersion: for least squares, the residual standard error."""
 
-    def standard_errors(self) -> Floats:
-        """The intercept's first. A coefficient that was not estimated has NaN."""
+    def of_estimates(self) -> Floats:
+        """The root for the intercept at 0, and not at the centre."""
         rows = self.root.copy()
         rows[..., 0, :] -= self.center @ rows[..., 1:, :]
-        errors = _row_lengths(rows)
+        return rows
+
+    def standard_errors(self) -> Floats:
+        """The intercept's first. A coefficient that was not estimated has NaN."""
+        errors = row_lengths(self.of_estimates())
         errors[errors == 0] = np.nan
         return errors * self.noise
 
@@ -39,7 +39,7 @@ class Covariance(NamedTuple):
         """The standard error of each row's prediction for a new observation."""
         center, first, rest = self.center, self.root[0], self.root[1:]
         xp, example = namespace(features.example), features.example
-        origin = np.where(np.abs(center) * _row_lengths(rest) > 1, center, 0.0)
+        origin = np.where(np.abs(center) * row_lengths(rest) > 1, center, 0.0)
         moved, base = (to_device_of(example, v) for v in (rest, first - (center - origin) @ rest))
         lengths = [
             xp.sum((matrix(tile.x, tile.size, Shift(origin)) @ moved + base) ** 2, axis=1)
@@ -58,21 +58,12 @@ class Inference:
     """None where tests are normal."""
     covariance: Covariance | None = None
     """Kept for prediction intervals."""
-
-    @classmethod
-    def of(cls, data: Standardized, family: Family, solution: Solution) -> "Inference | None":
-        """None where no rows are left over to estimate the noise from."""
-        if solution.inverse_hessian is None:
-            return None
-        noise, df_resid = 1.0, None
-        if family.has_dispersion:
-            df_resid = data.weight - (data.width - len(solution.aliased) + data.intercept)
-            if df_resid <= 0:
-                return None
-            noise = solution.pearson * math.sqrt(data.weight / df_resid)
-        covariance = Covariance(*solution.inverse_hessian, noise)
-        kept = covariance if family.least_squares and data.width <= WIDEST_COVARIANCE else None
-        return cls(solution.equation.estimates, covariance.standard_errors(), df_resid, kept)
+    kind: str = "classical"
+    """Or "robust", or "cluster:" and the columns."""
+    clusters: tuple[int, ...] = ()
+    """How many each of those columns has."""
+    sandwich: Covariance | None = None
+    """For joint tests, unless the errors are classical. It is not saved."""
 
     @cached_property
     def p_values(self) -> Floats:
@@ -87,7 +78,7 @@ class Inference:
         return np.stack([self.estimates - reach, self.estimates + reach])
 
 
-def _row_lengths(rows: Floats) -> Floats:
+def row_lengths(rows: Floats) -> Floats:
     """Safe for entries whose squares would overflow or vanish."""
     largest = np.abs(rows).max(axis=-1, initial=1e-305)
     rows = rows / largest[..., None]

@@ -32,6 +32,8 @@ class Evidence:
     family: Family
     intercept: bool
     rows: int
+    observations: float
+    """The rows, or as many as they stand for."""
     weight: float
     x: Scales
     y: Scales

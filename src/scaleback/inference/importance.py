@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from scaleback.inference.covariance import Covariance
 from scaleback.inference.evidence import WIDEST_INVERSE, Evidence, steady_inverse_root
 from scaleback.inference.findings import Importance
 from scaleback.inference.student import joint_tail
@@ -36,7 +35,9 @@ def importances(fit: Evidence, rounding: tuple[int, ...] = ()) -> tuple[Importan
             rise = _wald(effects, contrasts @ curvature[own])
         p = None
         if covariance is not None and fit.inference and df and not slight[own].all():
-            p = joint_tail(_wald(effects, contrasts @ covariance[own]), df, fit.inference.df_resid)
+            root = contrasts @ covariance[own]
+            if fit.inference.sandwich is None or _has_full_rank(root):
+                p = joint_tail(_wald(effects, root), df, fit.inference.df_resid)
         share = rise / 2 / fit.guessing_loss
         share, p = share if math.isfinite(share) else 0.0, None if p != p else p
         found.append(Importance(term.label(features.columns), df, share, p))
@@ -59,11 +60,17 @@ def _wald(effects: Floats, root: Floats) -> float:
     return float(scores @ scores)
 
 
+def _has_full_rank(root: Floats) -> bool:
+    """A sandwich lacks it for more slopes than there are clusters, which can't be tested."""
+    rows = root / np.linalg.norm(root, axis=1)[:, None]
+    return bool(np.isfinite(rows).all() and np.linalg.matrix_rank(rows, 1e-12) == len(rows))
+
+
 def _covariance_root(fit: Evidence) -> Floats | None:
     """That of `fit.slopes`, where the fit has standard errors."""
     if fit.inference is None or fit.solution.inverse_hessian is None:
         return None
-    covariance = fit.inference.covariance or Covariance(*fit.solution.inverse_hessian, 1.0)
+    covariance = fit.inference.sandwich or fit.solution.inverse_hessian
     root: Floats = covariance.root[1:] * fit.x.size[:, None]
     errors = fit.inference.standard_errors[1:] * fit.x.size
     errors /= fit.y.size if fit.family.least_squares else 1.0

@@ -110,6 +110,8 @@ INFERENCE = Record(
     standard_errors=("standard_errors", NUMBERS),
     df_resid="df_resid",
     covariance=("covariance", COVARIANCE),
+    se="kind",
+    clusters=("clusters", Each()),
 )
 SUSPECT = Record(
     Suspect,

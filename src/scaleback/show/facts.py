@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from scaleback.inference.covariance import Inference
 from scaleback.model.model import Model
 from scaleback.model.training import Descent, Rows, Suspect
 from scaleback.phrases import counted, listed, short_number
@@ -17,6 +18,8 @@ def facts(model: Model, most: int = 12, baselines: bool = True) -> list[tuple[st
     if baselines and (levels := model.predictor.features.baselines):
         names = listed([f"{column}={level}" for column, level in levels.items()], most)
         found.append(("Baselines", f"{names} (what the other levels are measured against)"))
+    if (inference := model.training.inference) is not None:
+        found.append(("Errors", _errors(inference)))
     found.append(("Scaling", _scaling(model)))
     if (penalty := model.training.penalty) is not None:
         strengths = {"ridge": penalty.ridge, "lasso": penalty.lasso}
@@ -76,6 +79,15 @@ def _quality(model: Model) -> list[tuple[str, str]]:
             text += "; with no intercept, this R² is measured from zero and not from the mean"
         found.append(("Fit", text))
     return found
+
+
+def _errors(inference: Inference) -> str:
+    if inference.kind == "classical":
+        return "classical, for independent rows (see --se)"
+    if inference.kind == "robust":
+        return "robust (HC1), for independent rows whose noise may differ"
+    counts = " and ".join(f"{count:,}" for count in inference.clusters)
+    return f"clustered by {inference.kind.removeprefix('cluster:')} ({counts} clusters)"
 
 
 def _rows(rows: Rows, most: int) -> str:

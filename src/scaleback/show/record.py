@@ -68,6 +68,7 @@ def to_record(model: Model) -> dict[str, Any]:
         }
     if (inference := model.training.inference) is not None:
         lower, upper = inference.intervals()
+        record["se"], record["clusters"] = inference.kind, list(inference.clusters) or None
         record["standard_errors"] = _split(inference.standard_errors)
         p_values = inference.p_values.copy()
         p_values[1:][list(model.training.review.rounding)] = math.nan

@@ -9,6 +9,8 @@ from scaleback.terms.column import Column
 
 Progress = Callable[[float | None], None]
 """Told the share of the input read so far, from 0 to 1, or None where its size is unknown."""
+NO_GROUP = -(1 << 63)
+"""The key of a row whose group is missing."""
 
 
 def array_index(row: int, column: str | None) -> str:
@@ -45,6 +47,11 @@ class Dataset:
     """Where the user finds a row (from 0), or a cell in it: `line 12`, `cell B11`, `index 9`."""
     row_names: Callable[[Sequence[int]], list[str | None]] = no_names
     """What the table calls a few rows (from 0). It reads the chunks that hold them again."""
+    groups: tuple[str, ...] = ()
+    """The names of the columns behind `Block.groups`."""
+    ungrouped_rows: int = 0
+    group_gaps: dict[str, int] = field(default_factory=dict)
+    """Rows that were taken out of `source` for lack of a group: in all, and by column."""
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ def open_dataset(
         elif str(getattr(data, "dtype", "")).lower().startswith(("categor", "enum")):
             data = data.to_frame()
     picks_columns = options.target is not None or options.features is not None
+    picks_columns |= options.se.startswith("cluster:")
     if picks_columns or options.ignore or options.categorical or options.missing_value:
         data = data if is_table(data) else _as_frame(data, options.names)
     if is_table(data):
@@ -58,7 +59,7 @@ def array_dataset(data: Any, y: Any, options: Options) -> Dataset:
     if width > MAX_FEATURES and y is not None:
         raise ScalebackError(f"X has {width:,} features, and the limit is {MAX_FEATURES:,}.")
     if isinstance(options.weights, str | int):
-        raise UsageError("An array has no column names: give weights as an array.")
+        raise UsageError("An array has no column names: give weights or counts as an array.")
     columns = _numbered(width) if options.names is None else _named(options.names, width)
     given = given_beside(data, y, options)
     vectors = {field: vector_of(field, own, size, options) for field, own in given.items()}

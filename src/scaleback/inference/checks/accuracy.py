@@ -39,7 +39,7 @@ def _blame_suspects(fit: Evidence) -> str:
 
 def _overall_p(fit: Evidence) -> float:
     """Of the F or likelihood-ratio test of all the slopes; 0 where there can be no such test."""
-    count, rows = int(fit.estimated.sum()), _observations(fit)
+    count, rows = int(fit.estimated.sum()), fit.observations
     spare = rows - count - fit.intercept
     if not count:
         return 1.0
@@ -53,15 +53,8 @@ def _overall_p(fit: Evidence) -> float:
     return joint_tail(spare * (guessing - loss) / loss, count, spare) if loss else 0.0
 
 
-def _observations(fit: Evidence) -> float:
-    """The rows, or as many as they stand for."""
-    if fit.inference is None:
-        return fit.rows
-    return max(fit.rows, fit.weight)
-
-
 def overfit(fit: Evidence) -> list[Check]:
-    count, rows = int(fit.estimated.sum()) + fit.intercept, _observations(fit)
+    count, rows = int(fit.estimated.sum()) + fit.intercept, fit.observations
     penalty = "--ridge auto" if fit.penalty is None else "a stronger penalty"
     advice = f"Use more rows, fewer columns or {penalty}."
     if fit.held_out is not None:

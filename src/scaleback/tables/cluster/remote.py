@@ -117,9 +117,8 @@ class RemotePasses:
         import dask
 
         cells = scan.rows * len(projection.columns)
-        shared = _opaque(
-            (self.table, request._replace(columns=list(projection.columns)), projection)
-        )
+        used = list(dict.fromkeys([*projection.columns, *projection.groups]))
+        shared = _opaque((self.table, request._replace(columns=used), projection))
         results = [
             dask.delayed(partial(_block, rows, cells > LARGE_FILE_CELLS))(shared, *task)
             for task, rows in zip(self.tasks, scan.ranges, strict=True)

@@ -13,6 +13,7 @@ from scaleback.rows.threads import in_order
 from scaleback.tables.dataset import Progress
 from scaleback.tables.formats.chunks import Request, Table
 from scaleback.tables.formats.store import Store
+from scaleback.tables.intake.keys import keys_of
 from scaleback.tables.intake.scanning import Asked, Scan, scan_table
 from scaleback.tables.values.cells import Cells
 from scaleback.terms.column import Column
@@ -47,9 +48,12 @@ class Projection(NamedTuple):
     features: Sequence[int]
     beside: dict[str, int | Values]
     """By the field of `Block` that it fills: a column of the table, or values given apart."""
+    groups: Mapping[int, bool] = {}
+    """The columns of groups, and whether each is numbered. The keys of column j are at `~j`."""
 
     def read(self, cells: Mapping[int, Cells], rows: range) -> tuple[dict[int, Values], BadCells]:
-        values, bad = {}, {}
+        values: dict[int, Values] = {~j: keys_of(cells[j], own) for j, own in self.groups.items()}
+        bad = {}
         for index, column in self.columns.items():
             if index in cells:
                 values[index], mask = cells[index].read(column)
@@ -72,6 +76,7 @@ class Projection(NamedTuple):
             field: values[own] if isinstance(own, int) else own[rows.start : rows.stop]
             for field, own in self.beside.items()
         }
+        beside["groups"] = tuple(values[~index] for index in self.groups)
         return Block(tuple(x or [values[at] for at in self.features]), rows, large=large, **beside)
 
 
@@ -134,24 +139,26 @@ class FilePasses:
     def scan(self, request: Request, asked: Asked) -> Scan:
         self.store.close()
         self.store, self.chunks = Store(), []
-        return scan_table(self.table, request, asked, self.progress, partial(self._keep, asked))
+        return scan_table(self.table, request, asked, self.progress, partial(self._keep, request))
 
-    def _keep(self, asked: Asked, cells: dict[int, Cells]) -> None:
+    def _keep(self, request: Request, cells: dict[int, Cells]) -> None:
         ready = {
             index: own.numbers
             for index, own in cells.items()
-            if own.is_numbers and own.numbers is not None and not asked[index].numbers_as_levels
+            if own.is_numbers and own.numbers is not None and index not in request.examine
         }
         waiting = {index: own for index, own in cells.items() if index not in ready}
         self.chunks.append((self._put(ready), self.store.put(waiting) if waiting else dict))
 
     def _put(self, values: dict[int, Values]) -> list[_Matrix]:
         """float32 columns stay so, since their rounding decides what counts as redundant."""
-        single = [at for at, column in values.items() if column.dtype == np.float32]
-        double = [at for at, column in values.items() if column.dtype != np.float32]
+        by_dtype: dict[Any, list[int]] = {np.float32: [], np.float64: [], np.int64: []}
+        for at, column in values.items():
+            is_single = column.dtype == np.float32
+            by_dtype[np.int64 if at < 0 else np.float32 if is_single else np.float64].append(at)
         return [
             _Matrix(columns, self.store.put_matrix([values[at] for at in columns], dtype))
-            for dtype, columns in ((np.float32, single), (np.float64, double))
+            for dtype, columns in by_dtype.items()
             if columns
         ]
 
@@ -196,5 +203,6 @@ def _load(projection: Projection, matrices: list[_Matrix], rows: range, large: b
             runs.append([number, position, position + 1])
     x = [loaded[number][:, start:stop] for number, start, stop in runs]
     beside = [own for own in projection.beside.values() if isinstance(own, int)]
+    beside += [~index for index in projection.groups]
     others = {own: loaded[places[own][0]][:, places[own][1]] for own in beside}
     return projection.block(others, rows, large, x)

@@ -1,9 +1,10 @@
 """Read a table for a fit or a scaling: survey it, judge its columns, and make a `Dataset`."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
-from scaleback.errors import ScalebackError
+from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
 from scaleback.rows.devices import to_host
 from scaleback.tables.dataset import Dataset, no_names
@@ -17,13 +18,14 @@ from scaleback.tables.intake.blocks import (
     Projection,
     Values,
 )
-from scaleback.tables.intake.roles import RoleInference, labels_of, select
+from scaleback.tables.intake.roles import RoleInference, Selection, labels_of, select
 from scaleback.tables.intake.row_names import row_names
 from scaleback.tables.intake.scanning import Scan, scan_until_sure
 from scaleback.tables.intake.vectors import Given, vector_of
 from scaleback.tables.values import survey as sv
-from scaleback.tables.values.cells import Gaps
+from scaleback.tables.values.cells import Gaps, Questions
 from scaleback.tables.values.notation import Notation, is_numeric, marks_shown
+from scaleback.tables.values.spelling import GAP
 from scaleback.terms.column import Column
 
 
@@ -44,11 +46,11 @@ def dataset_of(passes: Passes, options: Options, given: Given, for_fit: bool) ->
     wants_target = for_fit and "y" not in given
     names = table.names if "y" in given else _names(table, options, wants_target)
     index_columns = table.parts[0].index_columns
-    selection = select(names, table.unnamed, options, wants_target)
+    selection, groups = _select(names, table, options, wants_target)
     gaps = Gaps.of(options.missing_value)
-    scan, request = scan_until_sure(
-        passes.scan, selection.questions(options), gaps, options.decimal
-    )
+    asked = dict.fromkeys(groups, Questions(0)) | selection.questions(options)
+    # A parser would make floats of long codes, so a file's groups are read as text.
+    scan, request = scan_until_sure(passes.scan, asked, gaps, options.decimal, frozenset(groups))
     if not (count := scan.rows):
         raise table.no_rows()
     locate = scan.locator(table, names)
@@ -79,7 +81,8 @@ def dataset_of(passes: Passes, options: Options, given: Given, for_fit: bool) ->
     ignored = {names[index]: reasons[index] for index in sorted(reasons.keys() - index_columns)}
     if not features:
         raise _nothing_to_use(ignored, for_fit)
-    source, bad = passes.source(Projection(columns, features, beside), request, scan)
+    numbered = {at: _is_numbered(names[at], scan.surveys[at], infer.notes) for at in groups}
+    source, bad = passes.source(Projection(columns, features, beside, numbered), request, scan)
     is_local = isinstance(passes, FramePasses | FilePasses)
     return Dataset(
         source,
@@ -95,7 +98,44 @@ def dataset_of(passes: Passes, options: Options, given: Given, for_fit: bool) ->
         (*infer.notes, *_notes_on_bad_cells(bad, names, notation)),
         locate,
         partial(row_names, table, sorted(reasons), scan.ranges) if is_local else no_names,
+        tuple(names[index] for index in groups),
     )
+
+
+def _select(
+    names: Sequence[str], table: Table, options: Options, wants_target: bool
+) -> tuple[Selection, list[int]]:
+    """Also the columns that group the rows. Those are features only if they are named as such."""
+    if options.counts is None and options.se == "auto":
+        return select(names, table.unnamed, options, wants_target), []
+    finder = Finder(names)
+    if isinstance(options.counts, str | int):
+        finder.find(options.counts, "counts")
+    groups = list(dict.fromkeys(finder.find(ref, "se") for ref in options.cluster_columns))
+    if options.target is not None and finder.find(options.target, "target") in groups:
+        raise UsageError("The target can't be what --se clusters by. Name another column.")
+    spare = set(groups).difference(
+        finder.find(ref, option)
+        for option in ("features", "categorical", "ignore")
+        for ref in getattr(options, option) or ()
+    )
+    options = replace(options, ignore=(*options.ignore, *(index + 1 for index in spare)))
+    selection = select(names, table.unnamed, options, wants_target)
+    left_out = {index: why for index, why in selection.left_out.items() if index not in groups}
+    return selection._replace(left_out=left_out), groups
+
+
+def _is_numbered(name: str, survey: sv.Survey, notes: list[str]) -> bool:
+    """Whether a column of groups holds only numbers and gaps."""
+    if survey.count(sv.OPAQUE):
+        raise ScalebackError(f"Column {name!r} can't name clusters: it must hold numbers or text.")
+    numbered = survey.numbers == survey.filled
+    if not numbered and survey.count(GAP):
+        notes.append(
+            f"In column {name!r}, {survey.first(GAP).text!r} names a cluster. If it marks a gap, "
+            "say so with --missing-value."
+        )
+    return numbered
 
 
 def _heading(table: Table, index: int) -> str | None:

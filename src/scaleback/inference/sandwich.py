@@ -1,0 +1,118 @@
+"""The meat of the sandwich estimator: how the rows' scores really vary, from one pass.
+
+It is in the coordinates of the classical covariance's root, where the classical meat is the
+identity.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from scaleback.inference.clusters import added, merge_sums, sums_by_cluster
+from scaleback.rows.backends.interface import RowLoss
+from scaleback.rows.backends.tiles import Shift, matrix, weighted
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Floats, as_float64, namespace, to_device_of
+from scaleback.rows.source import Source
+from scaleback.rows.summary import Summary, summarize
+from scaleback.solvers.equation import Equation
+from scaleback.solvers.objective import loss_of
+from scaleback.solvers.solution import InverseHessian, Solution
+from scaleback.solvers.standardized import Standardized
+
+_INFLATION = 1e6
+"""Past this variance inflation, cross-products of the raw columns hold under ten digits."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A row's score is its weight times `[1, x − anchor − offset] @ root`."""
+
+    source: Source
+    anchor: Floats
+    offset: Floats
+    root: Floats
+
+    @classmethod
+    def of(
+        cls,
+        data: Standardized,
+        row_loss: RowLoss,
+        solution: Solution,
+        bread: InverseHessian,
+        unit: float,
+        per_count: bool,
+    ) -> "Scores":
+        """Gradients count in `unit`s. With `per_count`, a row is that many separate ones."""
+        (center, root), x, line = bread, data.x, solution.equation
+        offset = np.where(center == x.center, x.offset, center - x.anchor)  # the first is unrounded
+        if root.ndim == 2 and solution.inflation.max(initial=1) < _INFLATION:
+            weigh = partial(_by_gradient, row_loss, line, unit, per_count)
+            return cls(data.source.map(weigh), x.anchor, offset, root)
+        width = root.shape[-1]
+        whiten = partial(_whitened, row_loss, line, unit, per_count, x.anchor, offset, root)
+        source = data.source.map(whiten, rows=max(256, (1 << 20) // width))
+        return cls(source, np.zeros(width), np.zeros(width), np.eye(width + 1, width, -1))
+
+    def robust_meat(self) -> Floats:
+        summary = self.source.fold(_summarize_squared, Summary.merge)
+        mean = (summary.origin - self.anchor) + summary.offset - self.offset
+        level, rest = self.root[0] + mean @ self.root[1:], self.root[1:] * summary.unit[:, None]
+        meat: Floats = rest.T @ summary.cross @ rest + summary.weight * np.outer(level, level)
+        return meat
+
+    def clustered_meat(self) -> tuple[Floats, tuple[int, ...]]:
+        """With the number of clusters each way. Two ways count their pairs twice, so less those."""
+        found = self.source.fold(partial(sums_by_cluster, Shift(self.anchor)), merge_sums)
+        lift = np.vstack([self.root[1:], self.root[0] - self.offset @ self.root[1:]])
+        meat, counts = np.zeros((lift.shape[1],) * 2), []
+        for sign, pieces in zip((1, 1, -1), found, strict=False):
+            scores = added(pieces).sums @ lift
+            meat += sign * (scores.T @ scores)
+            counts.append(len(scores))
+        return meat, tuple(counts[:2])
+
+
+def _by_gradient(
+    row_loss: RowLoss, line: Equation, unit: float, per_count: bool, block: Block
+) -> Block:
+    gradients = loss_of(row_loss, line, _rooted(block, per_count), gradients=True).gradients
+    assert gradients is not None
+    gradients /= unit
+    return block._replace(y=None, weights=gradients)
+
+
+def _whitened(
+    row_loss: RowLoss,
+    line: Equation,
+    unit: float,
+    per_count: bool,
+    anchor: Floats,
+    offset: Floats,
+    root: Floats,
+    block: Block,
+) -> Block:
+    """The scores written out. With several classes, each has a gradient and a root."""
+    xp, eta = namespace(block.y), line.evaluate(block)
+    eta = eta if block.offset is None else eta + block.offset
+    gradients = row_loss.terms(xp, eta, as_float64(block.y), row_loss.parameter).gradient
+    gradients = xp.reshape(weighted(gradients, _rooted(block, per_count).weights), (block.size, -1))
+    rows, scores = matrix(block.x, block.size, Shift(anchor)), 0.0
+    for at, own in enumerate(root.reshape(-1, *root.shape[-2:])):
+        level, rest = (to_device_of(block.y, v) for v in (own[0] - offset @ own[1:], own[1:]))
+        scores = scores + (rows @ rest + level) * (gradients[:, at : at + 1] / unit)
+    return block._replace(x=(scores,), y=None, weights=None)
+
+
+def _rooted(block: Block, per_count: bool) -> Block:
+    """n separate rows add n squares, which is the square of one row weighted by √n."""
+    if not per_count or block.weights is None:
+        return block
+    return block._replace(weights=namespace(block.weights).sqrt(as_float64(block.weights)))
+
+
+def _summarize_squared(block: Block) -> Summary:
+    if block.weights is None:
+        return summarize(block)
+    return summarize(block._replace(weights=block.weights * block.weights))

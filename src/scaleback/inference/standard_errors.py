@@ -1,0 +1,124 @@
+"""Standard errors of the kind that was asked for, with their small-sample corrections."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleback.errors import ScalebackError
+from scaleback.families.family import Family
+from scaleback.inference.covariance import WIDEST_COVARIANCE, Covariance, Inference, row_lengths
+from scaleback.rows.devices import Floats
+from scaleback.solvers.solution import InverseHessian, Solution
+from scaleback.solvers.standardized import Standardized
+
+_FEW_CLUSTERS = 30
+_ROUNDING = 1e-13
+"""A variance under this share of the classical one is 0, but for rounding."""
+
+
+class Sampling(NamedTuple):
+    """What is assumed of how the rows came about."""
+
+    kind: str
+    """"classical", "robust" or "cluster"."""
+    columns: tuple[str, ...]
+    """Those that rows are clustered by."""
+    counted: bool
+    """Whether a row's weight is the number of rows that it stands for."""
+
+    def observations(self, data: Standardized) -> float:
+        return data.weight if self.counted else float(data.summary.rows)
+
+
+def infer(
+    data: Standardized, family: Family, solution: Solution, sampling: Sampling, notes: list[str]
+) -> Inference | None:
+    """None where no rows are left over to estimate the noise from. It may add to `notes`."""
+    if solution.inverse_hessian is None:
+        return None
+    (center, root), rows = solution.inverse_hessian, sampling.observations(data)
+    spare = rows - np.count_nonzero(root.any(axis=-1)[..., 1:])
+    spare -= data.intercept * (family.shape[0] - 1 if family.shape else 1)
+    if spare <= 0 and (family.has_dispersion or sampling.kind != "classical"):
+        return None
+    mean_weight = data.weight / rows  # weights count as if their mean were 1
+    bread = InverseHessian(center, root if mean_weight == 1 else root * math.sqrt(mean_weight))
+    noise = solution.pearson * math.sqrt(rows / spare) if family.has_dispersion else 1.0
+    covariance, df = Covariance(*bread, noise), float(spare)
+    errors, clusters = covariance.standard_errors(), tuple[int, ...]()
+    if sampling.kind != "classical":
+        from scaleback.inference.sandwich import Scores
+
+        per_count, unit = sampling.counted and not sampling.columns, (noise or 1.0) * mean_weight
+        scores = Scores.of(data, family.row_loss, solution, bread, unit, per_count)
+        if sampling.columns:
+            meat, clusters = scores.clustered_meat()
+            notes += _on_clusters(sampling.columns, clusters)
+            df = min(clusters) - 1.0
+            meat *= (df + 1) / df * (rows - 1) / spare
+        else:
+            meat = scores.robust_meat() * (rows / spare)
+        if noise:
+            covariance, errors = _sandwich(covariance, meat, notes)
+    is_kept = family.least_squares and data.width <= WIDEST_COVARIANCE
+    return Inference(
+        solution.equation.estimates,
+        errors,
+        df if family.has_dispersion else None,
+        covariance if is_kept else None,
+        f"cluster:{','.join(sampling.columns)}" if sampling.columns else sampling.kind,
+        clusters,
+        None if sampling.kind == "classical" else covariance,
+    )
+
+
+def _on_clusters(columns: tuple[str, ...], counts: tuple[int, ...]) -> list[str]:
+    count, name = min(zip(counts, columns, strict=True))
+    if count < 2:
+        raise ScalebackError(
+            f"Column {name!r} has one value in the rows used, and clustered errors need at least "
+            "two clusters. Cluster by another column, or use --se robust."
+        )
+    if count >= _FEW_CLUSTERS:
+        return []
+    return [
+        f"Column {name!r} has only {count} clusters. With fewer than about {_FEW_CLUSTERS}, "
+        "clustered errors tend to be too small."
+    ]
+
+
+def _sandwich(bread: Covariance, meat: Floats, notes: list[str]) -> tuple[Covariance, Floats]:
+    """The covariance and the standard errors."""
+    if not np.isfinite(meat).all():
+        raise OverflowError
+    rows = bread.of_estimates()
+    lengths = row_lengths(rows)
+    directions = (rows / np.where(lengths > 0, lengths, 1.0)[..., None])[lengths > 0]
+    ratios = np.full(lengths.shape, np.nan)  # of each variance to the classical one
+    ratios[lengths > 0] = ((directions @ meat) * directions).sum(axis=1)
+    if (ratios < -_ROUNDING).any():
+        notes.append(
+            "Clustering two ways gave a negative variance, so the covariance's negative "
+            "eigenvalues were set to 0. Take these errors as rough, or cluster one way."
+        )
+        # fixest does so in original units, which float64 allows unless they differ vastly.
+        sizes = lengths[lengths > 0] / lengths.max()
+        into = directions * sizes[:, None] if sizes.min() > 1e-6 else np.eye(len(meat))
+        half = np.linalg.pinv(into) @ _positive_root(into @ meat @ into.T, 0.0)
+        meat = half @ half.T
+        ratios[lengths > 0] = np.square(directions @ half).sum(axis=1)
+    if (is_lost := ratios <= _ROUNDING).any():
+        notes.append(
+            "Some coefficients have no standard error: the fit matches the rows or clusters that "
+            "they rest on exactly, which leaves no variation to measure."
+        )
+    errors = np.sqrt(np.where(is_lost, np.nan, ratios)) * lengths * bread.noise
+    return bread._replace(root=bread.root @ _positive_root(meat, _ROUNDING)), errors
+
+
+def _positive_root(matrix: Floats, floor: float) -> Floats:
+    """Of a symmetric matrix, less its eigenvalues up to `floor`."""
+    values, vectors = np.linalg.eigh(matrix)
+    root: Floats = vectors * np.sqrt(np.where(values > floor, values, 0.0))
+    return root
