@@ -160,7 +160,13 @@ def _inference(
     problem: Problem, solution: Solution, sampling: Sampling, notes: list[str]
 ) -> Inference | None:
     """Standard errors, and notes on how far the coefficients can be trusted."""
-    data, family = problem.design.data, problem.design.family
+    data, family, estimates = (
+        problem.design.data,
+        problem.design.family,
+        solution.equation.estimates,
+    )
+    if solution.separated is not None:  # those levels' rows say nothing of the other coefficients
+        data, solution = solution.separated.data, solution.separated.solution
     fitted = data.width - len(solution.aliased) + data.intercept
     digits = reliable_digits(data, solution)
     if digits < 10:
@@ -173,7 +179,8 @@ def _inference(
             "There are as many coefficients as rows, so the fit merely passes through the rows "
             "and says nothing of others."
         )
-    return infer(data, family, solution, sampling, notes)
+    inference = infer(data, family, solution, sampling, notes)
+    return inference and replace(inference, estimates=estimates)
 
 
 def _collinear(features: Features, solution: Solution) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from scaleback.fitting.design import Design
+from scaleback.fitting.rare_levels import separated_checks
 from scaleback.inference.findings import Check, HeldOut, Review
 from scaleback.model.training import Screening, Training
 from scaleback.solvers.penalty import Penalty
@@ -30,9 +31,10 @@ def with_review(
     held_out = training.held_out
     if held_out is not None and held_out.of_logarithm:  # the checks work in the units of the fit
         held_out = HeldOut(held_out.folds, held_out.of_logarithm, training.guessing)
+    rest = data if solution.separated is None else solution.separated.data
     reviewer = partial(
         _review,
-        screening.checks,
+        screening.checks + separated_checks(design.features, design.family, solution),
         target=design.family.response(target),
         formula=training.formula,
         features=design.features,
@@ -40,14 +42,14 @@ def with_review(
         intercept=data.intercept,
         rows=data.summary.rows,
         observations=observations,
-        weight=data.weight,
-        x=data.x,
+        weight=rest.weight,
+        x=rest.x,
         y=data.y,
-        gram=data.gram,
-        with_target=data.with_target,
+        gram=rest.gram,
+        with_target=rest.with_target,
         target_mean=float(data.summary.origin[-1] + data.summary.offset[-1]),
         target_deviation=training.target_deviation,
-        solution=solution,
+        solution=solution._replace(separated=None),
         penalty=penalty,
         inference=training.inference,
         guessing=training.guessing,
