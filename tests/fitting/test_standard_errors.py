@@ -15,6 +15,7 @@ from scaleback.tables.formats import store
 
 KINDS = ["classical", "robust", "cluster:firm", "cluster:firm,year"]
 FEATURES = ["a", "b", "c"]
+pytestmark = pytest.mark.filterwarnings("ignore:cov_type not fully supported with var_weights")
 
 
 def panel(seed, rows=600, classes=False):
@@ -103,6 +104,14 @@ def test_the_size_of_the_weights_moves_nothing(se):
         assert other.checks == first.checks
 
 
+def test_robust_errors_with_no_intercept():
+    (x, y), (z, classes) = make_line(0), make_classes(0)
+    line, logit = (fit(*rows, se="robust", intercept=False) for rows in ((x, y), (z, classes)))
+    np.testing.assert_allclose(line.standard_errors, sm.OLS(y, x).fit(cov_type="HC1").bse, 1e-9)
+    uncorrected = sm.Logit(classes, z).fit(cov_type="HC0", disp=0).bse
+    np.testing.assert_allclose(logit.standard_errors, uncorrected * np.sqrt(400 / 396), 1e-6)
+
+
 def test_auto_is_robust_for_weighted_classes_only():
     lines, classes, weights = panel(0), panel(0, classes=True), np.arange(600) % 3 + 1
     assert fitted(lines, "auto", weights=weights).to_dict()["se"] == "classical"
@@ -122,6 +131,27 @@ def test_joint_tests_use_the_whole_sandwich(se, classes):
     (term,) = (term for term in model.to_dict()["columns"] if term["name"] == "kind")
     p = stats.chi2.sf(wald, 29) if classes else stats.f.sf(wald / 29, 29, df)
     assert term["p"] == pytest.approx(p, rel=1e-4)
+
+
+@pytest.mark.parametrize("se", KINDS)
+def test_the_rows_of_a_separated_level_have_no_part(se):
+    table = panel(12, classes=True).assign(kind=np.resize(["p", "q"], 600))
+    table.loc[:4, ["kind", "y", "firm"]] = "rare", 1.0, 99
+    model = fit(table, target="y", features=[*FEATURES, "kind"], se=se)
+    rest = table[5:].assign(q=table.kind == "q")
+    variances = np.diag(expected(rest, se, None, True, [*FEATURES, "q"])[0])
+    np.testing.assert_allclose(errors(model), [*np.sqrt(variances), np.nan], 1e-6)
+    assert [check["kind"] for check in model.to_dict()["checks"]] == ["separated"]
+
+
+def test_the_joint_test_of_many_levels():
+    table = panel(13, 1500).assign(kind=np.arange(1500) % 120)
+    model = fit(table, formula="y ~ a + C(kind)", se="robust")
+    levels = pd.get_dummies(table.kind, prefix="is", drop_first=True)
+    covariance, df = expected(table.join(levels), "robust", features=["a", *levels])
+    wald = model.coefficients[1:] @ np.linalg.solve(covariance[2:, 2:], model.coefficients[1:])
+    (term,) = (term for term in model.to_dict()["columns"] if term["df"] == 119)
+    assert term["p"] == pytest.approx(stats.f.sf(wald / 119, 119, df), rel=1e-7)
 
 
 def test_few_clusters_get_a_note_and_test_no_more_slopes_than_they_can():

@@ -1,6 +1,7 @@
 """How much each term matters, its joint test, and which terms would stand in for it."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
@@ -56,14 +57,29 @@ def _wald(effects: Floats, root: Floats) -> float:
     lengths = np.linalg.norm(root, axis=1)
     scores = effects / lengths
     if len(scores) > 1 and np.isfinite(scores).all():
-        scores = np.linalg.lstsq(root / lengths[:, None], scores, rcond=None)[0]
+        rows = root / lengths[:, None]
+        if (lower := _steady_factor(rows)) is not None:
+            scores = np.linalg.solve(lower, scores)
+        else:
+            scores = np.linalg.lstsq(rows, scores, rcond=None)[0]
     return float(scores @ scores)
+
+
+def _steady_factor(rows: Floats) -> Floats | None:
+    """A square root for many unit rows, if they are well conditioned: it spares an SVD."""
+    if len(rows) > 100:
+        with suppress(np.linalg.LinAlgError):
+            lower = np.asarray(np.linalg.cholesky(rows @ rows.T), dtype=np.float64)
+            return lower if lower.diagonal().min() > 1e-3 else None
+    return None
 
 
 def _has_full_rank(root: Floats) -> bool:
     """A sandwich lacks it for more slopes than there are clusters, which can't be tested."""
     rows = root / np.linalg.norm(root, axis=1)[:, None]
-    return bool(np.isfinite(rows).all() and np.linalg.matrix_rank(rows, 1e-12) == len(rows))
+    if not np.isfinite(rows).all():
+        return False
+    return _steady_factor(rows) is not None or np.linalg.matrix_rank(rows, 1e-12) == len(rows)
 
 
 def _covariance_root(fit: Evidence) -> Floats | None:

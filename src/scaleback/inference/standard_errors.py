@@ -38,8 +38,7 @@ def infer(
     if solution.inverse_hessian is None:
         return None
     (center, root), rows = solution.inverse_hessian, sampling.observations(data)
-    spare = rows - np.count_nonzero(root.any(axis=-1)[..., 1:])
-    spare -= data.intercept * (family.shape[0] - 1 if family.shape else 1)
+    spare = rows - int(np.count_nonzero(root.any(axis=-1)))  # less the estimated coefficients
     if spare <= 0 and (family.has_dispersion or sampling.kind != "classical"):
         return None
     mean_weight = data.weight / rows  # weights count as if their mean were 1
