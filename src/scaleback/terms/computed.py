@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from scaleback import expression as ex
+from scaleback.errors import ScalebackError
 from scaleback.rows.devices import Array, namespace
 from scaleback.terms.column import Column
 from scaleback.terms.term import ColumnValues, Term
@@ -63,7 +64,9 @@ def _value(node: ex.Expression, values: ColumnValues, xp: Any) -> Array:
         case ex.Power(base, exponent):
             operands = of(base), of(exponent)
             result = operands[0] ** operands[1] + 0 * operands[0] * operands[1]  # NaN^0 is no 1
-        case ex.Call(function, argument):
+        case ex.Call("log" | "log1p" | "sqrt" as function, argument):
             result = getattr(xp, function)(of(argument))
+        case _:  # a saved file must not choose what is called
+            raise ScalebackError("A term of this model has an unknown function. Fit it again.")
     # A pole must not turn into a number again further up, as in 1 / log(0).
     return xp.where(xp.isinf(result), np.nan, result) if xp.any(xp.isinf(result)) else result

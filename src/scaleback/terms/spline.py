@@ -45,22 +45,12 @@ class Spline(Term):
 
     def spelt_knots(self, columns: Sequence[Column]) -> list[str]:
         """With the digits that tell them apart."""
-        column = columns[self.inputs[0]]
-        if (
-            isinstance(self.argument, Numeric)
-            and column.kind == "date"
-            and column.style != DURATION
-        ):
-            moments = (np.array(self.knots) * 86_400).round().astype("datetime64[s]")
-            for unit in ("D", "s"):
-                if len(set(knots := moments.astype(f"M8[{unit}]").astype(str).tolist())) == len(
-                    moments
-                ):
-                    return list(knots)
-        for digits in range(6, 18):
-            if len(set(knots := [f"{knot:.{digits}g}" for knot in self.knots])) == len(knots):
-                break
-        return knots
+        spellings = [[f"{knot:.{digits}g}" for knot in self.knots] for digits in range(6, 18)]
+        column, is_bare = columns[self.inputs[0]], isinstance(self.argument, Numeric)
+        if is_bare and column.kind == "date" and column.style != DURATION:
+            moments = (np.array(self.knots) * 86_400).round().astype("M8[s]")
+            spellings[:0] = [list(map(str, moments.astype(unit))) for unit in ("M8[D]", "M8[s]")]
+        return next(each for each in spellings if len(set(each)) == len(each))
 
     @cached_property
     def _weights(self) -> Floats:
