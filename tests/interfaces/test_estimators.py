@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import statsmodels.api as sm
 from scipy import sparse
 from sklearn import linear_model as lm
 from sklearn.base import clone
@@ -252,3 +253,29 @@ def test_a_formula_and_a_baseline():
     x = coded[:, 2:4]
     swapped = Regressor(formula="~ x2 + x1").fit(x, y)
     np.testing.assert_allclose(swapped.predict(x), lm.LinearRegression().fit(x, y).predict(x))
+
+
+def test_batches_with_fractional_weights_have_the_errors_of_weighted_least_squares():
+    x, y = make_line(4)
+    weights, growing = np.random.default_rng(0).uniform(0.1, 900, 200), Regressor()
+    weights[:9], weights[20] = 1, 0
+    growing.partial_fit(x[:9], y[:9])
+    for rows in np.array_split(np.arange(9, 200), 4):
+        growing.partial_fit(x[rows], y[rows], weights[rows])
+    kept = weights > 0
+    expected = sm.WLS(y[kept], sm.add_constant(x[kept]), weights[kept]).fit()
+    np.testing.assert_allclose(growing.model_.standard_errors, expected.bse[1:], rtol=1e-8)
+    np.testing.assert_allclose(growing.model_.p_values, expected.pvalues[1:], rtol=1e-6)
+
+
+def test_robust_and_clustered_errors():
+    frame, coded, y = mixed_frame()
+    firm, plain = np.arange(150) % 40, sm.OLS(y, sm.add_constant(coded))
+    robust = Regressor(se="robust").fit(coded, y)
+    np.testing.assert_allclose(robust.model_.standard_errors, plain.fit(cov_type="HC1").bse[1:])
+    assert not hasattr(robust, "partial_fit")
+    expected = plain.fit(cov_type="cluster", cov_kwds={"groups": firm})
+    for table in frame, pd.DataFrame(coded, columns=list("abcdef")):
+        clustered = Regressor(se="cluster:firm").fit(table := table.assign(firm=firm), y)
+        np.testing.assert_allclose(clustered.model_.standard_errors, expected.bse[1:])
+        np.testing.assert_allclose(clustered.predict(table), expected.fittedvalues)

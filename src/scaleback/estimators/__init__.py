@@ -29,6 +29,7 @@ from scaleback.fitting.batches import Batches, add_batch
 from scaleback.fitting.design import prepare
 from scaleback.fitting.fit import screen_and_fit, warn_about
 from scaleback.fitting.messages import naming_cells
+from scaleback.fitting.sampling import with_groups
 from scaleback.fitting.scale import scaling_from, tally_columns
 from scaleback.fitting.scaling_methods import CENTRING
 from scaleback.model.model import Model
@@ -73,7 +74,8 @@ def _options(estimator: Any, rows: int, weights: Any, **fixed: Any) -> Options:
 def _can_merge(estimator: Any) -> bool:
     given = estimator.get_params()
     screens = given.get("outliers", "off") != "off"
-    return not (given["scale"] == "robust" or screens or given.get("formula"))
+    is_sandwich = given.get("se", "auto") not in ("auto", "classical")
+    return not (given["scale"] == "robust" or screens or is_sandwich or given.get("formula"))
 
 
 class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -151,6 +153,7 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
     ridge: float | str = Options.ridge
     lasso: float | str = Options.lasso
     penalize: str = Options.penalize
+    se: str = Options.se
     validate: bool = Options.validate
     folds: int = Options.folds
     degree: int = Options.degree
@@ -158,7 +161,8 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
 
     def _inputs(self, data: Any, y: Any, **rules: Any) -> tuple[Any, Array]:
         """`X` as an array, or as a table where its columns must be read, and `y` as an array."""
-        self._reads_table = self.formula is not None or frames.has_text(data)
+        names_columns = self.formula is not None or str(self.se).startswith("cluster:")
+        self._reads_table = names_columns or frames.has_text(data)
         if not self._reads_table:
             return tuple(_validated(self, data, y, **rules))
         y = validate_data(self, y=unmasked(y), **rules)
@@ -182,8 +186,8 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
         chosen = {field.name: getattr(self, field.name) for field in fields(self)}
         if self._reads_table:
             options = _options(self, len(y), weights, model=model, names=None, **chosen)
-            with frames.opened_whole(x, y, options) as found:
-                yield found
+            with frames.opened_whole(x, y, options) as (dataset, options):
+                yield with_groups(dataset, options), options
             return
         options = _options(self, len(y), weights, model=model, **chosen)
         dataset = array_dataset(x, y, options)
