@@ -2,7 +2,6 @@
 
 import json
 from argparse import Namespace
-from collections import Counter
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
@@ -79,7 +78,7 @@ def predict(given: Namespace) -> None:
     model = _load(given.saved, Model)
     family = model.family.at_threshold(given.threshold)
     bounds = model.interval_function(0.95) if given.interval else None
-    tally: Counter[str] = Counter()
+    empties, far_out = list[int](), list[int]()  # by chunk, since several are computed at once
 
     def compute(block: Block) -> dict[str, Array]:
         if given.row:
@@ -88,12 +87,12 @@ def predict(given: Namespace) -> None:
         gaps = np.isnan(values)
         if given.row and gaps.any() and (terms := model.predictor.undefined(block)):
             raise ScalebackError(f"There is no prediction: {terms[0]} has no value for this row.")
-        tally["empty"] += int(gaps.sum())
+        empties.append(int(gaps.sum()))
         if model.training.low is not None and model.training.high is not None:
             far = model.predictor.far_outside(
                 block, model.training.low, model.training.high, model.training.ranges
             )
-            tally["far"] += int((far & ~gaps).sum())
+            far_out.append(int((far & ~gaps).sum()))
         columns = family.output_columns(values)
         if bounds is not None:
             columns["lower"], columns["upper"] = bounds(block).T
@@ -110,9 +109,9 @@ def predict(given: Namespace) -> None:
             replace=False,
             progress=progress,
         )
-    if empty := tally["empty"]:
+    if empty := sum(empties):
         _tell(f"No prediction for {counted(empty, 'row')} with {model.predictor.why_empty}.")
-    if far := tally["far"]:
+    if far := sum(far_out):
         _tell(f"Extrapolated for {counted(far, 'row')} far outside the range that was fitted.")
 
 
