@@ -43,6 +43,18 @@ def test_a_pure_level_is_set_aside(outcome):
     assert exceptions(model, frame[:7]) == pytest.approx(7 / 16)
     assert model.metrics["log_loss"] == pytest.approx(model.score(frame)["log_loss"])
     assert model.held_out["log_loss"] < 0.65
+    assert [check["columns"] for check in model.checks if check["kind"] == "separated"] == [["g"]]
+
+
+def test_counts_are_rows_and_robust_errors_are_those_of_the_rest():
+    frame = table().assign(n=np.arange(600) % 3 + 1)
+    frame.loc[:6, ["g", "y"]] = "z", 1
+    counted = scaleback.fit(frame, target="y", counts="n")
+    repeated = scaleback.fit(frame.loc[frame.index.repeat(frame.n)], target="y", ignore="n")
+    np.testing.assert_allclose(counted.coefficients, repeated.coefficients, rtol=1e-7)
+    whole, rest = (scaleback.fit(rows, target="y", se="robust") for rows in (frame, frame[7:]))
+    errors = np.delete(whole.standard_errors, whole.features.index("g=z"))
+    np.testing.assert_allclose(errors, rest.standard_errors, rtol=1e-7)
 
 
 def test_a_level_that_is_pure_without_anothers_rows():

@@ -27,9 +27,8 @@ class SeparableError(ScalebackError):
         self.cause = cause
 
     def __str__(self) -> str:
-        return (
-            f"{self.cause} Add a penalty such as --ridge 1, or leave out what gives the class away."
-        )
+        advice = "Add a penalty such as --ridge 1, or leave out what gives the target away."
+        return f"{self.cause} {advice}"
 
 
 @dataclass(eq=False, slots=True)

@@ -121,7 +121,9 @@ class Features:
     @cached_property
     def rows_at_a_time(self) -> int:
         """How many rows to expand at once: few enough for the cache, enough for a wide summary."""
-        held = 1 + sum(min(term.width, 3) if _is_coded(term) else term.width for term in self.terms)
+        made = (term for term in self.terms if not isinstance(term, Numeric))
+        held = 1 + len(self.plain) // 8  # which are only viewed
+        held += sum(min(term.width, 2) if _is_coded(term) else term.width for term in made)
         return max(1 << 20, min(4 * (self.width + 1) ** 2, 1 << 24)) // held
 
     def expand(self, block: Block) -> Block:

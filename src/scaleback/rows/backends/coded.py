@@ -138,7 +138,17 @@ class Coded(NamedTuple):
     def residuals(
         self, block: Block, shift: Shift, vector: Floats, constant: float
     ) -> DoubleDouble:
-        """Rare enough to be done on the indicators written out, a few rows at a time."""
+        """Without the compiled kernel, on the indicators written out, a few rows at a time."""
+        from scaleback.rows.backends import can_compile
+
+        is_large = block.large or block.size * len(vector) > 1 << 24
+        coded = np.repeat(
+            [type(p) is Indicators for p in block.x], [width_of([p]) for p in block.x]
+        )
+        if is_large and can_compile() and not shift.origin[: len(coded)][coded].any():
+            from scaleback.rows.backends import compiled_coded
+
+            return compiled_coded.residuals(block, shift, vector, constant)
         dense = (tile._replace(x=tuple(map(to_host, tile.x))) for tile in tiles(block, least=512))
         sums = (self.dense.residuals(tile, shift, vector, constant) for tile in dense)
         return reduce(DoubleDouble.plus, sums)

@@ -321,17 +321,24 @@ def group_sums(block: Block, shift: Shift, groupings: list[tuple[Indices, int]])
     check_lengths(block.size, *codes)
     tables = [aligned_zeros(count, padded) for _, count in groupings]
     places = [(c.ctypes.data, t.ctypes.data, len(t)) for c, t in zip(codes, tables, strict=True)]
-    if _group_sums(*inputs, scratch(padded), np.array(places, dtype=np.int64)):
+    if _group_sums(*inputs, scratch(padded), scratch(padded), np.array(places, dtype=np.int64)):
         raise IndexError("a group's code is out of range")
     return [table[:, :width] for table in tables]
 
 
 @kernel
 def _group_sums(
-    layout: Layout, size: int, shifts: Floats, tile: Floats, heavy: Floats, places: Layout
+    layout: Layout,
+    size: int,
+    shifts: Floats,
+    tile: Floats,
+    heavy: Floats,
+    turned: Floats,
+    places: Layout,
 ) -> bool:
     """`places` has, for each grouping, the addresses of its codes and its table, and its size."""
     width, rows = shifts.shape[1], np.int64(heavy.ctypes.data)
+    by_row, length = np.int64(turned.ctypes.data), 8 * len(heavy)
     for start in range(0, size, TILE):
         cells = _next_tile(layout, start, size, tile)
         weights = cells + width * PITCH
@@ -343,14 +350,20 @@ def _group_sums(
                 store(rows + j * PITCH + at, shifted * load(weights + at))
         for at in range(0, COLUMN, STEP):
             store(rows + width * PITCH + at, load(weights + at))
-        for i in range(min(TILE, size - start)):
-            for first in range(0, len(heavy), LANES):
+        count = min(TILE, size - start)
+        for first in range(0, len(heavy), LANES):
+            for i in range(count):
                 some = read_lanes(rows + first * PITCH + 8 * i, PITCH, np.float64)
-                for g in range(len(places)):
-                    code = read_integer(places[g, 0] + 8 * (start + i))
-                    if not 0 <= code < places[g, 2]:
-                        return True
-                    _add_to(places[g, 1] + 8 * (code * len(heavy) + first), some)
+                store(by_row + i * length + 8 * first, some)
+        for g in range(len(places)):
+            codes, table, groups = places[g, 0] + 8 * start, places[g, 1], places[g, 2]
+            for i in range(count):
+                if not 0 <= read_integer(codes + 8 * i) < groups:
+                    return True
+            for at in range(0, length, STEP):
+                for i in range(count):
+                    code = read_integer(codes + 8 * i)
+                    _add_to(table + code * length + at, load(by_row + i * length + at))
     return False
 
 

@@ -7,10 +7,9 @@ import numpy as np
 from scaleback.rows.devices import Floats
 from scaleback.tables import late_polars as pl
 from scaleback.tables.values.spelling import MONTH, PADDING
+from scaleback.terms.column import DURATION as DURATION
 
 DAY_FIRST, MONTH_FIRST = "day/month/year", "month/day/year"
-DURATION = "duration"
-"""The style of a column of durations or times of day, which counts days from nothing."""
 _TIME = r"(?P<hour>\d+)(?::(?P<minute>\d\d))?(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
 _PARTS = (
     rf"^(?:[a-z]{{3,9}},? )??(?P<a>\d{{1,4}}|{MONTH})(?:st|nd|rd|th)?(?P<mark>[-/. 年]*)"
