@@ -84,6 +84,13 @@ def test_a_default_baseline_gives_way_and_a_named_one_is_an_error():
         scaleback.fit(frame, target="y", baseline={"g": "a"})
 
 
+def test_descent_has_no_optimum_to_reach():
+    frame = table()
+    frame.loc[:6, ["g", "y"]] = "z", 1
+    with pytest.raises(ScalebackError, match="separable by 'g=z'"):
+        scaleback.fit(frame, target="y", solver="gd")
+
+
 def test_a_baseline_that_is_pure_in_one_fold():
     frame = table()
     frame.loc[:29, ["g", "y"]] = "a", 1

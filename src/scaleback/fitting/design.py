@@ -98,7 +98,7 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
         if recode is not None:
             raw, rows = raw.map(recode), rows.map(recode)
             tally, summary = _first_pass(dataset, raw, features, options)
-    if not (options.ridge or options.lasso):
+    if not (options.ridge or options.lasso or options.descends):
         rare = RareLevels.of(features, family, rows, options.counts is not None)
         if rare.are_few and rare.baselines:  # the other levels would be measured against infinity
             unfit = [(pure.term.column, pure.levels) for pure in rare.found]

@@ -84,6 +84,8 @@ class Problem:
         )
         if not rare.are_few:
             raise self._separable(rare.names(), " Such levels hold a tenth of the rows or more.")
+        if rare.found and options.descends:  # it would run on past the cautious coefficient
+            raise self._separable(rare.names(), " Only the exact solver sets rare levels aside.")
         named = named_baselines(design.features.columns, options.baseline)
         if any(pure.term.column in named or not options.intercept for pure in rare.baselines):
             raise self._separable(rare.names(), " One such level is a --baseline: choose another.")

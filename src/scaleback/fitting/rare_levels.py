@@ -216,7 +216,7 @@ def _shift(
             exceptions = np.abs(family.mean(eta + middle[codes] * x) - y) * weights
         rises = (np.bincount(codes, exceptions, count) > wanted) == (pure.ways > 0)
         low, high = np.where(rises, middle, low), np.where(rises, high, middle)
-    return (low + high) / 2
+    return np.asarray((low + high) / 2)
 
 
 def _coded(term: Category | Numeric) -> list[int]:
@@ -259,7 +259,7 @@ def _ways(table: Floats) -> Floats:
 
 def _sign_ways(table: Floats) -> Floats:
     is_rare = table[1].sum() < _NUMBER_SHARE * table.sum() and not table[2].any()
-    return _ways(table) * np.array([0, is_rare, 0])
+    return np.where([False, is_rare, False], _ways(table), 0.0)
 
 
 def _rows_by_purity(found: Sequence[Pure], wanted: bool, block: Block) -> Block:

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
 
-from scaleback.rows.backends.machine import kernel
+from scaleback.rows.backends.machine import intrinsic, kernel
 from scaleback.rows.backends.tiles import Shift
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats, Indices, as_float64, to_host
