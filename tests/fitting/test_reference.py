@@ -88,7 +88,9 @@ def test_runs_with_an_unscaled_target(fit):
 
 def test_logistic_exercises(fit, reference):
     result = fit("course/ex2data1.txt")
-    assert result["metrics"] == pytest.approx({"log_loss": 0.20349770, "accuracy": 0.89}, abs=5e-9)
+    assert result["metrics"] == pytest.approx(
+        {"log_loss": 0.20349770, "accuracy": 0.89, "baseline_accuracy": 0.6}, abs=5e-9
+    )
     model = scaleback.fit(reference / "course/ex2data1.txt")
     assert model.probability([[45, 85]]) == pytest.approx([0.77629069], abs=5e-9)
 

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,7 +69,7 @@ class Comparison:
 def compare_methods(
     data: Any, options: Options, with_paths: bool = False, progress: Progress | None = None
 ) -> Comparison:
-    with opened(data, None, options, progress) as (dataset, options):
+    with opened(data, None, replace(options, solver="gd"), progress) as (dataset, options):
         assert dataset.target is not None
         design, notes = prepare(dataset, options), list(dataset.notes)
         if design.tally.lost.rows:

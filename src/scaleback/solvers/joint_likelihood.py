@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from scaleback.families.family import Family
+from scaleback.rows.backends import can_compile
 from scaleback.rows.backends.interface import RowLoss, RowTerms
 from scaleback.rows.backends.tiles import Shift, dot, matrix, tiles, weighted
 from scaleback.rows.block import Block
@@ -60,6 +61,10 @@ def _row_terms(
 
 
 def _sums(row_loss: RowLoss, line: Equation, block: Block) -> Floats:
+    if block.large and all(type(part) is np.ndarray for part in block.x) and can_compile():
+        from scaleback.rows.backends.compiled_softmax import softmax_sums
+
+        return softmax_sums(block, Shift(line.anchor), line.theta)
     xp, totals, gradient = namespace(block.y), np.zeros(2), np.zeros(line.theta.shape)
     for tile, rows, terms in _row_terms(row_loss, line, block, (1 << 16) // len(gradient)):
         totals += [float(xp.sum(weighted(v, tile.weights))) for v in (terms.loss, terms.error)]

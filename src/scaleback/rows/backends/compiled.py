@@ -46,7 +46,7 @@ _WIDEST = 500
 _BLAS_ROWS = 4200
 
 
-def _inputs(block: Block, parts: tuple[Array, ...], shift: Shift) -> tuple[Any, list[Array]]:
+def kernel_inputs(block: Block, parts: tuple[Array, ...], shift: Shift) -> tuple[Any, list[Array]]:
     """The arguments that every kernel starts with. In the tile, weights follow the parts."""
     columns = parts if block.weights is None else (*parts, block.weights)
     check_lengths(block.size, *columns)
@@ -61,7 +61,7 @@ def _inputs(block: Block, parts: tuple[Array, ...], shift: Shift) -> tuple[Any, 
 
 
 @kernel
-def _next_tile(layout: Layout, start: int, size: int, tile: Floats) -> np.int64:
+def next_tile(layout: Layout, start: int, size: int, tile: Floats) -> np.int64:
     """Fill the tile, giving rows past the end no weight. Returns its address."""
     count = min(TILE, size - start)
     fill(layout, start, count, tile)
@@ -71,7 +71,7 @@ def _next_tile(layout: Layout, start: int, size: int, tile: Floats) -> np.int64:
 
 
 @kernel
-def _add_to(address: int, value: Lanes) -> None:
+def add_to(address: int, value: Lanes) -> None:
     store(address, load(address) + value)
 
 
@@ -93,7 +93,7 @@ def products(block: Block, shift: Shift, diagonal: bool) -> Products:
 
 def _tiled_products(block: Block, shift: Shift, diagonal: bool, copy: Floats) -> Products:
     check_lengths(width_of(block.with_target()), shift.origin)
-    inputs, _alive = _inputs(block, block.with_target(), shift)
+    inputs, _alive = kernel_inputs(block, block.with_target(), shift)
     width = len(shift.origin)
     groups = 0 if diagonal else -(-width // 4)
     totals = aligned_zeros(width + 1, 4, LANES)
@@ -127,7 +127,7 @@ def _products(
 ) -> None:
     width, groups = shifts.shape[1], len(cross) // 4
     for start in range(0, size, TILE):
-        right = _next_tile(layout, start, size, tile)
+        right = next_tile(layout, start, size, tile)
         apart = weighs or start + TILE > size  # otherwise one tile is both factors
         left = np.int64(heavy.ctypes.data) if apart else right
         weights = right + width * PITCH
@@ -146,18 +146,18 @@ def _products(
                 if apart:
                     weighed = store(left + j * PITCH + at, cells * load(weights + at))
                 total, squares = total + weighed, fma(weighed, cells, squares)
-            _add_to(out, total)
-            _add_to(out + STEP, squares)
+            add_to(out, total)
+            add_to(out + STEP, squares)
             store(out + 2 * STEP, low)
             store(out + 3 * STEP, high)
         total = splat(0.0)
         for at in range(0, COLUMN, STEP):
             total = total + load(weights + at)
-        _add_to(np.int64(totals.ctypes.data) + 4 * STEP * width, total)
+        add_to(np.int64(totals.ctypes.data) + 4 * STEP * width, total)
         out = np.int64(pairs.ctypes.data)
         for a in range(groups):
             for b in range(a + 1):
-                _four_by_four(left + 4 * a * PITCH, right + 4 * b * PITCH, out)
+                four_by_four(left + 4 * a * PITCH, right + 4 * b * PITCH, out)
                 out += 16 * STEP
     for i in range(4 * groups):
         for j in range(i + 1):
@@ -168,7 +168,7 @@ def _products(
 
 
 @kernel
-def _four_by_four(left: Any, right: Any, out: Any) -> None:
+def four_by_four(left: Any, right: Any, out: Any) -> None:
     """The products of four columns with four columns, all sixteen sums held in registers."""
     zero = splat(0.0)
     first = second = third = fourth = (zero, zero, zero, zero)
@@ -179,10 +179,10 @@ def _four_by_four(left: Any, right: Any, out: Any) -> None:
             load(right + at + 2 * PITCH),
             load(right + at + 3 * PITCH),
         )
-        first = _times_four(load(left + at), four, first)
-        second = _times_four(load(left + at + PITCH), four, second)
-        third = _times_four(load(left + at + 2 * PITCH), four, third)
-        fourth = _times_four(load(left + at + 3 * PITCH), four, fourth)
+        first = times_four(load(left + at), four, first)
+        second = times_four(load(left + at + PITCH), four, second)
+        third = times_four(load(left + at + 2 * PITCH), four, third)
+        fourth = times_four(load(left + at + 3 * PITCH), four, fourth)
     _add_four(out, first)
     _add_four(out + 4 * STEP, second)
     _add_four(out + 8 * STEP, third)
@@ -190,7 +190,7 @@ def _four_by_four(left: Any, right: Any, out: Any) -> None:
 
 
 @kernel
-def _times_four(one: Lanes, four: Any, sums: Any) -> Any:
+def times_four(one: Lanes, four: Any, sums: Any) -> Any:
     return (
         fma(one, four[0], sums[0]),
         fma(one, four[1], sums[1]),
@@ -201,15 +201,15 @@ def _times_four(one: Lanes, four: Any, sums: Any) -> Any:
 
 @kernel
 def _add_four(out: Any, sums: Any) -> None:
-    _add_to(out, sums[0])
-    _add_to(out + STEP, sums[1])
-    _add_to(out + 2 * STEP, sums[2])
-    _add_to(out + 3 * STEP, sums[3])
+    add_to(out, sums[0])
+    add_to(out + STEP, sums[1])
+    add_to(out + 2 * STEP, sums[2])
+    add_to(out + 3 * STEP, sums[3])
 
 
 def margins(block: Block, shift: Shift, slopes: Floats, level: float) -> Array:
     check_lengths(block.width, shift.origin, slopes)
-    inputs, _alive = _inputs(block._replace(weights=None), block.x, shift)
+    inputs, _alive = kernel_inputs(block._replace(weights=None), block.x, shift)
     out = np.empty(block.size + TILE)
     _margins(*inputs, np.array(slopes), float(level), out)
     return out[: block.size]
@@ -226,7 +226,7 @@ def _margins(
     out: Floats,
 ) -> None:
     for start in range(0, size, TILE):
-        cells = _next_tile(layout, start, size, tile)
+        cells = next_tile(layout, start, size, tile)
         _tile_margins(
             layout, start, cells, shifts, slopes, level, np.int64(out.ctypes.data) + 8 * start
         )
@@ -259,7 +259,7 @@ def loss(
 ) -> LossSums:
     check_lengths(width_of(block.with_target()) - 1, shift.origin, slopes)
     extra = () if block.offset is None else (block.offset,)  # a last feature, of slope 1
-    inputs, _alive = _inputs(block, (*block.x, *extra, block.y), shift)
+    inputs, _alive = kernel_inputs(block, (*block.x, *extra, block.y), shift)
     totals, width = aligned_zeros(4 + len(slopes), LANES), len(slopes)
     kept = [np.empty((block.size + TILE) * wanted) for wanted in (gradients, hessian_weights)]
     work = scratch(5)
@@ -287,7 +287,7 @@ def _loss(
     """`work` has a column for each of the `RowTerms`, then one that holds the parameter."""
     width, out, terms = len(slopes), np.int64(totals.ctypes.data), np.int64(work.ctypes.data)
     for start in range(0, size, TILE):
-        cells = _next_tile(layout, start, size, tile)
+        cells = next_tile(layout, start, size, tile)
         y = cells + width * PITCH
         _tile_margins(layout, start, cells, shifts, slopes, level, terms)
         for at in range(0, COLUMN, 8 * SPAN):
@@ -302,19 +302,19 @@ def _loss(
             if len(hessian_weights):
                 second = load(terms + 2 * PITCH + at)
                 store(np.int64(hessian_weights.ctypes.data) + 8 * start + at, second)
-        _add_to(out, losses)
-        _add_to(out + STEP, errors)
-        _add_to(out + 2 * STEP, of_level)
+        add_to(out, losses)
+        add_to(out + STEP, errors)
+        add_to(out + 2 * STEP, of_level)
         for j in range(width):
             total = splat(0.0)
             for at in range(0, COLUMN, STEP):
                 total = fma(load(cells + j * PITCH + at), load(terms + PITCH + at), total)
-            _add_to(out + (3 + j) * STEP, total)
+            add_to(out + (3 + j) * STEP, total)
 
 
 def group_sums(block: Block, shift: Shift, groupings: list[tuple[Indices, int]]) -> list[Floats]:
     check_lengths(width_of(block.with_target()), shift.origin)
-    inputs, _alive = _inputs(block, block.with_target(), shift)
+    inputs, _alive = kernel_inputs(block, block.with_target(), shift)
     width = len(shift.origin) + 1
     padded = -(-width // LANES) * LANES
     codes = read_only(*(np.asarray(each, dtype=np.int64) for each, _ in groupings))
@@ -340,7 +340,7 @@ def _group_sums(
     width, rows = shifts.shape[1], np.int64(heavy.ctypes.data)
     by_row, length = np.int64(turned.ctypes.data), 8 * len(heavy)
     for start in range(0, size, TILE):
-        cells = _next_tile(layout, start, size, tile)
+        cells = next_tile(layout, start, size, tile)
         weights = cells + width * PITCH
         for j in range(width):
             origin, factor = splat(shifts[0, j]), splat(shifts[1, j])
@@ -363,13 +363,13 @@ def _group_sums(
             for at in range(0, length, STEP):
                 for i in range(count):
                     code = read_integer(codes + 8 * i)
-                    _add_to(table + code * length + at, load(by_row + i * length + at))
+                    add_to(table + code * length + at, load(by_row + i * length + at))
     return False
 
 
 def residuals(block: Block, shift: Shift, vector: Floats, constant: float) -> DoubleDouble:
     check_lengths(width_of(block.with_target()), shift.origin, vector)
-    inputs, _alive = _inputs(block, block.with_target(), shift)
+    inputs, _alive = kernel_inputs(block, block.with_target(), shift)
     totals = aligned_zeros(2 + len(vector), 2, LANES)
     _residuals(*inputs, np.array(vector), float(constant), totals)
     lanes = totals.reshape(len(totals), -1).tolist()
@@ -390,7 +390,7 @@ def _residuals(
 ) -> None:
     width, out, zero = len(vector), np.int64(totals.ctypes.data), splat(0.0)
     for start in range(0, size, TILE):
-        cells = _next_tile(layout, start, size, tile)
+        cells = next_tile(layout, start, size, tile)
         weights = cells + width * PITCH
         highs, lows, ones = weights + PITCH, weights + 2 * PITCH, weights + 3 * PITCH
         for at in range(0, COLUMN, STEP):
@@ -413,7 +413,7 @@ def _residuals(
             squares = fma(store(highs + at, heavy), residual, squares)
             store(lows + at, low)
             store(ones + at, splat(1.0))  # its product is the sum of r
-        _add_to(out, squares)
+        add_to(out, squares)
         for j in range(width + 1):
             sums = out + 2 * STEP * (1 if j == width else 2 + j)
             column = ones if j == width else cells + j * PITCH

@@ -29,7 +29,7 @@ _DTYPES = {
     for number, name in enumerate(["f8", "f4", "i8", "i4", "i2", "i1", "u4", "u2", "u1"])
 } | {np.dtype(bool): 8}
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
-_VERSION = zlib.crc32(Path(__file__).read_bytes())
+_VERSION = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 _LANE = ir.IntType(32)
 _njit: Callable[..., Callable[[Callable[..., Any]], Callable[..., Any]]] = numba.njit
 
@@ -52,7 +52,7 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile once per machine, and run without the GIL. Kernels allocate nothing."""
-    # numba's key covers neither this file nor the constants compiled in, so the name holds them.
+    # numba's key covers neither other files nor the constants compiled in, so the name holds them.
     function.__qualname__ += f"_{_VERSION:x}_{LANES}"
     # With no runtime, passing an array costs no atomic reference count.
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}

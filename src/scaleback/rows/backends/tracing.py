@@ -150,9 +150,24 @@ def weighted_terms(_: Any, loss: Any, parameter: Any, eta: Any, y: Any, weights:
         parameter, eta, y, weights = (
             Vector(builder, builder.load(pointer(address), align=1)) for address in values[1:]
         )
+        eta = where(weights > 0.0, eta, 0.0)  # a term that overflows must not meet a weight of 0
         for column, term in enumerate(loss.terms(sys.modules[__name__], eta, y, parameter)):
-            weighted = where(weights > 0.0, weights * term, 0.0)  # even where the term overflows
-            builder.store(weighted.value, pointer(values[2], column), align=1)
+            builder.store((weights * term).value, pointer(values[2], column), align=1)
         return context.get_dummy_value()
 
     return types.none(loss, *[types.int64] * 4), emit
+
+
+def _in_place(function: Callable[[Vector], Vector]) -> Any:
+    """An intrinsic that applies the function to the `SPAN` numbers at an address."""
+
+    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        pointer = builder.inttoptr(values[0], float64.as_pointer())
+        result = function(Vector(builder, builder.load(pointer, align=1)))
+        builder.store(result.value, pointer, align=1)
+        return context.get_dummy_value()
+
+    return intrinsic(lambda _, address: (types.none(types.int64), emit))
+
+
+exp_in_place, log1p_in_place = _in_place(exp), _in_place(log1p)

@@ -1,0 +1,32 @@
+"""Gamma regression, for positive amounts whose errors grow in proportion."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from scaleback.families.log_link import LogLink
+from scaleback.rows.backends.interface import RowLoss, RowTerms
+from scaleback.rows.devices import Array
+
+
+@dataclass(frozen=True)
+class Gamma(LogLink):
+    power: float = 2.0
+
+    name = "gamma"
+    has_dispersion = True
+    takes_zero = False
+    glmnet_name = 'Gamma(link="log")'
+
+    @staticmethod
+    def row_terms(xp: Any, eta: Array, y: Array, parameter: float) -> RowTerms:
+        ratio = y * xp.exp(-eta)
+        miss = ratio - 1.0
+        return RowTerms(miss - xp.log(ratio), -miss, ratio, miss * miss)
+
+    @property
+    def information(self) -> RowLoss:
+        return RowLoss(_expected_terms)
+
+
+def _expected_terms(xp: Any, eta: Array, y: Array, parameter: float) -> RowTerms:
+    return Gamma.row_terms(xp, eta, y, parameter)._replace(hessian_weight=xp.ones_like(eta))
