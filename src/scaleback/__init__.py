@@ -42,7 +42,7 @@ _HOMES = {
 
 
 def unscale(pipeline: Any) -> "Model":
-    """A fitted scikit-learn chain of scalers and a linear or logistic model, as one `Model`.
+    """A fitted scikit-learn chain of scalers, imputers, encoders and products, as one `Model`.
 
     >>> from sklearn.linear_model import LinearRegression
     >>> from sklearn.pipeline import make_pipeline

@@ -4,6 +4,7 @@ Their loss is half the unit deviance.
 """
 
 import math
+import sys
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -23,6 +24,7 @@ class LogLink(Family):
     link_name = "log({})"
     inverse_link_text = ("exp(", ")")
     ratio_name = "factor"
+    largest_eta = math.log(sys.float_info.max)
 
     def link(self, mean: float) -> float:
         return math.log(mean)

@@ -11,6 +11,7 @@ from scaleback.rows.devices import Array
 @dataclass(frozen=True)
 class Poisson(LogLink):
     name = "poisson"
+    robust_by_default = True
     glmnet_name = '"poisson"'
 
     @staticmethod

@@ -63,7 +63,8 @@ class Totals:
     def _dwarfs(self, row: int, others: Floats) -> Mask:
         """A scaled data row dwarfs any small enough numbers, so it must dwarf its like too."""
         as_written = np.delete(self.numbers, row, axis=0) if self.scaled else others
-        return np.abs(self.numbers[row]) > 1.5 * np.fmax(_largest(others), _largest(as_written))
+        largest = np.fmax(_largest(others), _largest(as_written))
+        return np.asarray(np.abs(self.numbers[row]) > 1.5 * largest)
 
     def is_grand_total(self, rows: Indices) -> bool:
         dwarfs = _share(self._dwarfs(rows[0], self._apart_from(rows)), self.numbers[rows[0]]) > 0.5
