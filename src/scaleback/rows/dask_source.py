@@ -2,39 +2,60 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from threading import Lock
 from typing import Any
 
+import numpy as np
+
 from scaleback.errors import ScalebackError
 from scaleback.rows.block import Block, column_of
-from scaleback.rows.devices import to_host
-from scaleback.rows.source import LocalSource, Merge, Source, T, Visit, merge_all
+from scaleback.rows.devices import namespace, to_host
+from scaleback.rows.source import LARGE_CELLS, LocalSource, Merge, Source, T, Visit, merge_all
 from scaleback.rows.threads import one_blas_thread
 
 _FAN_IN = 8
+_PASSES_BEFORE_GATHERING = 12
+GATHERED_CELLS = 1 << 23
+"""A collection of up to this many cells is brought to the client, if it is passed over often."""
 _SHUFFLES = ("diskshuffle-", "p2pshuffle-", "hashjoinp2p-")
 """Dask's tasks that leave rows in the order in which they happened to arrive."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class DaskSource(Source):
     """Each pass is one graph on the caller's scheduler, whose results merge in a fixed tree.
 
-    Tasks are pure, so Dask can run a lost one again and every row still counts once.
+    Tasks are pure, so Dask can run a lost one again and every row still counts once. A graph
+    costs milliseconds however little it does, so a solver that keeps coming back to a small
+    collection gets it from memory.
     """
 
     blocks: Sequence[Any]
     """`dask.delayed` objects that each give one `Block`."""
     count: int
+    _passes: int = field(default=0, init=False)
+    _gathered: LocalSource | None = field(default=None, init=False)
 
     def try_fold(self, visit: Visit[T], merge: Merge[T]) -> T | None:
         import dask
 
+        self._passes += 1
+        if self._passes == _PASSES_BEFORE_GATHERING + 1 and self._is_small():
+            self._gathered = _in_memory(dask.compute(*self.blocks), self.count)
+        if self._gathered is not None:
+            return self._gathered.try_fold(visit, merge)
         level = [dask.delayed(partial(_visit, visit))(block) for block in self.blocks]
         result: T | None = merged_in_tree(partial(merge_all, merge), level) if level else None
         return result
+
+    def _is_small(self) -> bool:
+        import dask
+
+        if not self.blocks or self.count > GATHERED_CELLS:
+            return False
+        return bool(self.count * (dask.delayed(_width)(self.blocks[0]).compute()) <= GATHERED_CELLS)
 
     def held(self, put: Callable[[Block], Callable[[], Block]]) -> Source:
         """The rows of one computation, which another might give in another order.
@@ -55,6 +76,16 @@ class DaskSource(Source):
 
         loaders = dask.compute(*map(dask.delayed(keep), self.blocks), scheduler="threads")
         return LocalSource(loaders, self.count)
+
+
+def _width(block: Block) -> int:
+    return block.width + 1
+
+
+def _in_memory(blocks: Sequence[Block], count: int) -> LocalSource:
+    on_host = all(namespace(block.example) is np for block in blocks)
+    cells = sum(block.size * block.width for block in blocks)
+    return LocalSource(blocks, count, threaded=on_host and cells >= LARGE_CELLS)
 
 
 def _checksum(block: Block) -> int:

@@ -1,19 +1,51 @@
 """Minimise `½ uᵀHu − bᵀu + Σ lasso·|u|`: a whole linear fit, or one step of any other."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from scaleback.rows.devices import Floats
 from scaleback.solvers.loop import Status, iterate
+from scaleback.solvers.pivoting import Pivoting
 
 _ROUNDS = 1000
+_PIVOTS_FROM = 128
+"""With more slopes than this, it costs too much to solve again for each one that leaves."""
+
+
+def lasso_path(
+    hessian: Floats, linear: Floats, lassos: Iterable[Floats], start: Floats | None = None
+) -> Iterator[Floats]:
+    """The minimum for each of these lassos, which have a weight for every slope.
+
+    One factor serves them all. The optimality conditions hold to 1e-10 of the lasso.
+    """
+    pivoting, slopes = Pivoting(hessian), np.zeros(len(linear)) if start is None else start
+    slack = linear - hessian @ slopes
+    trail: list[tuple[float, Floats]] = []
+    for lasso in lassos:
+        strength, guess = float(lasso.min(initial=np.inf)), slopes * pivoting.squares + slack
+        if len(trail) == 2 and trail[0][0] > trail[1][0] > strength:  # it is piecewise linear
+            (first, before), (second, _) = trail
+            guess = guess + (guess - before) * min((second - strength) / (first - second), 1.0)
+        if (found := pivoting.minimize(linear, lasso, slopes, slack, guess)) is None:
+            slopes = _descend(hessian, linear, lasso, slopes)[0]
+            found = slopes, linear - hessian @ slopes
+        slopes, slack = found
+        trail = [*trail[-1:], (strength, slopes * pivoting.squares + slack)]
+        yield slopes
 
 
 def minimize_quadratic(
     hessian: Floats, linear: Floats, lasso: Floats, start: Floats
 ) -> tuple[Floats, bool]:
     """The minimum, its zeros exact, and whether the optimality conditions were met."""
+    if len(start) > _PIVOTS_FROM:
+        (start,) = lasso_path(hessian, linear, [lasso], start)
+    return _descend(hessian, linear, lasso, start)
+
+
+def _descend(hessian: Floats, linear: Floats, lasso: Floats, start: Floats) -> tuple[Floats, bool]:
     slopes = start.copy()
     status = iterate(_active_set_steps(hessian, linear, lasso, slopes), 0, _ROUNDS)
     return slopes, status is Status.CONVERGED

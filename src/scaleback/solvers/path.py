@@ -1,34 +1,31 @@
 """A path of penalties, and the loss of each on rows that its fit did not see."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+import math
+from collections.abc import Iterable
+from contextlib import nullcontext
+from itertools import groupby, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from scaleback.families.family import Family
-from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats
-from scaleback.rows.source import Source
-from scaleback.rows.summary import Summary
+from scaleback.rows.threads import in_order, one_blas_thread
 from scaleback.solvers.factor import inverse_root
 from scaleback.solvers.joint_likelihood import likelihood_of
-from scaleback.solvers.lasso import minimize_quadratic
-from scaleback.solvers.loop import iterate
-from scaleback.solvers.maximum_likelihood import null_theta, start
+from scaleback.solvers.lasso import lasso_path
+from scaleback.solvers.likelihood_path import Fold, follow_paths, summed_losses
+from scaleback.solvers.maximum_likelihood import null_theta
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.standardized import Standardized
 
 PATH_LENGTH = 100
-_TOLERANCE = 5e-7
-
-
-class Fold(NamedTuple):
-    train: Standardized
-    penalty_scale: Floats
-    """By the training rows' own scaling."""
-    held: Summary
-    held_rows: Source
+_TOLERANCE, _UNSHOWN_TOLERANCE, _LARGE_TOLERANCE = 5e-7, 1e-4, 1e-3
+"""Of the last step to each point, in standardised coefficients. Least squares needs none."""
+_LARGE_CELLS = 100_000
+_SQUARES_AT_ONCE = 3 << 20
+_THREADS_FROM = 300
+"""With fewer features, threads would only queue for the GIL."""
 
 
 class Path(NamedTuple):
@@ -70,25 +67,45 @@ class Path(NamedTuple):
         pairs = zip((self.ridges / fold.train.weight).tolist(), self.lassos.tolist(), strict=True)
         return [Penalty(*pair, fold.penalty_scale) for pair in pairs]
 
-    def held_out_losses(self, folds: Iterable[Fold], family: Family) -> Floats:
-        """The mean loss of every row under the fit that did not see it, for each penalty."""
-        total, weight = np.zeros(PATH_LENGTH), 0.0
-        for fold in folds:
+    def held_out_losses(
+        self, folds: Iterable[Fold], data: Standardized, family: Family, shown: bool
+    ) -> Floats:
+        """The mean loss of every row under the fit that did not see it, for each penalty.
+
+        Losses that are not `shown` need only the digits that choose among them.
+        """
+        total, tolerance = np.zeros(PATH_LENGTH), _TOLERANCE if shown else _UNSHOWN_TOLERANCE
+        if data.summary.rows * data.width > _LARGE_CELLS:
+            tolerance = _LARGE_TOLERANCE
+        # Each fold at work holds a few square matrices, so few are at work together.
+        squares = (math.prod(family.shape) * (data.width + 1)) ** 2
+        folds, at_once = iter(folds), min(max(_SQUARES_AT_ONCE // squares, 1), 10)
+        while some := list(islice(folds, at_once)):
             if family.least_squares:
-                total += _squared_errors(fold, self._least_squares_slopes(fold))
+                run = in_order if data.width >= _THREADS_FROM and len(some) > 1 else map
+                total += sum(run(self._least_squares_losses, some))
             else:
-                total += fold.held_rows.total(partial(_losses, self._summers(fold, family)))
-            weight += fold.held.weight
-        return total / weight
+                # Between so many small solves, BLAS's threads would only spin.
+                with one_blas_thread() if at_once > 1 else nullcontext():
+                    paths = follow_paths(some, family, list(map(self.penalties, some)), tolerance)
+                for fold, thetas in zip(some, paths, strict=True):
+                    total += summed_losses(fold, family, thetas)
+            del some
+        return total / data.weight
+
+    def _least_squares_losses(self, fold: Fold) -> Floats:
+        with np.errstate(over="ignore", invalid="ignore"):  # the caller checks the losses
+            return _squared_errors(fold, self._least_squares_slopes(fold))
 
     def _least_squares_slopes(self, fold: Fold) -> Floats:
         train = fold.train
         weights = [penalty.weights(train.x.size, train.y.size) for penalty in self.penalties(fold)]
         if self.lassos.any():
             slopes = [np.zeros(train.width)]
-            for ridge, lasso in weights:
-                hessian = train.gram + np.diag(ridge) if ridge.any() else train.gram
-                slopes.append(minimize_quadratic(hessian, train.with_target, lasso, slopes[-1])[0])
+            for _, run in groupby(weights, lambda pair: pair[0].tobytes()):
+                ridges, lassos = zip(*run, strict=True)
+                hessian = train.gram + np.diag(ridges[0]) if ridges[0].any() else train.gram
+                slopes += lasso_path(hessian, train.with_target, lassos, slopes[-1])
             return np.array(slopes[1:])
         # One eigendecomposition, about the middle of the path, solves for all of it.
         ridge, times = weights[PATH_LENGTH // 2][0], self.ridges / self.ridges[PATH_LENGTH // 2]
@@ -96,15 +113,6 @@ class Path(NamedTuple):
         shares, axes = np.linalg.eigh(root.T @ (ridge[:, None] * root))
         root, shares = root @ axes, np.clip(shares, 0, 1)
         found: Floats = (train.with_target @ root / (1 - shares + times[:, None] * shares)) @ root.T
-        return found
-
-    def _summers(self, fold: Fold, family: Family) -> list[Callable[[Block], Floats]]:
-        """Each fit starts from the last one's optimum and Hessian."""
-        penalties, found = self.penalties(fold), []
-        newton = start(fold.train, family, fold.train.varying, penalties[-1])
-        for penalty in penalties:
-            iterate(newton.steps(penalty, _TOLERANCE, certify=False), _TOLERANCE, 100)
-            found.append(newton.objective.summer(newton.optimum))
         return found
 
 
@@ -119,7 +127,3 @@ def _squared_errors(fold: Fold, slopes: Floats) -> Floats:
     with np.errstate(over="ignore"):
         losses: Floats = np.minimum(0.5 * squares * y.size * y.size, 1e300)
     return losses
-
-
-def _losses(summers: list[Callable[[Block], Floats]], block: Block) -> Floats:
-    return np.array([summer(block)[0] for summer in summers])

@@ -1,0 +1,132 @@
+"""What makes a path of penalties cheap: its shared factor, shared passes and gathered rows."""
+
+import subprocess
+import sys
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit, logsumexp
+from sklearn.linear_model import LogisticRegression
+from support import make_classes
+
+from scaleback import fit
+from scaleback.families.logistic import Logistic
+from scaleback.fitting import tuning
+from scaleback.rows import dask_source
+from scaleback.rows.block import Block
+from scaleback.rows.folds import fold_of
+from scaleback.solvers import lasso
+from scaleback.solvers.likelihood_path import _sums
+
+
+def quadratic(rows, width, shared, copies):
+    rng = np.random.default_rng(rows + width)
+    x = rng.normal(size=(rows, width)) + shared * rng.normal(size=(rows, 1))
+    y = x[:, :9] @ rng.normal(size=9) + rng.normal(size=rows)
+    if copies:
+        x = np.c_[x, x[:, :4], x[:, 0] + x[:, 5], np.zeros(rows)]
+    return x.T @ x / rows, x.T @ y / rows
+
+
+def assert_minimum(hessian, linear, weights, slopes):
+    slack = linear - hessian @ slopes
+    excess = np.where(slopes, np.abs(slack - weights * np.sign(slopes)), np.abs(slack) - weights)
+    assert (excess <= 1e-7 * weights + 1e-11).all()
+
+
+@pytest.mark.parametrize(
+    "shape", [(600, 300, 0.5, False), (300, 150, 5, True), (40, 150, 0, True), (30, 9, 20, False)]
+)
+def test_every_point_of_a_lasso_path_is_optimal(shape):
+    hessian, linear = quadratic(*shape)
+    uneven = np.random.default_rng(0).uniform(0.5, 2, len(linear))
+    lassos = np.abs(linear).max() * np.geomspace(2, 1e-4, 40)[:, None] * uneven
+    path = list(lasso.lasso_path(hessian, linear, lassos))
+    assert not path[0].any() and path[-1].any()
+    for weights, slopes in zip(lassos, path, strict=True):
+        assert_minimum(hessian, linear, weights, slopes)
+    (back,) = lasso.lasso_path(hessian, linear, lassos[10:11], path[-1])
+    assert_minimum(hessian, linear, lassos[10], back)
+
+
+def test_a_path_on_independent_columns_needs_no_descent(monkeypatch):
+    hessian, linear = quadratic(600, 200, 0.5, False)
+    monkeypatch.setattr(lasso, "_descend", None)
+    lassos = np.geomspace(1, 1e-4, 50)[:, None] * np.ones(200)
+    assert_minimum(hessian, linear, lassos[-1], list(lasso.lasso_path(hessian, linear, lassos))[-1])
+
+
+@pytest.mark.parametrize("large", [False, True])
+@pytest.mark.parametrize("extras", [False, True])
+def test_one_pass_gives_each_fold_its_loss_and_gradient(large, extras):
+    rng = np.random.default_rng(1)
+    x, y, anchor = rng.normal(size=(333, 3)), rng.random(333) < 0.4, np.array([0, 1e9, 0])
+    weights, offset = (rng.random(333), rng.normal(size=333)) if extras else (None, None)
+    thetas, left_out, cells = rng.normal(size=(3, 4)), np.array([4, 0, -1]), x + anchor
+    block = Block((cells[:, :2], cells[:, 2]), range(7, 340), y, weights, offset, large=large)
+    found = _sums(Logistic().row_loss, anchor, thetas, left_out, 5, block)
+    design = np.c_[np.ones(333), cells - anchor]
+    for theta, fold, sums in zip(thetas, left_out, found, strict=True):
+        counts = (fold_of(block.rows, 5) != fold) * (weights if extras else 1.0)
+        eta = design @ theta + (offset if extras else 0)
+        assert sums[0] == pytest.approx(counts @ (np.logaddexp(0, eta) - y * eta), rel=1e-12)
+        np.testing.assert_allclose(sums[2:], counts * (expit(eta) - y) @ design, rtol=1e-10)
+
+
+def scikit_learn_loss(x, y, ridge):
+    homes, total = fold_of(range(len(y)), 5), 0.0
+    for held in (homes == fold for fold in range(5)):
+        z = (x - x[~held].mean(axis=0)) / x[~held].std(axis=0, ddof=1)
+        model = LogisticRegression(C=1 / ridge, solver="newton-cholesky", tol=1e-11)
+        logs = model.fit(z[~held], y[~held]).predict_log_proba(z[held])
+        total += (logsumexp(logs, axis=1) - logs[np.arange(held.sum()), y[held]]).sum()
+    return total / len(y)
+
+
+@pytest.mark.parametrize("gathered", [True, False])
+def test_a_large_path_with_categories_and_a_huge_offset_keeps_five_digits(gathered, monkeypatch):
+    rng = np.random.default_rng(2)
+    x, kinds = rng.normal(size=(6000, 10)), rng.integers(0, 12, 6000)
+    y = (rng.random(6000) < expit(x[:, :3].sum(axis=1) + kinds % 3 - 1)).astype(int)
+    x[:, 0] += 1e7
+    frame = pd.DataFrame(x).add_prefix("x").assign(kind=[f"k{k:02}" for k in kinds], y=y)
+    if not gathered:
+        monkeypatch.setattr(tuning, "_GATHERED_CELLS", 0)
+    model = fit(frame, ridge="auto")
+    explicit = pd.get_dummies(frame, prefix_sep="=")[list(model.features)].to_numpy(float)
+    path = model.training.penalty
+    for at in (10, 30, 99):
+        expected = scikit_learn_loss(explicit, y, path.values[at])
+        assert path.losses[at] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_small_path_does_not_load_the_compiler():
+    script = (
+        "import sys, numpy as np, scaleback\n"
+        "x = np.random.default_rng(0).normal(size=(400, 140))\n"
+        "scaleback.fit(x, x[:, 0] + x[:, 1] ** 2, lasso='auto')\n"
+        "scaleback.fit(x[:, :3], x[:, 0] > x[:, 9], lasso='auto')\n"
+        "sys.exit('numba' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+@pytest.mark.filterwarnings("ignore::scaleback.ScalebackWarning")
+@pytest.mark.parametrize("small", [True, False])
+def test_descent_builds_a_graph_per_step_only_on_a_large_collection(small, monkeypatch):
+    x, y = make_classes(3)
+    graphs = []
+
+    def counting(graph, keys, **options):
+        graphs.append(keys)
+        return dask.get(graph, keys, **options)
+
+    if not small:
+        monkeypatch.setattr(dask_source, "GATHERED_CELLS", x.size)
+    with dask.config.set(scheduler=counting):
+        model = fit(da.from_array(x, chunks=(150, -1)), da.from_array(y, chunks=150), steps=40)
+    np.testing.assert_allclose(model.coefficients, fit(x, y, steps=40).coefficients, rtol=1e-9)
+    assert len(graphs) < 20 if small else len(graphs) > 40
