@@ -24,10 +24,12 @@ def fit(
     baseline: Mapping[str, Any] | None = None,
     weights: Any = None,
     counts: Any = None,
+    exposure: Any = None,
     formula: str | None = None,
     missing: str = Options.missing,
     model: str = Options.model,
     positive: Any = None,
+    power: float | None = None,
     scale: str = Options.scale,
     ddof: int = Options.ddof,
     scale_target: bool = Options.scale_target,
@@ -36,8 +38,8 @@ def fit(
     rate: float | Auto | None = None,
     steps: int | None = None,
     start: Sequence[float] | None = None,
-    ridge: float | Auto = Options.ridge,
-    lasso: float | Auto = Options.lasso,
+    ridge: float | Auto | None = None,
+    lasso: float | Auto | None = None,
     penalize: str = Options.penalize,
     se: str = Options.se,
     validate: bool | None = None,
@@ -59,13 +61,16 @@ def fit(
         For some categories, the level that the others are measured against.
     weights, counts
         A column or an array: how much each row matters, or how many rows it stands for.
+    exposure
+        A column or an array that multiplies the mean of a poisson, gamma or tweedie model.
     formula
         Such as "log(price) ~ log(area) * district", in place of target, features and degree.
     missing
         What to do with an empty cell: "drop" its row, fill in the "mean", or raise an "error".
         "fill" is "mean", and also makes a category's gaps a level.
-    model, positive
-        "linear" or "logistic", if not as the target suggests; the class to model.
+    model, positive, power
+        "linear", "logistic" or "multinomial", if not as the target suggests, or "poisson",
+        "gamma" or "tweedie"; the class to model against the others; Tweedie's power (1.5).
     scale, ddof, scale_target
         "zscore", "mean", "minmax", "maxabs", "robust", "units" or "none"; the deviation divides
         by rows − ddof; whether a linear fit scales its target too.
@@ -77,7 +82,7 @@ def fit(
         Penalties, or "auto" to cross-validate one; on the "scaled" or the "raw" slopes.
     se
         The standard errors: "classical", "robust", "cluster:A" or "cluster:A,B". "auto" is
-        classical, but robust for a weighted fit that is not linear.
+        classical, but robust for Poisson and for a weighted fit that is not linear.
     validate, folds
         Whether to find the error on held-out rows, and over how many folds (5). Naming `folds`
         implies it. A penalty of "auto" is chosen over the same folds.

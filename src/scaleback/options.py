@@ -23,6 +23,7 @@ CHOICES = {
     "decimal": (".", ","),
 }
 MAX_FEATURES = 10_000
+MOST_CLASSES = 100
 _WHOLE_NUMBERS = {
     "ddof": (0, 10**9),
     "steps": (0, 10**7),
@@ -59,6 +60,7 @@ class Options:
     weights: Any = None
     counts: Any = None
     """`of` makes them the `weights` too, which is all that reading and solving need."""
+    exposure: Any = None
     formula: str | None = None
     # How to read a file.
     names: Sequence[str] | None = None
@@ -72,6 +74,7 @@ class Options:
     # What to fit, and how.
     model: str = "auto"
     positive: Any = None
+    power: float | None = None
     scale: str = "zscore"
     ddof: int = 1
     scale_target: bool = True
@@ -82,6 +85,8 @@ class Options:
     start: Sequence[float] | None = None
     ridge: float | Literal["auto"] = 0.0
     lasso: float | Literal["auto"] = 0.0
+    names_a_penalty: bool = False
+    """Whether `of` was given a ridge or a lasso, even of 0."""
     penalize: str = "scaled"
     se: str = "auto"
     validate: bool = False
@@ -102,7 +107,10 @@ class Options:
             if "weights" in given:
                 raise UsageError("Give weights or counts, not both.")
             given["weights"] = given["counts"]
+        given["names_a_penalty"] = "ridge" in given or "lasso" in given
         options = cls(**given)
+        if options.power is not None and options.model != "tweedie":
+            raise UsageError("--power belongs to --model tweedie. Name that, or leave it out.")
         if options.se != "auto" and (options.ridge or options.lasso or options.descends):
             raise UsageError(
                 "A penalty or gradient descent gives no standard errors. Leave it out, or --se."
@@ -175,6 +183,13 @@ def _checked(name: str, value: Any) -> Any:
         if not _is_finite(value) or value < 0 or (name == "rate" and value == 0):
             bound = "above 0" if name == "rate" else "from 0 up"
             raise UsageError(f"{name} must be 'auto' or a finite number {bound}, not {value!r}.")
+        return float(value)
+    if name == "power":
+        if not (_is_finite(value) and 1 < value < 2):
+            raise UsageError(
+                f"power must lie between 1 and 2, not at {value!r}. For 1 use --model poisson, and "
+                "for 2 --model gamma."
+            )
         return float(value)
     if name == "se":
         _check_se(value)

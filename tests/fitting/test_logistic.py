@@ -140,7 +140,7 @@ def test_which_class_is_positive():
 @pytest.mark.parametrize(
     ("y", "options", "message"),
     [
-        (list("abcabc"), {}, "more than two labels"),
+        (list("abcabc"), {"model": "logistic"}, "more than two labels"),
         (list("aaaaaa"), {}, "two classes"),
         ([0, 1, 2, 0, 1, 2], {"model": "logistic"}, "more than two values"),
         (list("ababab"), {"positive": "c"}, "holds 'a' and 'b'"),

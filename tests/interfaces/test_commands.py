@@ -152,7 +152,7 @@ def test_a_negative_start_is_not_taken_for_an_option(cli):
         (["fit", HOUSES, "--plot", "a.gif"], 2, ".png"),
         (["fit", HOUSES, "--save", HOUSES], 2, "overwrite"),
         (["fit", HOUSES, "--save", "no/such/folder.json"], 1, "folder"),
-        (["fit", HOUSES, "--target", "district"], 1, "more than two labels"),
+        (["fit", HOUSES, "--target", "district", "--model", "logistic"], 1, "more than two labels"),
         (["scale", HOUSES, "--inverse"], 2, "--using"),
         (["predict", HOUSES, HOUSES], 1, "damaged"),
         (["predict", "absent.json", HOUSES], 1, "absent.json"),

@@ -161,6 +161,7 @@ def _columns(add: Any, fits: bool) -> None:
     add("--weights", metavar="COL", type=_text, help="a column of how much each row matters")
     if fits:
         add("--counts", metavar="COL", type=_text, help="a column of how many rows each stands for")
+        add("--exposure", metavar="COL", type=_text, help="a column that multiplies the mean")
     add("--outliers", choices=CHOICES["outliers"], help="plainly wrong rows (default: report)")
 
 
@@ -177,9 +178,10 @@ def _fitting(add: Any) -> None:
     add(
         "--model",
         choices=("auto", *FAMILIES),
-        help="default: logistic for two classes, else linear",
+        help="default: logistic for two classes, multinomial for more, else linear",
     )
     add("--positive", metavar="LABEL", type=_text, help="the class whose probability is modelled")
+    add("--power", metavar="P", type=_number, help="of tweedie, between 1 and 2 (default: 1.5)")
     add("--solver", choices=CHOICES["solver"], help="exact (default), or gradient descent")
     add("--rate", metavar="R|auto", type=_number_or_auto, help="the learning rate; implies gd")
     add("--steps", metavar="N", type=int, help="take exactly this many steps; implies gd")

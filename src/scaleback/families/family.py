@@ -26,6 +26,8 @@ class Family(ABC):
     """Whether the noise has a size to estimate. Tests are then Student's and not normal."""
     robust_by_default: ClassVar[bool] = False
     """Whether the variance that the family assumes is so often wrong that errors are robust."""
+    takes_exposure: ClassVar[bool] = False
+    """Whether the link is the logarithm, so that a block's `offset` multiplies the mean."""
     max_curvature: ClassVar[float | None] = None
     """A bound on the loss's second derivative. Gradient descent needs one."""
     largest_eta: ClassVar[float] = math.inf
@@ -33,6 +35,8 @@ class Family(ABC):
     transform: ClassVar[str | None] = None
     """The function that a formula takes of the target. A block's `y` is then its result."""
 
+    target_range: ClassVar[str] = ""
+    """In words, the targets that are not `outside`."""
     cost_name: ClassVar[str]
     link_name: ClassVar[str] = "{}"
     """What η is, given the target's name."""
@@ -82,6 +86,16 @@ class Family(ABC):
     @abstractmethod
     def scores(self, eta: Floats, y: Floats, weights: Floats | None) -> Scores:
         """How good these predictions are. `y` is in original units."""
+
+    def exposed_scores(
+        self, eta: Floats, y: Floats, weights: Floats | None, offset: Floats | None
+    ) -> Scores:
+        """`scores`, where η includes this offset. Guessing is then of one rate for all rows."""
+        return self.scores(eta, y, weights)
+
+    def outside(self, y: Array) -> Array | None:
+        """Which of these targets the family has no loss for; None if it takes any number."""
+        return None
 
     def original(self, y: Array) -> Array:
         """A block's `y`, as the table has it."""

@@ -15,6 +15,7 @@ class Gamma(LogLink):
     name = "gamma"
     has_dispersion = True
     takes_zero = False
+    target_range = "above 0"
     glmnet_name = 'Gamma(link="log")'
 
     @staticmethod

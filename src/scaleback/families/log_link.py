@@ -12,7 +12,9 @@ import numpy as np
 
 from scaleback.expression import Call, Expression
 from scaleback.families.family import Family
-from scaleback.rows.devices import Array, as_float64, namespace
+from scaleback.families.scores import DevianceScores, Guess, Scores, total_loss
+from scaleback.rows.backends.tiles import weighted
+from scaleback.rows.devices import Array, Floats, as_float64, namespace
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class LogLink(Family):
     power: float = 1.0
 
     takes_zero: ClassVar[bool] = True
+    takes_exposure = True
+    target_range = "0 or more"
     cost_name = cost_unit = "half the mean deviance"
     link_name = "log({})"
     inverse_link_text = ("exp(", ")")
@@ -38,6 +42,28 @@ class LogLink(Family):
 
     def measures(self, loss: float, error: float) -> dict[str, float]:
         return {"deviance": 2 * max(loss, 0.0)}
+
+    def scores(self, eta: Floats, y: Floats, weights: Floats | None) -> Scores:
+        return self.exposed_scores(eta, y, weights, None)
+
+    def exposed_scores(
+        self, eta: Floats, y: Floats, weights: Floats | None, offset: Floats | None
+    ) -> Scores:
+        weight = float(len(y) if weights is None else weights.sum())
+        guessed = Guess.of(self.row_loss, *self.as_rates(y, weights, offset))
+        return DevianceScores(len(y), weight, total_loss(self.row_loss, eta, y, weights), guessed)
+
+    def as_rates(
+        self, y: Array, weights: Array | None, offset: Array | None
+    ) -> tuple[Array, Array]:
+        """The targets and weights that have the same deviance with no exposure."""
+        if offset is None:
+            return y, weights
+        xp = namespace(offset)
+        return y * xp.exp(-offset), weighted(xp.exp((2 - self.power) * offset), weights)
+
+    def outside(self, y: Array) -> Array:
+        return y < 0 if self.takes_zero else y <= 0
 
     def sklearn_call(self, ridge: float, lasso: float, weight: float) -> str:
         return f'TweedieRegressor(power={self.power:g}, link="log", alpha={ridge / weight:.9g}'

@@ -20,6 +20,8 @@ from scaleback.rows.double_double import EPSILON
 class Logistic(Family):
     classes: tuple[Any, ...] = (0, 1)
     threshold: float = 0.5
+    against_rest: bool = False
+    """Whether the negative class stands for every label but the positive one."""
 
     name = "logistic"
     max_curvature = 0.25

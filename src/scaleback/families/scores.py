@@ -3,11 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from scaleback.families.ranks import Ranks
+from scaleback.rows.backends.interface import RowLoss
+from scaleback.rows.backends.tiles import weighted
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats, Indices
 from scaleback.rows.summary import Summary, summarize
@@ -53,6 +55,57 @@ def number_measures(rmse: float, deviation: float) -> dict[str, float]:
     """A constant is explained wholly or not at all, as in scikit-learn."""
     ratio = rmse / deviation if deviation else float(rmse > 0)
     return {"r2": 1 - ratio * ratio, "rmse": rmse}
+
+
+class Guess(NamedTuple):
+    """Some rows' mean, and their total loss if each is given it under the log link."""
+
+    row_loss: RowLoss
+    weight: float
+    mean: float
+    loss: float
+
+    @classmethod
+    def of(cls, row_loss: RowLoss, y: Floats, weights: Floats | None) -> "Guess":
+        mean = float(np.average(y, weights=weights))
+        varies = y.min() < y.max()
+        loss = total_loss(row_loss, np.log([mean]), y, weights) if varies else 0.0
+        return cls(row_loss, float(len(y) if weights is None else weights.sum()), mean, loss)
+
+    def merge(self, other: "Guess") -> "Guess":
+        """A deviance splits as a sum of squares does: within each part, and between their means."""
+        means, weights = np.array([self.mean, other.mean]), np.array([self.weight, other.weight])
+        between = Guess.of(self.row_loss, means, weights)
+        return between._replace(loss=self.loss + other.loss + between.loss)
+
+
+@dataclass(frozen=True)
+class DevianceScores(Scores):
+    weight: float
+    loss: float
+    guess: Guess
+
+    def merge(self, other: Self) -> Self:
+        weight, loss = self.weight + other.weight, self.loss + other.loss
+        return type(self)(self.rows + other.rows, weight, loss, self.guess.merge(other.guess))
+
+    def measures(self) -> dict[str, Any]:
+        return deviance_measures(2 * self.loss / self.weight, self.guessing()["deviance"])
+
+    def guessing(self) -> dict[str, float]:
+        return {"deviance": 2 * self.guess.loss / self.weight, "d2": 0.0}
+
+
+def total_loss(row_loss: RowLoss, eta: Floats, y: Floats, weights: Floats | None) -> float:
+    with np.errstate(all="ignore"):
+        losses = row_loss.terms(np, eta, y, row_loss.parameter).loss
+    return max(float(weighted(losses, weights).sum()), 0.0)
+
+
+def deviance_measures(deviance: float, of_guessing: float) -> dict[str, float]:
+    """A constant is explained wholly or not at all."""
+    d2 = 1 - deviance / of_guessing if of_guessing else float(deviance < 1e-20)
+    return {"deviance": deviance, "d2": d2}
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from scaleback.errors import ScalebackError
-from scaleback.families import family_named
 from scaleback.families.family import Family
 from scaleback.families.linear import Linear
 from scaleback.families.log_linear import BY_TRANSFORM
+from scaleback.fitting.exposure import with_exposure
 from scaleback.fitting.fills import complete_rows, with_fills
 from scaleback.fitting.formulas import (
     check_domains,
@@ -24,7 +24,7 @@ from scaleback.fitting.levels import Levels
 from scaleback.fitting.messages import column_names, naming_cells, out_of_range, too_many_gaps
 from scaleback.fitting.rare_levels import RareLevels
 from scaleback.fitting.tally import Tally, tally_rows
-from scaleback.fitting.target import choose_family, only_value
+from scaleback.fitting.target import check_model, choose_family, only_value
 from scaleback.options import Options
 from scaleback.phrases import listed
 from scaleback.rows.block import Block, gather
@@ -64,17 +64,16 @@ def opened(
     data: Any, y: Any, options: Options, progress: Progress | None
 ) -> Iterator[tuple[Dataset, Options]]:
     """The rows to fit, with errors about cells in the table's own names."""
-    if options.model != "auto":
-        family_named(options.model)  # before a long read
+    check_model(options)  # before a long read
     if options.formula is None:
         with open_dataset(data, y, options, progress) as dataset, naming_cells(dataset):
-            yield dataset, options
+            yield with_exposure(dataset, options), options
         return
     options = reading_options(options, has_y=y is not None)
     with naming_the_formula(), open_dataset(data, y, options, progress) as whole:
         dataset = formula_dataset(whole, options)
         with naming_cells(dataset):
-            yield dataset, options
+            yield with_exposure(dataset, options), options
 
 
 def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
@@ -110,6 +109,7 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
         assert whole is not None
         source = LocalSource([whole], raw.count)
     data = Standardized.of(source, summary, features.precision(tally.precision), options.intercept)
+    data.has_offset = dataset.exposure is not None
     if options.degree > 1 or options.formula:
         data.products = features.products
     return Design(features, family, raw, rows, data, tally)

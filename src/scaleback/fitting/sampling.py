@@ -55,6 +55,7 @@ def with_groups(dataset: Dataset, options: Options) -> Dataset:
             f"{max(by_column, key=by_column.__getitem__)!r}, or choose another --se."
         )
     source = dataset.source.map(_without_gaps)
+    lost, by_column = lost + dataset.ungrouped_rows, dataset.group_gaps | by_column
     return replace(dataset, source=source, ungrouped_rows=lost, group_gaps=by_column)
 
 

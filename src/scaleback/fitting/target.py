@@ -5,66 +5,150 @@ from functools import partial
 from operator import and_
 from typing import Any
 
+import numpy as np
+
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.families import family_named
 from scaleback.families.family import Family
 from scaleback.families.linear import Linear
 from scaleback.families.logistic import Logistic
+from scaleback.families.multinomial import Multinomial
+from scaleback.families.tweedie import Tweedie
 from scaleback.fitting.tally import Lost
-from scaleback.options import Options
+from scaleback.options import MOST_CLASSES, Options
 from scaleback.phrases import listed
 from scaleback.rows.block import Block
-from scaleback.rows.devices import as_float64, namespace
+from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_device_of, to_host
 from scaleback.rows.source import Source
 from scaleback.rows.summary import Summary
 from scaleback.tables.dataset import Dataset
 
+Recode = Callable[[Block], Block]
 _FEWEST_ROWS = 10
 """In fewer, two whole values other than 0 and 1 may be amounts that happen to repeat."""
 
 
+def check_model(options: Options) -> None:
+    family = Linear if options.model == "auto" else family_named(options.model)
+    if options.exposure is not None and not family.takes_exposure:
+        raise UsageError(
+            "--exposure multiplies the mean of a poisson, gamma or tweedie fit. Name one with "
+            "--model."
+        )
+    if options.positive is not None and options.model not in ("auto", Logistic.name):
+        raise UsageError("--positive names a class, so it needs a logistic model.")
+    if options.descends and family.max_curvature is None:
+        raise UsageError(
+            f"Gradient descent covers linear, logistic and multinomial fits: no one rate is safe "
+            f"for a {family.name} fit. Leave out --solver, --rate, --steps and --start."
+        )
+
+
 def choose_family(
     dataset: Dataset, options: Options, rows: Source, summary: Summary, lost: Lost
-) -> tuple[Family, Callable[[Block], Block] | None]:
+) -> tuple[Family, Recode | None]:
     """The family, and what recodes `y` for it if anything must."""
     assert dataset.target is not None
     name, labels = dataset.target.name, dataset.labels
     low, high = float(summary.low[-1]), float(summary.high[-1])
     if options.model != "auto" and not (named := family_named(options.model)).classes:
-        if options.positive is not None:
-            raise UsageError("--positive names a class, so it needs a logistic model.")
         if labels and tuple(labels) not in ((False, True), (False,), (True,)):
             raise ScalebackError(
                 f"The target {name!r} is text, and a {named.name} fit needs numbers."
             )
-        return named(), None
-    must = bool(labels) or options.model == "logistic" or options.positive is not None
+        family = named() if options.power is None else Tweedie(power=options.power)
+        _check_range(dataset, family, rows, low, high)
+        return family, None
+    must = bool(labels) or options.model != "auto" or options.positive is not None
     if not must and not _may_be_codes(summary, lost):
         return Linear(), None
-    codes = (low, high)
-    pair = tuple(labels[int(code)] if labels else _plain(code) for code in codes)
+    is_pair = low == high or len(labels) == 2 or rows.fold(partial(_only, low, high), and_)
+    if not (must or is_pair):
+        return Linear(), None
+    codes = sorted({low, high} if is_pair else rows.fold(_some_values, _merge_values))
+    classes = tuple(labels[int(code)] if labels else _plain(code) for code in codes)
     if low == high:
         raise ScalebackError(
-            f"The target {name!r} is {pair[0]!r} in every row used, and a logistic fit needs two "
-            "classes. Check --target."
+            f"The target {name!r} is {classes[0]!r} in every row used, and a fit of classes needs "
+            "two classes or more. Check --target."
         )
-    if len(labels) != 2 and not rows.fold(partial(_only, low, high), and_):
-        if not must:
-            return Linear(), None
-        some = f" ({listed([repr(label) for label in labels])})" if labels else ""
+    if len(codes) > MOST_CLASSES:
         raise ScalebackError(
-            f"The target {name!r} has more than two {'labels' if labels else 'values'}{some}, and "
-            "a logistic fit takes exactly two. Merge them into two, or choose another --target."
+            f"The target {name!r} has over {MOST_CLASSES} values, too many to be classes. Choose "
+            "another --target, or another --model."
         )
+    if options.model == Multinomial.name or not (is_pair or options.positive is not None):
+        if options.model == Logistic.name:
+            some = f" ({listed([repr(label) for label in labels])})" if labels else ""
+            raise ScalebackError(
+                f"The target {name!r} has more than two {'labels' if labels else 'values'}{some}, "
+                "and a logistic fit takes exactly two. Use --model multinomial, or set one against "
+                "the rest with --positive."
+            )
+        is_coded = codes == list(range(len(codes)))
+        return Multinomial(classes), None if is_coded else partial(_as_places, np.array(codes))
     if options.positive is None:
-        keys = [(str(label).casefold(), str(label)) for label in pair]
-        flip = bool(labels) and isinstance(pair[0], str) and keys[0] > keys[1]
+        keys = [(str(label).casefold(), str(label)) for label in classes]
+        at = 0 if labels and isinstance(classes[0], str) and keys[0] > keys[1] else 1
     else:
-        flip = _position(options.positive, pair, name) == 0
-    order = -1 if flip else 1
-    first, second = codes[::order]
+        at = _position(options.positive, classes, name)
+    if not is_pair:
+        family = Logistic((f"not {classes[at]}", str(classes[at])), against_rest=True)
+        return family, partial(_against_rest, codes[at])
+    first, second = codes[1 - at], codes[at]
     recode = None if (first, second) == (0, 1) else partial(_as_zero_and_one, first, second)
-    return Logistic(pair[::order]), recode
+    return Logistic((classes[1 - at], classes[at])), recode
+
+
+def _check_range(dataset: Dataset, family: Family, rows: Source, low: float, high: float) -> None:
+    assert dataset.target is not None
+    name = dataset.target.name
+    if family.outside(low):
+        row, value = rows.fold(partial(_first_outside, family), min)
+        where = f"row {row + 1:,} ({dataset.locate(row, name)})"
+        other = "tweedie, which takes 0" if low == 0 else "linear"
+        raise ScalebackError(
+            f"The target {name!r} is {value:.10g} in {where}, and a {family.name} fit needs it "
+            f"{family.target_range}. Correct or empty the cell, or use --model {other}."
+        )
+    if family.takes_exposure and high == 0:
+        raise ScalebackError(
+            f"The target {name!r} is 0 in every row used, so a {family.name} fit has no finite "
+            "answer. Check --target."
+        )
+
+
+def _first_outside(family: Family, block: Block) -> tuple[int, float] | None:
+    y = to_host(as_float64(block.y))
+    found = np.flatnonzero(np.asarray(family.outside(y)))
+    return (int(block.rows[found[0]]), float(y[found[0]])) if len(found) else None
+
+
+def _some_values(block: Block) -> set[float]:
+    """The target's values, or enough of them to be too many for classes."""
+    y = as_float64(block.y)
+    return set(to_host(namespace(y).unique_values(y))[: MOST_CLASSES + 1].tolist())
+
+
+def _merge_values(a: set[float], b: set[float]) -> set[float]:
+    return a if len(a) > MOST_CLASSES else a | b
+
+
+def _as_places(codes: Floats, block: Block) -> Block:
+    """A value that is no class, in a row that is not used, takes the place of a neighbour."""
+    y = as_float64(block.y)
+    places = namespace(y).searchsorted(to_device_of(y, codes[:-1]), y)
+    return block._replace(y=_keeping_gaps(y, places))
+
+
+def _against_rest(positive: float, block: Block) -> Block:
+    y = as_float64(block.y)
+    return block._replace(y=_keeping_gaps(y, y == positive))
+
+
+def _keeping_gaps(y: Array, coded: Array) -> Array:
+    xp = namespace(y)
+    return xp.where(xp.isfinite(y), as_float64(coded), y)
 
 
 def _as_zero_and_one(negative: float, positive: float, block: Block) -> Block:
@@ -102,13 +186,14 @@ def _only(low: float, high: float, block: Block) -> bool:
     return bool(namespace(y).all((y == low) | (y == high)))
 
 
-def _position(positive: Any, pair: tuple[Any, ...], name: str) -> int:
+def _position(positive: Any, classes: tuple[Any, ...], name: str) -> int:
     """A label as it is, else as it might be typed."""
     for spell in (lambda label: label, _typed):
-        matches = [at for at, label in enumerate(pair) if spell(label) == spell(positive)]
+        matches = [at for at, label in enumerate(classes) if spell(label) == spell(positive)]
         if len(matches) == 1:
             return matches[0]
-    raise UsageError(f"--positive is {positive!r}, but {name!r} holds {pair[0]!r} and {pair[1]!r}.")
+    held = f"{listed([repr(label) for label in classes[:-1]])} and {classes[-1]!r}"
+    raise UsageError(f"--positive is {positive!r}, but {name!r} holds {held}.")
 
 
 def _typed(label: Any) -> str | float:

@@ -8,9 +8,9 @@ import numpy as np
 
 from scaleback.errors import ScalebackError
 from scaleback.families.family import Family
-from scaleback.rows.backends.tiles import Shift, matrix, weighted
+from scaleback.rows.backends.tiles import Shift, matrix
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Floats, Indices, namespace, to_device_of
+from scaleback.rows.devices import Floats, Indices, to_device_of
 from scaleback.rows.double_double import EPSILON
 from scaleback.rows.source import LocalSource
 from scaleback.rows.summary import Summary, summarize
@@ -21,6 +21,7 @@ from scaleback.solvers.joint_likelihood import JointLikelihood, class_shares, li
 from scaleback.solvers.kronecker import KroneckerHessian
 from scaleback.solvers.loop import Status, iterate
 from scaleback.solvers.newton import FLAT, Newton
+from scaleback.solvers.null_model import mean_rate
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.separation import Separation, SeparationError
 from scaleback.solvers.solution import InverseHessian, Solution
@@ -98,16 +99,9 @@ def null_theta(data: Standardized, family: Family) -> Floats:
     theta = np.zeros((*family.shape, data.width + 1))
     if data.intercept:
         theta[..., 0] = family.link(
-            class_shares(data, *family.shape) if family.shape else data.y.center
+            class_shares(data, *family.shape) if family.shape else mean_rate(data, family)
         )
-        if data.has_offset:  # only the log link has one
-            theta[..., 0] -= math.log(data.source.total(_exposure)[0] / data.weight)
     return theta
-
-
-def _exposure(block: Block) -> Floats:
-    xp = namespace(block.offset)
-    return np.array([float(xp.sum(weighted(xp.exp(block.offset), block.weights)))])
 
 
 def free_places(data: Standardized, family: Family, kept: Indices, penalised: bool) -> Indices:

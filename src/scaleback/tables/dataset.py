@@ -49,9 +49,11 @@ class Dataset:
     """What the table calls a few rows (from 0). It reads the chunks that hold them again."""
     groups: tuple[str, ...] = ()
     """The names of the columns behind `Block.groups`."""
+    exposure: Column | None = None
+    """Reading leaves its values in `Block.offset`, and `with_exposure` their logarithms."""
     ungrouped_rows: int = 0
     group_gaps: dict[str, int] = field(default_factory=dict)
-    """Rows that were taken out of `source` for lack of a group: in all, and by column."""
+    """Rows that are not in `source` for lack of a group or exposure: in all, and by column."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from scaleback.rows.source import LocalSource, Source
 from scaleback.rows.threads import in_order
 from scaleback.tables.arrays import as_matrix, is_a, is_lazy, is_table, unmasked
 from scaleback.tables.dataset import Dataset, Progress, Schema
-from scaleback.tables.intake.vectors import check_order, given_beside, vector_of
+from scaleback.tables.intake.vectors import check_order, exposure_among, given_beside, vector_of
 from scaleback.terms.column import Column
 
 
@@ -60,6 +60,8 @@ def array_dataset(data: Any, y: Any, options: Options) -> Dataset:
         raise ScalebackError(f"X has {width:,} features, and the limit is {MAX_FEATURES:,}.")
     if isinstance(options.weights, str | int):
         raise UsageError("An array has no column names: give weights or counts as an array.")
+    if isinstance(options.exposure, str | int):
+        raise UsageError("An array has no column names: give the exposure as an array.")
     columns = _numbered(width) if options.names is None else _named(options.names, width)
     given = given_beside(data, y, options)
     vectors = {field: vector_of(field, own, size, options) for field, own in given.items()}
@@ -72,7 +74,8 @@ def array_dataset(data: Any, y: Any, options: Options) -> Dataset:
         moved = {field: _where(x, vector[2]) for field, vector in vectors.items()}
         source = LocalSource.of(Block((x,), range(size), **moved))
     target, labels, _ = vectors.get("y", (None, (), None))
-    return Dataset(source, columns, target, labels, named=options.names is not None)
+    exposure, named = exposure_among(vectors), options.names is not None
+    return Dataset(source, columns, target, labels, named=named, exposure=exposure)
 
 
 @lru_cache(maxsize=16)

@@ -18,7 +18,7 @@ from scaleback.tables.formats.frames import PandasFrame, is_dask
 from scaleback.tables.formats.opening import open_table
 from scaleback.tables.intake.blocks import LARGE_FILE_CELLS, BadCells, Projection
 from scaleback.tables.intake.scanning import Asked, Scan
-from scaleback.tables.intake.vectors import Given, check_order, name_of
+from scaleback.tables.intake.vectors import Given, check_order, name_of, option_of
 from scaleback.tables.values import survey as sv
 
 _SHARE_OF_MEMORY_TO_KEEP = 0.25
@@ -33,8 +33,8 @@ def open_remote(
     """The passes, and the options and columns that are left once Dask's have joined the table."""
     if is_dask(data):
         for field in [field for field, own in given.items() if is_lazy(own)]:
-            data = _joined(data, given.pop(field), field)
-            position: Any = {"target" if field == "y" else field: len(data.columns)}
+            data = _joined(data, given.pop(field), option_of(field))
+            position: Any = {"target" if field == "y" else option_of(field): len(data.columns)}
             options = replace(options, **position)
         if options.cluster:
             stack.enter_context(connect(options.cluster))

@@ -21,7 +21,7 @@ from scaleback.tables.intake.blocks import (
 from scaleback.tables.intake.roles import RoleInference, Selection, labels_of, select
 from scaleback.tables.intake.row_names import row_names
 from scaleback.tables.intake.scanning import Scan, scan_until_sure
-from scaleback.tables.intake.vectors import Given, vector_of
+from scaleback.tables.intake.vectors import Given, exposure_among, vector_of
 from scaleback.tables.values import survey as sv
 from scaleback.tables.values.cells import Gaps, Questions
 from scaleback.tables.values.notation import Notation, is_numeric, marks_shown
@@ -69,7 +69,12 @@ def dataset_of(passes: Passes, options: Options, given: Given, for_fit: bool) ->
             later = (index for index in table.unnamed - index_columns if index > at)
             _check_default_target(names[at], later, scan)
     if (at := selection.weights) is not None:
-        beside["weights"], columns[at] = at, infer.weights(names[at], scan.surveys[at])
+        beside["weights"], columns[at] = at, infer.amount("weights", names[at], scan.surveys[at])
+    exposure = exposure_among(vectors)
+    if (at := selection.exposure) is not None:
+        exposure = infer.amount("exposure", names[at], scan.surveys[at])
+        beside["offset"] = at
+        columns[at] = exposure = exposure._replace(heading=_heading(table, at))
 
     features, reasons = [], dict(selection.left_out)
     for index, verdict in infer.features(scan.surveys, numbers_only=not for_fit).items():
@@ -99,6 +104,7 @@ def dataset_of(passes: Passes, options: Options, given: Given, for_fit: bool) ->
         locate,
         partial(row_names, table, sorted(reasons), scan.ranges) if is_local else no_names,
         tuple(names[index] for index in groups),
+        exposure,
     )
 
 

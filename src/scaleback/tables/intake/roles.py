@@ -8,7 +8,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from scaleback.errors import ScalebackError, UsageError
-from scaleback.options import MAX_FEATURES, Options
+from scaleback.options import MAX_FEATURES, MOST_CLASSES, Options
 from scaleback.tables.formats.names import Finder, listing, names_a_date, names_an_identifier
 from scaleback.tables.values import dates
 from scaleback.tables.values import spelling as sp
@@ -22,10 +22,9 @@ MAX_LEVELS = 1000
 _MOST_THIN_LEVELS = 100
 _ROWS_PER_LEVEL = 10
 """What more levels than that must average."""
-_MOST_CLASSES = 100
 _FEW_LEVELS = 20
 _SPELLINGS_PER_LEVEL = 3
-USUAL_QUESTIONS = Questions(_SPELLINGS_PER_LEVEL * _MOST_CLASSES)
+USUAL_QUESTIONS = Questions(_SPELLINGS_PER_LEVEL * MOST_CLASSES)
 _ONLY_PARSED = {(sv.PARSED, "")}
 
 
@@ -40,11 +39,12 @@ class Selection(NamedTuple):
     """Candidates, unless the options listed them."""
     categorical: frozenset[int]
     left_out: dict[int, str]
+    exposure: int | None = None
 
     def questions(self, options: Options) -> dict[int, Questions]:
         """What to ask of each column that has to be read."""
         asked = {}
-        for index in (*self.features, self.target, self.weights):
+        for index in (*self.features, self.target, self.weights, self.exposure):
             if index is not None:
                 name, forced = self.names[index], index in self.categorical
                 asked[index] = Questions(
@@ -64,6 +64,9 @@ def select(
     categorical = frozenset(finder.find(ref, "categorical") for ref in options.categorical)
     is_ref = isinstance(options.weights, str | Integral)
     weights = finder.find(options.weights, "weights") if is_ref else None
+    is_ref = isinstance(options.exposure, str | Integral)
+    exposure = finder.find(options.exposure, "exposure") if is_ref else None
+    beside = {exposure: "the exposure", weights: "the weights"}
     listed = None
     if options.features is not None:
         listed = dict.fromkeys(finder.find(ref, "features") for ref in options.features)
@@ -71,11 +74,12 @@ def select(
     if wants_target and options.target is not None:
         target = finder.find(options.target, "target")
     elif wants_target:
-        free = [i for i in range(len(names)) if i not in ignore and i != weights]
+        free = [i for i in range(len(names)) if i not in ignore and i not in beside]
         if not free:
             raise UsageError("No column is left to be the target.")
         target = next((i for i in reversed(free) if i not in unnamed), free[-1])
     claims = {"--ignore": ignore, "--features": listed or (), "--weights": (weights,)}
+    claims["--exposure"] = (exposure,)
     for option, claimed in claims.items():
         if target is not None and target in claimed:
             raise UsageError(
@@ -84,16 +88,16 @@ def select(
             )
     left_out = {}
     for index in range(len(names)):
-        if index in ignore and index != weights:
+        if index in ignore and index not in beside:
             left_out[index] = "named in --ignore"
-        elif listed is not None and index not in listed and index not in (target, weights):
+        elif listed is not None and index not in listed and index not in (target, *beside):
             left_out[index] = "not in --features"
-    candidates = (i for i in range(len(names)) if i != weights) if listed is None else listed
+    candidates = (i for i in range(len(names)) if i not in beside) if listed is None else listed
     features = [index for index in candidates if index != target and index not in left_out]
     for index in sorted(categorical - {target, *features}):
         raise UsageError(
             f"Column {names[index]!r} is in --categorical, but it is no feature: it is "
-            f"{left_out.get(index, 'the weights')}. Make it one, or take it out of --categorical."
+            f"{(beside | left_out)[index]}. Make it one, or take it out of --categorical."
         )
     if len(features) > MAX_FEATURES:
         count = sum(not (i in unnamed or names_an_identifier(names[i])) for i in features)
@@ -102,7 +106,7 @@ def select(
                 f"The table has {count:,} columns to use, and the limit is {MAX_FEATURES:,} "
                 "features. Choose fewer with --features or --ignore."
             )
-    return Selection(names, unnamed, target, weights, features, categorical, left_out)
+    return Selection(names, unnamed, target, weights, features, categorical, left_out, exposure)
 
 
 @dataclass
@@ -185,25 +189,28 @@ class RoleInference:
             labels = Counter({k: n for k, n in survey.levels.items() if k.lower() not in sp.GAPS})
             if len(set(map(sp.level_key, labels))) == 2:
                 survey = survey._replace(levels=labels)
-        category = self._category(name, survey, _MOST_CLASSES, is_target=True)
+        category = self._category(name, survey, MOST_CLASSES, is_target=True)
         mostly_numbers = 2 * survey.count(*sp.NUMBER_FORMS) > survey.filled
+        is_text = not (mostly_numbers or survey.mostly(sp.DATE))
         if category and (
-            len(category.levels) <= 2 or not (mostly_numbers or survey.mostly(sp.DATE))
+            len(category.levels) <= 2 or is_text or index in self.selection.categorical
         ):
             levels = (
                 category.levels if survey.numbers else tuple(sorted(category.levels, key=_order))
             )
             return category._replace(levels=levels)  # with no baseline, None stays before Some
         raise ScalebackError(
-            f"The target, {name!r}, must hold numbers or two labels, but it is "
+            f"The target, {name!r}, must hold numbers or up to {MOST_CLASSES} labels, but it is "
             f"{self._describe_text(name, survey, category)}.{advice}"
         )
 
-    def weights(self, name: str, survey: Survey) -> Column:
+    def amount(self, option: str, name: str, survey: Survey) -> Column:
         if number := self.number(name, survey):
             return number
         reason = self._describe_text(name, survey, None) if survey.filled else "empty"
-        raise ScalebackError(f"The weights, {name!r}, must be numbers, but the column is {reason}.")
+        raise ScalebackError(
+            f"The {option}, {name!r}, must be numbers, but the column is {reason}."
+        )
 
     def number(self, name: str, survey: Survey) -> Column | None:
         if sv.DECLARED in survey.traits:
@@ -287,7 +294,7 @@ class RoleInference:
         return Column(name, "category", (*levels, *last))
 
     def _describe_text(
-        self, name: str, survey: Survey, category: Column | None, most: int = _MOST_CLASSES
+        self, name: str, survey: Survey, category: Column | None, most: int = MOST_CLASSES
     ) -> str:
         if survey.count(sv.OPAQUE):
             return "neither numbers nor text"

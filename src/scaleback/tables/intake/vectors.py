@@ -1,4 +1,4 @@
-"""The one way in for the columns that are given beside x: the target and the weights."""
+"""The one way in for the columns that are given beside x: target, weights and exposure."""
 
 from functools import reduce
 from numbers import Integral
@@ -23,18 +23,27 @@ Vector = tuple[Column, tuple[Any, ...], Array]
 def given_beside(x: Any, y: Any, options: Options) -> Given:
     """The columns that pair with x's rows by position. They stay lazy only if x is."""
     given = {} if y is None else {"y": y}
-    if options.weights is not None and not isinstance(options.weights, str | Integral):
-        given["weights"] = options.weights
+    for field, values in (("weights", options.weights), ("offset", options.exposure)):
+        if values is not None and not isinstance(values, str | Integral):
+            given[field] = values
     if type(x) is np.ndarray and all(type(values) is np.ndarray for values in given.values()):
         return given
     for field, values in given.items():
         if is_lazy(values) != is_lazy(x):
-            check_in_step(x, values, field)
+            check_in_step(x, values, option_of(field))
             given[field] = values.compute() if is_lazy(values) else values
     if is_lazy(x) and hasattr(x, "index") and any(map(_has_labels, given.values())):
         x = x.index.compute().to_series()
-    check_order({"X": x, **given})
+    check_order({"X": x, **{option_of(field): values for field, values in given.items()}})
     return given
+
+
+def option_of(field: str) -> str:
+    return "exposure" if field == "offset" else field
+
+
+def exposure_among(vectors: dict[str, Vector]) -> Column | None:
+    return Column(vectors["offset"][0].name) if "offset" in vectors else None
 
 
 def _has_labels(values: Any) -> bool:
@@ -61,7 +70,8 @@ def name_of(field: str, values: Any) -> str:
 
 
 def vector_of(field: str, given: Any, count: int, options: Options) -> Vector:
-    name, values = field, given
+    name = field = option_of(field)
+    values = given
     if type(given) is not np.ndarray:
         name, values = name_of(field, given), given if _is_text(given) else _typed(given, field)
     values = values[:, 0] if values.shape[1:] == (1,) else values
@@ -129,7 +139,7 @@ def _parsed(field: str, name: str, values: Any, options: Options) -> Vector:
     survey = reduce(lambda a, b: a.merge(b, USUAL_QUESTIONS.most_levels), surveys)
     notation = Notation(options.decimal, None, marks_shown([survey]), array_index)
     infer = RoleInference(select((), frozenset(), Options(), False), options, notation)
-    column = infer.target(None, name, survey) if field == "y" else infer.weights(name, survey)
+    column = infer.target(None, name, survey) if field == "y" else infer.amount(field, name, survey)
     labels = labels_of(column, survey)
     if field == "y" and len(survey.levels or ()) == 2 and TYPED not in survey.traits:
         # Two labels come back as they were given, be they True or "1".

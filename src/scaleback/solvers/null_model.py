@@ -1,0 +1,49 @@
+"""The fit with no slopes, which others start from and are measured against."""
+
+from functools import partial
+
+import numpy as np
+
+from scaleback.families.family import Family
+from scaleback.families.log_link import LogLink
+from scaleback.families.scores import deviance_measures
+from scaleback.rows.backends import backend_for
+from scaleback.rows.backends.interface import RowLoss
+from scaleback.rows.backends.tiles import Shift
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Floats, as_float64, namespace
+from scaleback.solvers.standardized import Standardized
+
+
+def mean_rate(data: Standardized, family: Family) -> float:
+    """The best guess for every row: the target's mean, per unit of any exposure."""
+    if not (data.has_offset and isinstance(family, LogLink)):
+        return float(data.summary.mean[-1])
+    total, weight = data.source.total(partial(_rate_sums, family))
+    return float(total / weight)
+
+
+def _rate_sums(family: LogLink, block: Block) -> Floats:
+    rates, weights = family.as_rates(as_float64(block.y), block.weights, block.offset)
+    xp = namespace(rates)
+    return np.array([float(xp.sum(rates * weights)), float(xp.sum(weights))])
+
+
+def against_guessing(
+    data: Standardized, family: Family, metrics: dict[str, float]
+) -> tuple[dict[str, float], dict[str, float]]:
+    """A fit's measures with any that compare it to guessing, and the measures of guessing."""
+    if "deviance" not in metrics:
+        mean, deviation = data.summary.mean[-1], data.summary.deviation()[-1]
+        return metrics, family.guessing(float(mean), float(deviation))
+    null = 0.0
+    if data.has_offset or data.y.low < data.y.high:
+        visit = partial(_loss, family.row_loss, family.link(mean_rate(data, family)))
+        null = 2 * max(float(data.source.total(visit)[0]), 0.0) / data.weight
+    return deviance_measures(metrics["deviance"], null), {"deviance": null, "d2": 0.0}
+
+
+def _loss(row_loss: RowLoss, level: float, block: Block) -> Floats:
+    """The target stands in for the features, with no slope, so that they need not be read."""
+    block = block._replace(x=(block.y,))
+    return backend_for(block).loss(block, Shift(np.zeros(1)), np.zeros(1), level, row_loss).sums
