@@ -65,12 +65,16 @@ def test_one_pass_gives_each_fold_its_loss_and_gradient(large, extras):
     rng = np.random.default_rng(1)
     x, y, anchor = rng.normal(size=(333, 3)), rng.random(333) < 0.4, np.array([0, 1e9, 0])
     weights, offset = (rng.random(333), rng.normal(size=333)) if extras else (None, None)
-    thetas, left_out, cells = rng.normal(size=(3, 4)), np.array([4, 0, -1]), x + anchor
+    thetas, left_out, cells = (
+        rng.normal(size=(3, 4)),
+        np.array([[4, 4], [0, 3], [-1, -1]]),
+        x + anchor,
+    )
     block = Block((cells[:, :2], cells[:, 2]), range(7, 340), y, weights, offset, large=large)
     found = _sums(Logistic().row_loss, anchor, thetas, left_out, 5, block)
     design = np.c_[np.ones(333), cells - anchor]
     for theta, fold, sums in zip(thetas, left_out, found, strict=True):
-        counts = (fold_of(block.rows, 5) != fold) * (weights if extras else 1.0)
+        counts = ~np.isin(fold_of(block.rows, 5), fold) * (weights if extras else 1.0)
         eta = design @ theta + (offset if extras else 0)
         assert sums[0] == pytest.approx(counts @ (np.logaddexp(0, eta) - y * eta), rel=1e-12)
         np.testing.assert_allclose(sums[2:], counts * (expit(eta) - y) @ design, rtol=1e-10)

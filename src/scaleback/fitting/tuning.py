@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
+from itertools import combinations
 
 import numpy as np
 
@@ -13,54 +14,126 @@ from scaleback.fitting.scaling_methods import penalty_scale, scaling_of
 from scaleback.fitting.splits import FoldError, splits_of
 from scaleback.model.training import Regularization
 from scaleback.options import Options
+from scaleback.rows.devices import Floats
 from scaleback.rows.folds import weightless_in
 from scaleback.rows.source import LocalSource
 from scaleback.rows.summary import all_finite
 from scaleback.solvers.affine import Affine
-from scaleback.solvers.likelihood_path import Among, Fold
+from scaleback.solvers.likelihood_path import Among, Fold, Held
 from scaleback.solvers.path import Path
-from scaleback.solvers.standardized import Standardized
 
 _GATHERED_CELLS = 1 << 22
 """Up to this size, the features are made once for all of a path's passes."""
 
 
 def tune_penalty(design: Design, options: Options, affine: Affine) -> Regularization:
-    ridge, lasso = (None if each == "auto" else each for each in (options.ridge, options.lasso))
-    path = Path.over(design.data, design.family, penalty_scale(options, affine), ridge, lasso)
+    data, path = design.data, _path(design, options, affine)
     shown = all(design.tally.by_fold)  # else these are the training rows of a validation fold
-    losses = path.held_out_losses(_folds(design, options), design.data, design.family, shown)
+    try:
+        by_fold = path.held_out_losses(_folds(design, options), data, design.family, shown)
+        losses = reduce(np.add, by_fold)[0] / data.weight
+    except FoldError as error:
+        advice = "Lower --folds, or give" if design.summary.rows < options.folds else "Give"
+        raise ScalebackError(f"{error} {advice} the penalty as a number.") from None
     if not all_finite(losses + path.ridges + path.lassos):
         raise out_of_range()
-    best, size = int(losses.argmin()), float(design.data.y.size)
-    tuned, values = ("lasso", path.lassos) if lasso is None else ("ridge", path.ridges)
+    best, size = int(losses.argmin()), float(data.y.size)
+    tuned, values = ("lasso", path.lassos) if options.lasso == "auto" else ("ridge", path.ridges)
     chosen = float(path.ridges[best]), float(path.lassos[best])
     return Regularization(*chosen, options.penalize, size, tuned, values, losses)
 
 
-def _folds(design: Design, options: Options) -> Iterator[Fold]:
-    count, whole_weights = options.folds, design.tally.whole_weights
-    if not (design.family.least_squares or design.tally.filled):
-        design = replace(design, data=_gathered(design.data))
+def tuned_in_folds(design: Design, options: Options) -> dict[int, Options]:
+    """The options with the penalty that each fold's training rows choose by their other folds.
+
+    The path that leaves out folds f and g scores g for f, and f for g, which halves the work.
+    Where that can't be shared, the result is empty and each fold is left to `tune_penalty`.
+    """
+    count, by_fold, is_lasso = options.folds, design.tally.by_fold, options.lasso == "auto"
+    if is_lasso == (options.ridge == "auto") or design.tally.filled:
+        return {}
+    if len(by_fold) != count or not all(by_fold):
+        return {}
+    design, tried = _for_many_passes(design), []
     try:
-        for fold, train, held, held_rows in splits_of(design, count):
-            data, among = train.data, None
-            affine = scaling_of(data, design.family, options, whole_weights, data.source)
-            if not design.tally.filled:  # a path takes many passes, so spare each its copy
-                rows = design.data.source.map(partial(weightless_in, fold, count))
-                data, among = replace(data, source=rows), Among(design.data, fold, count)
-            yield Fold(data, penalty_scale(options, affine), held, held_rows, among)
-    except FoldError as error:
-        few = design.summary.rows < count
-        advice = "Lower --folds, or give" if few else "Give"
-        raise ScalebackError(f"{error} {advice} the penalty as a number.") from None
+        for _, train, *_ in splits_of(design, count):
+            path = _path(train, options, _scaling(train, options))
+            tried.append(path.lassos if is_lasso else path.ridges)
+        if not all_finite(logs := np.log(tried)):
+            return {}
+        shared = np.geomspace(np.max(tried), np.min(tried), len(tried[0]))
+        path = path._replace(**{"lassos" if is_lasso else "ridges": shared})
+        by_pair = path.held_out_losses(_pairs(design, options), design.data, design.family, False)
+        losses = np.zeros(logs.shape)
+        for (f, g), (of_f, of_g) in zip(combinations(range(count), 2), by_pair, strict=True):
+            losses[f] += of_g
+            losses[g] += of_f
+    except ScalebackError:
+        return {}
+    if not all_finite(losses):
+        return {}
+    places = (logs - np.log(shared[0])) / np.log(shared[1] / shared[0])
+    chosen = (
+        own[_between(*curve).argmin()] for own, *curve in zip(tried, losses, places, strict=True)
+    )
+    return {
+        fold: replace(options, lasso=float(value))
+        if is_lasso
+        else replace(options, ridge=float(value))
+        for fold, value in enumerate(chosen)
+    }
 
 
-def _gathered(data: Standardized) -> Standardized:
-    count = data.source.count
-    if count * data.width > _GATHERED_CELLS:
-        return data
+def _between(values: Floats, places: Floats) -> Floats:
+    """The values at fractional indices, by the cubic through the nearest four."""
+    first = np.clip(places.astype(np.intp) - 1, 0, len(values) - 4)
+    t, (a, b, c, d) = places - first, values[first + np.arange(4)[:, None]]
+    second, third = c - 2 * b + a, d - 3 * c + 3 * b - a
+    found: Floats = a + t * (b - a + (t - 1) / 2 * (second + (t - 2) / 3 * third))
+    return found
+
+
+def _path(design: Design, options: Options, affine: Affine) -> Path:
+    ridge, lasso = (None if each == "auto" else each for each in (options.ridge, options.lasso))
+    return Path.over(design.data, design.family, penalty_scale(options, affine), ridge, lasso)
+
+
+def _scaling(design: Design, options: Options) -> Affine:
+    data = design.data
+    return scaling_of(data, design.family, options, design.tally.whole_weights, data.source)
+
+
+def _folds(design: Design, options: Options) -> Iterator[Fold]:
+    design = _for_many_passes(design)
+    for fold, train, held, rows in splits_of(design, options.folds):
+        yield _fold(design, options, train, (fold, fold), Held(held, rows))
+
+
+def _pairs(design: Design, options: Options) -> Iterator[Fold]:
+    for outer in splits_of(design, options.folds):
+        for inner in splits_of(outer.train, options.folds):
+            if outer.fold < inner.fold:
+                held = (Held(each.held, each.held_rows) for each in (outer, inner))
+                yield _fold(design, options, inner.train, (outer.fold, inner.fold), *held)
+
+
+def _fold(
+    whole: Design, options: Options, train: Design, left_out: tuple[int, int], *held: Held
+) -> Fold:
+    scale = penalty_scale(options, _scaling(train, options))
+    if whole.tally.filled:
+        return Fold(train.data, scale, held)
+    # A path takes many passes, so spare each its copy.
+    rows = whole.data.source.map(partial(weightless_in, left_out, options.folds))
+    among = Among(whole.data, left_out, options.folds)
+    return Fold(replace(train.data, source=rows), scale, held, among)
+
+
+def _for_many_passes(design: Design) -> Design:
+    data, count = design.data, design.data.source.count
+    if design.family.least_squares or design.tally.filled or count * data.width > _GATHERED_CELLS:
+        return design
     rows = data.source.sample(count)
     assert rows is not None
     rows = rows._replace(x=(np.asfortranarray(rows.x[0]),))  # the kernels read by column
-    return replace(data, source=replace(LocalSource.of(rows), count=count))
+    return replace(design, data=replace(data, source=replace(LocalSource.of(rows), count=count)))

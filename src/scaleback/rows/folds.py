@@ -62,9 +62,10 @@ def rows_outside(fold: int, folds: int, block: Block) -> Block:
     return block.take(np.flatnonzero(fold_of(block.rows, folds) != fold))
 
 
-def weightless_in(fold: int, folds: int, block: Block) -> Block:
-    """The fold's rows with weight 0: for a loss as good as `rows_outside`, with no copy."""
-    trains = to_device_of(block.y, fold_of(block.rows, folds) != fold)
+def weightless_in(left_out: tuple[int, int], folds: int, block: Block) -> Block:
+    """These folds' rows with weight 0: for a loss as good as `rows_outside`, with no copy."""
+    homes = fold_of(block.rows, folds)
+    trains = to_device_of(block.y, (homes != left_out[0]) & (homes != left_out[1]))
     if block.weights is None:
         return block._replace(weights=trains)
     return block._replace(weights=as_float64(block.weights) * as_float64(trains))

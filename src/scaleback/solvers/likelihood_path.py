@@ -36,16 +36,22 @@ class Among(NamedTuple):
     """A fold's place in rows that all the folds share."""
 
     data: Standardized
-    fold: int
+    left_out: tuple[int, int]
+    """Two folds, or the same one twice."""
     folds: int
+
+
+class Held(NamedTuple):
+    summary: Summary
+    rows: Source
 
 
 class Fold(NamedTuple):
     train: Standardized
     penalty_scale: Floats
     """By the training rows' own scaling."""
-    held: Summary
-    held_rows: Source
+    held: tuple[Held, ...]
+    """The rows to score: one fold's, or two folds' apart."""
     among: Among | None = None
     """None where each fold fills the gaps in its own way."""
 
@@ -157,7 +163,7 @@ def _evaluate(followers: list[_Follower], family: Family, thetas: list[Floats]) 
     trains, whole = [each.fold.train for each in followers], places[0].data
     moves, about = np.array([train.x.anchor for train in trains]) - whole.x.anchor, np.array(thetas)
     about[:, 0] -= (about[:, 1:] * moves).sum(axis=1)
-    left_out = np.array([place.fold for place in places])
+    left_out = np.array([place.left_out for place in places])
     visit = partial(_sums, family.row_loss, whole.x.anchor, about, left_out, places[0].folds)
     means = whole.source.total(visit) / np.array([[train.weight] for train in trains])
     means[:, 3:] -= means[:, 2:3] * moves
@@ -167,14 +173,14 @@ def _evaluate(followers: list[_Follower], family: Family, thetas: list[Floats]) 
     ]
 
 
-def summed_losses(fold: Fold, family: Family, thetas: Floats) -> Floats:
-    """Of the held rows, at each θ, in one pass."""
+def summed_losses(train: Standardized, family: Family, thetas: Floats, rows: Source) -> Floats:
+    """Of some rows, at each θ, in one pass."""
     if family.shape:
-        summers = list(map(likelihood_of(fold.train, family).summer, thetas))
-        return fold.held_rows.total(partial(_losses, summers))
-    none = np.full(len(thetas), _NO_FOLD)
-    visit = partial(_sums, family.row_loss, fold.train.x.anchor, thetas, none, 1)
-    return fold.held_rows.total(visit)[:, 0]
+        summers = list(map(likelihood_of(train, family).summer, thetas))
+        return rows.total(partial(_losses, summers))
+    none = np.full((len(thetas), 2), _NO_FOLD)
+    visit = partial(_sums, family.row_loss, train.x.anchor, thetas, none, 1)
+    return rows.total(visit)[:, 0]
 
 
 def _losses(summers: list[Callable[[Block], Floats]], block: Block) -> Floats:
@@ -184,9 +190,9 @@ def _losses(summers: list[Callable[[Block], Floats]], block: Block) -> Floats:
 def _sums(
     row_loss: RowLoss, anchor: Floats, thetas: Floats, left_out: Indices, folds: int, block: Block
 ) -> Floats:
-    """`LossSums.sums` at each θ, without the rows of the fold that it leaves out."""
+    """`LossSums.sums` at each θ, without the rows of the folds that it leaves out."""
     if not all(type(part) is np.ndarray for part in block.x):
-        parts = (block if f == _NO_FOLD else weightless_in(f, folds, block) for f in left_out)
+        parts = (block if _NO_FOLD in f else weightless_in(f, folds, block) for f in left_out)
         lines = (Equation.of(theta, anchor) for theta in thetas)
         return np.array([loss_of(row_loss, *pair).sums for pair in zip(lines, parts, strict=True)])
     if block.large and can_compile():
@@ -198,7 +204,8 @@ def _sums(
     for tile in tiles(block, most=max(64, (1 << 15) // len(thetas))):
         assert tile.y is not None
         rows = matrix(tile.x, tile.size, Shift(anchor))
-        weights = fold_of(tile.rows, folds) != left_out[:, None]
+        homes = fold_of(tile.rows, folds)
+        weights = (homes != left_out[:, :1]) & (homes != left_out[:, 1:])
         weights = weights * (1.0 if tile.weights is None else tile.weights)
         with np.errstate(all="ignore"):  # a prediction whose loss is not finite is passed over
             eta = dot(thetas[:, 1:], rows.T) + thetas[:, :1]

@@ -1,8 +1,9 @@
 """A path of penalties, and the loss of each on rows that its fit did not see."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from functools import partial
 from itertools import groupby, islice
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from scaleback.families.family import Family
 from scaleback.rows.devices import Floats
+from scaleback.rows.summary import Summary
 from scaleback.rows.threads import in_order, one_blas_thread
 from scaleback.solvers.factor import inverse_root
 from scaleback.solvers.joint_likelihood import likelihood_of
@@ -69,12 +71,12 @@ class Path(NamedTuple):
 
     def held_out_losses(
         self, folds: Iterable[Fold], data: Standardized, family: Family, shown: bool
-    ) -> Floats:
-        """The mean loss of every row under the fit that did not see it, for each penalty.
+    ) -> Iterator[Floats]:
+        """For each fold, the summed loss of each of its `held` parts at each penalty.
 
         Losses that are not `shown` need only the digits that choose among them.
         """
-        total, tolerance = np.zeros(PATH_LENGTH), _TOLERANCE if shown else _UNSHOWN_TOLERANCE
+        tolerance = _TOLERANCE if shown else _UNSHOWN_TOLERANCE
         if data.summary.rows * data.width > _LARGE_CELLS:
             tolerance = _LARGE_TOLERANCE
         # Each fold at work holds a few square matrices, so few are at work together.
@@ -83,19 +85,20 @@ class Path(NamedTuple):
         while some := list(islice(folds, at_once)):
             if family.least_squares:
                 run = in_order if data.width >= _THREADS_FROM and len(some) > 1 else map
-                total += sum(run(self._least_squares_losses, some))
+                yield from run(self._least_squares_losses, some)
             else:
                 # Between so many small solves, BLAS's threads would only spin.
                 with one_blas_thread() if at_once > 1 else nullcontext():
                     paths = follow_paths(some, family, list(map(self.penalties, some)), tolerance)
                 for fold, thetas in zip(some, paths, strict=True):
-                    total += summed_losses(fold, family, thetas)
+                    score = partial(summed_losses, fold.train, family, thetas)
+                    yield np.array([score(held.rows) for held in fold.held])
             del some
-        return total / data.weight
 
     def _least_squares_losses(self, fold: Fold) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):  # the caller checks the losses
-            return _squared_errors(fold, self._least_squares_slopes(fold))
+            slopes = self._least_squares_slopes(fold)
+            return np.array([_squared_errors(fold.train, slopes, own.summary) for own in fold.held])
 
     def _least_squares_slopes(self, fold: Fold) -> Floats:
         train = fold.train
@@ -116,9 +119,9 @@ class Path(NamedTuple):
         return found
 
 
-def _squared_errors(fold: Fold, slopes: Floats) -> Floats:
+def _squared_errors(train: Standardized, slopes: Floats, held: Summary) -> Floats:
     """Halved and summed, from the held rows' summary alone."""
-    x, y, held = fold.train.x, fold.train.y, fold.held
+    x, y = train.x, train.y
     anchor, offset, size = (np.append(*pair) for pair in zip(x[:3], y[:3], strict=True))
     vectors = np.column_stack([-slopes, np.ones(len(slopes))])
     apart, in_units = ((held.origin - anchor) + held.offset - offset) / size, held.unit / size

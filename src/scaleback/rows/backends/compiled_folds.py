@@ -33,7 +33,7 @@ from scaleback.rows.devices import Array, Floats, Indices
 def fold_losses(
     block: Block, shift: Shift, thetas: Floats, row_loss: RowLoss, homes: Array, left_out: Indices
 ) -> Floats:
-    """`LossSums.sums` for each θ, over the rows whose home is not the fold that it leaves out."""
+    """`LossSums.sums` for each θ, over the rows whose home is neither fold that it leaves out."""
     check_lengths(block.width, shift.origin, thetas[0, 1:])
     check_lengths(len(thetas), left_out)
     extra = () if block.offset is None else (block.offset,)  # a last feature, of slope 1
@@ -86,10 +86,8 @@ def _fold_losses(
                 store(terms + 2 * STEP, c)
                 store(terms + 3 * STEP, d)
                 for i in range(0, 4 * STEP, STEP):
-                    apart, weight = (
-                        load(homes + i) - splat(left_out[k]),
-                        load(homes + 2 * PITCH + i),
-                    )
+                    home, weight = load(homes + i), load(homes + 2 * PITCH + i)
+                    apart = (home - splat(left_out[k, 0])) * (home - splat(left_out[k, 1]))
                     store(weights + i, if_less(zero, apart * apart, weight, zero))
                 weighted_terms(row_loss, terms + 4 * PITCH, terms, homes + PITCH, weights)
                 out = np.int64(totals.ctypes.data) + k * totals.strides[0]
