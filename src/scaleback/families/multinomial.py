@@ -83,3 +83,10 @@ class Multinomial(Family):
         spelt, chances = replace(self, classes=tuple(map(str, self.classes))), self.mean(eta)
         each = {f"probability_{label}": chances[:, k] for k, label in enumerate(spelt.classes)}
         return {"prediction": spelt.predictions(eta)} | each
+
+
+def labels_of(classes: Any, places: Array, gappy: bool) -> Array:
+    """The classes at these places, among which NaN is a gap."""
+    xp = namespace(places)
+    gaps = xp.isnan(places)
+    return labels_at(classes, xp.astype(xp.where(gaps, 0.0, places), xp.int64), gaps, gappy)

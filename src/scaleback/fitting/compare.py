@@ -11,6 +11,7 @@ from scaleback.errors import ScalebackError, UsageError
 from scaleback.families.family import Family
 from scaleback.fitting.contours import Contours, contours_of, pair_to_show
 from scaleback.fitting.design import Design, opened, prepare
+from scaleback.fitting.fallback import may_fall_back, solved
 from scaleback.fitting.gradient_descent import descent_on, exact_or_none, start_of
 from scaleback.fitting.problem import Problem
 from scaleback.fitting.screening.suspects import find_suspects, prepare_without
@@ -80,6 +81,9 @@ def compare_methods(
             if options.outliers == "drop":
                 design = prepare_without(dataset, design, options, suspects)
         problem = Problem.of(design, options)
+        if may_fall_back(problem):
+            problem, _, checks = solved(problem)
+            notes += [check.message for check in checks]
         exact, separable = exact_or_none(problem)
         notes += [separable] if separable else []
         own_optimum = problem.regularization is not None and options.penalize == "scaled"
@@ -115,7 +119,8 @@ def _affordable_steps(design: Design) -> int:
     width = design.features.width
     if design.family.least_squares:
         return max(400_000_000 // (width * width + 20_000), 5)
-    return max(300_000_000 // (design.summary.rows * (width + 16) + 50_000), 5)
+    cells = design.summary.rows * (width + 16) * math.prod(design.family.shape)
+    return max(300_000_000 // (cells + 50_000), 5)
 
 
 def _trial(problem: Problem, descent: GradientDescent, horizon: int, budget: int) -> Trial:

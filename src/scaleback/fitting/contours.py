@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scaleback.fitting.gradient_descent import names_of
 from scaleback.fitting.problem import Problem
 from scaleback.rows.devices import Floats
 from scaleback.solvers.gradient_descent import GradientDescent
@@ -41,16 +42,17 @@ def pair_to_show(problem: Problem, exact: Solution) -> dict[int, str] | None:
     Where all are alike, the valley runs between a feature and the intercept.
     """
     data, features = problem.design.data, problem.design.features
-    names, size = features.names, data.x.size
+    names, size = names_of(problem), data.x.size
+    first = len(names) - data.width - 1  # of the last class, which is never the reference
     usable = [j for j in np.argsort(-size).tolist() if not (data.x.inert[j] or j in exact.aliased)]
     # An indicator is a poor example of a unit.
     numeric = np.array(usable, dtype=np.intp)[~features.is_indicator[usable]].tolist()
     usable = numeric if len(numeric) > 1 else usable
     unlike = len(usable) > 1 and size[usable[0]] > 5 * size[usable[-1]]
     if unlike or (len(usable) > 1 and not data.intercept):
-        return {j + 1: names[j] for j in (usable[0], usable[-1])}
+        return {at: names[at] for at in (first + 1 + usable[0], first + 1 + usable[-1])}
     if usable and data.intercept:
-        return {usable[0] + 1: names[usable[0]], 0: "the intercept"}
+        return {at: names[at] for at in (first + 1 + usable[0], first)}
     return None
 
 

@@ -9,7 +9,9 @@ from functools import partial
 from typing import Any
 
 from scaleback.errors import ScalebackError, ScalebackWarning
+from scaleback.families.scores import class_guessing
 from scaleback.fitting.design import Design, opened, prepare
+from scaleback.fitting.fallback import may_fall_back, solved
 from scaleback.fitting.gradient_descent import run_descent
 from scaleback.fitting.messages import column_names, out_of_range, warn_of_totals
 from scaleback.fitting.problem import Problem
@@ -20,6 +22,7 @@ from scaleback.fitting.screening.suspects import find_suspects, prepare_without,
 from scaleback.fitting.validation import validate
 from scaleback.inference.covariance import Inference
 from scaleback.inference.digits import reliable_digits
+from scaleback.inference.findings import Check
 from scaleback.inference.standard_errors import Sampling, infer
 from scaleback.model.model import Model
 from scaleback.model.predictor import Predictor
@@ -28,6 +31,7 @@ from scaleback.options import Options
 from scaleback.phrases import counted
 from scaleback.rows.devices import indices_of
 from scaleback.rows.summary import all_finite
+from scaleback.solvers.joint_likelihood import class_shares
 from scaleback.solvers.solution import Solution
 from scaleback.tables.dataset import Dataset, Progress, Schema
 from scaleback.terms.features import Features
@@ -87,11 +91,12 @@ def fit_design(
 ) -> Model:
     assert dataset.target is not None
     sampling, problem = sampling_of(dataset, design, options), Problem.of(design, options)
-    descent = None
+    descent, checks = None, tuple[Check, ...]()
+    if may_fall_back(problem) or not options.descends:
+        problem, solution, checks = solved(problem)
     if options.descends:
         solution, descent, scaled = run_descent(problem)
     else:
-        solution = problem.solve()
         scaled = problem.affine.coefficients_of(solution.equation)
     finite = solution.equation.is_finite() and all_finite(scaled)
     if not (finite and all(map(math.isfinite, solution.metrics.values()))):
@@ -119,6 +124,8 @@ def fit_design(
     )
     deviation = float(summary.deviation()[-1])
     guessing = design.family.guessing(float(summary.mean[-1]), deviation)
+    if design.family.shape:
+        guessing = class_guessing(class_shares(design.data, *design.family.shape).tolist())
     baseline = {"baseline_accuracy": guessing["accuracy"]} if design.family.classes else {}
     held_out, not_validated = validate(problem, solution) if options.validates else (None, None)
     training = Training(
@@ -149,9 +156,8 @@ def fit_design(
         skipped_rows=dataset.skipped_rows,
         sample=design.sample,
     )
-    training = with_review(
-        training, design, solution, dataset.target.name, sampling.observations(design.data)
-    )
+    observations = sampling.observations(design.data)
+    training = with_review(training, design, solution, dataset.target.name, observations, checks)
     predictor = Predictor(schema, features.terms, solution.equation, design.family, dataset.target)
     return Model(predictor, training)
 

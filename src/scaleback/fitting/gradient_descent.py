@@ -40,15 +40,27 @@ def descent_on(problem: Problem, exact: Solution | None) -> GradientDescent:
 
 
 def start_of(problem: Problem) -> Floats:
-    """The scaled coefficients that descent starts from, intercept first."""
+    """The scaled coefficients that descent starts from: intercept first, class after class."""
     start, intercept = problem.options.start, problem.options.intercept
-    theta = np.zeros(problem.design.data.width + 1)
+    shape = problem.design.family.shape
+    theta = np.zeros((math.prod(shape), problem.design.data.width + 1))
     if start is not None:
-        if len(start) != len(theta) - (not intercept):
+        has_reference = bool(shape) and problem.regularization is None
+        given = theta[has_reference:, not intercept :]
+        if len(start) != given.size:
             layout = "the intercept, then one per feature" if intercept else "one per feature"
-            raise UsageError(f"--start needs {len(theta) - (not intercept)} numbers: {layout}.")
-        theta[not intercept :] = start
-    return theta
+            each = ", for each class" * bool(shape) + " but the first" * has_reference
+            raise UsageError(f"--start needs {given.size} numbers: {layout}{each}.")
+        given[:] = np.reshape(start, given.shape)
+    return theta.ravel()
+
+
+def names_of(problem: Problem) -> list[str]:
+    """Of what descent moves, in its order."""
+    names, family = ["the intercept", *problem.design.features.names], problem.design.family
+    if not family.shape:
+        return names
+    return [f"{name} for {label}" for label in family.classes or () for name in names]
 
 
 def run_descent(problem: Problem) -> tuple[Solution, Descent, Floats]:
@@ -70,17 +82,18 @@ def run_descent(problem: Problem) -> tuple[Solution, Descent, Floats]:
         raise ScalebackError("The cost at the start passes float64's limit. Use a smaller --start.")
     record = Descent(walk.cost[1:], rate, descent.max_rate, condition, optimum, needed, initial)
 
-    equation = problem.affine.equation(walk.theta, data.x.anchor)
+    scaled = walk.theta.reshape(*family.shape, -1)
+    equation = problem.affine.equation(scaled, data.x.anchor)
     if family.least_squares:
         metrics = line_metrics(data, equation)
     else:
         metrics = family.measures(*descent.objective.evaluate(walk.theta)[::2])
     if exact is not None and not walk.reached:
-        unconverged = _shortfall(problem.design.features.names, exact, equation, record)
+        unconverged = _shortfall(names_of(problem), exact, equation, record)
     aliased = [] if exact is None or options.steps is not None else exact.aliased
     inflation = np.ones(data.width) if exact is None else exact.inflation
     solution = Solution(equation, aliased, metrics, inflation, unconverged=unconverged)
-    return solution, record, walk.theta
+    return solution, record, scaled
 
 
 def _diverged(descent: GradientDescent, walk: Walk, rate: float) -> DivergedError:
@@ -99,9 +112,11 @@ def _diverged(descent: GradientDescent, walk: Walk, rate: float) -> DivergedErro
 def _shortfall(names: list[str], exact: Solution, reached: Equation, descent: Descent) -> str:
     best = exact.equation.estimates
     shares = np.abs(reached.estimates - best) / np.where(best == 0, np.inf, np.abs(best))
-    worst = 1 + int(shares[1:].argmax()) if shares[1:].any() else 0
-    name = f"the coefficient of {names[worst - 1]}" if worst else "the intercept"
-    percent = 100 * shares[worst]
+    of_slopes = shares[..., 1:].any()
+    if of_slopes:
+        shares[..., 0] = 0.0
+    name = "the coefficient of " * bool(of_slopes) + names[shares.argmax()]
+    percent = 100 * shares.max()
     away = f"{percent:,.0f}%" if percent >= 10 else f"{percent:.2g}%"
     gap = f": {name} is {away} from the optimum" if percent and not exact.aliased else ""
     if (needed := descent.steps_needed) is None:

@@ -18,7 +18,12 @@ _WIDEST_KEPT = 4000
 
 
 def with_review(
-    training: Training, design: Design, solution: Solution, target: str, observations: float
+    training: Training,
+    design: Design,
+    solution: Solution,
+    target: str,
+    observations: float,
+    checks: tuple[Check, ...] = (),
 ) -> Training:
     """Call it last: the review reads the held-out figures and the screening from `training`."""
     data, lost, penalty = design.data, design.tally.lost, None
@@ -34,7 +39,7 @@ def with_review(
     rest = data if solution.separated is None else solution.separated.data
     reviewer = partial(
         _review,
-        screening.checks + separated_checks(design.features, design.family, solution),
+        checks + screening.checks + separated_checks(design.features, design.family, solution),
         target=design.family.response(target),
         formula=training.formula,
         features=design.features,

@@ -11,12 +11,14 @@ from scaleback.errors import ScalebackError
 from scaleback.families.family import Family
 from scaleback.families.linear import Linear
 from scaleback.families.scores import Scores, number_measures
+from scaleback.fitting.fallback import solved
 from scaleback.fitting.problem import Problem, SeparableError
 from scaleback.fitting.splits import FoldError, Split, splits_of
 from scaleback.inference.findings import HeldOut
 from scaleback.options import Options
 from scaleback.rows.block import Block
-from scaleback.rows.devices import as_float64, to_host
+from scaleback.rows.devices import Floats, as_float64, to_host
+from scaleback.rows.folds import fold_of
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.refits import (
     error_from_summary,
@@ -46,6 +48,8 @@ def _measure(problem: Problem, whole: Solution) -> HeldOut:
     # A penalty is chosen anew within each fold, at a cost that must not grow as the folds' square.
     options = replace(problem.options, folds=Options.folds)
     splits = splits_of(design, count)
+    if family.shape:
+        _check_classes(problem, count)
     if not (family.least_squares or design.tally.filled):
         problems = [(split, _problem(split, options)) for split in splits]
         trainings = {split.fold: (own.design.data, own.penalty) for split, own in problems}
@@ -78,8 +82,25 @@ def _measure(problem: Problem, whole: Solution) -> HeldOut:
     return from_rows(family)._replace(of_logarithm=found.measures) if family.transform else found
 
 
+def _check_classes(problem: Problem, count: int) -> None:
+    """A fit that never saw a class gives it no chance at all, which is an infinite loss."""
+    classes = problem.design.family.classes or ()
+    rows = problem.design.rows.total(partial(_rows_by_class_and_fold, len(classes), count))
+    if len(lone := np.flatnonzero(np.count_nonzero(rows, axis=1) < 2)):
+        raise FoldError(
+            f"The class {classes[lone[0]]!r} has too few rows to cross-validate: a fold holds "
+            "them all."
+        )
+
+
+def _rows_by_class_and_fold(classes: int, folds: int, block: Block) -> Floats:
+    cells = to_host(block.y).astype(np.intp) * folds + fold_of(block.rows, folds)
+    return np.bincount(cells, None, classes * folds).reshape(classes, folds).astype(np.float64)
+
+
 def _problem(split: Split, options: Options) -> Problem:
-    if not (options.ridge or options.lasso):  # no scaling changes the answer, so take the cheapest
+    # With no penalty, and none to fall back on, no scaling changes the answer: take the cheapest.
+    if not (options.ridge or options.lasso or split.train.family.shape):
         options = replace(options, scale="none", ddof=0)
     try:
         return Problem.of(split.train, options)
@@ -94,7 +115,7 @@ def _solve(problem: Problem) -> Equation:
         if line is not None:
             return line
     try:
-        solution = problem.solve()
+        solution = solved(problem).solution
     except SeparableError as error:
         raise FoldError(f"One fold has no answer. {error.cause} Try --ridge 1.") from None
     except ScalebackError as error:
@@ -105,6 +126,8 @@ def _solve(problem: Problem) -> Equation:
 
 
 def _scores(family: Family, lines: Sequence[Equation], block: Block) -> Scores:
+    if family.shape and block.size > (most := (1 << 18) // family.shape[0]):
+        return reduce(_merge, map(partial(_scores, family, lines), block.split(most)))
     y = to_host(as_float64(block.y))
     weights = None if block.weights is None else to_host(as_float64(block.weights))
     return family.scores(held_out_margins(lines, block), family.original(y), weights)

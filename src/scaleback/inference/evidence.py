@@ -11,6 +11,7 @@ from scaleback.families.family import Family
 from scaleback.inference.covariance import Inference
 from scaleback.inference.findings import HeldOut
 from scaleback.rows.backends.interface import RowTerms
+from scaleback.rows.backends.tiles import Shift, matrix, weighted
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats
 from scaleback.solvers.factor import inverse_root
@@ -76,8 +77,36 @@ class Evidence:
     def estimated(self) -> np.ndarray:
         """Whether each feature has a slope of its own."""
         if self.solution.inverse_hessian is None:
-            return np.not_equal(self.slopes, 0)
-        return np.asarray(self.solution.inverse_hessian.root[1:].any(axis=1))
+            return np.asarray(np.atleast_2d(self.slopes).any(axis=0))
+        marked = self.solution.inverse_hessian.root[..., 1:, :].any(axis=-1)
+        return np.asarray(np.atleast_2d(marked).any(axis=0))
+
+    @property
+    def equations(self) -> int:
+        """How many free slopes a feature has."""
+        return self.family.shape[0] - 1 if self.family.shape else 1
+
+    @cached_property
+    def shares(self) -> Floats:
+        """Of the classes; of more than two, in the sample."""
+        if not self.family.shape:
+            return np.array([1 - self.target_mean, self.target_mean])
+        sums = np.bincount(self.observed.astype(np.intp), self.sample.weights, *self.family.shape)
+        return np.asarray(sums / sums.sum())
+
+    @cached_property
+    def with_targets(self) -> Floats:
+        """`with_target` as a row. Several classes have one each, from the sample."""
+        if not self.family.shape:
+            return self.with_target[None]
+        sums = np.zeros((*self.family.shape, len(self.gram)))
+        for piece in self.sample.split(max(1, (1 << 20) // len(self.gram))):
+            rows = matrix(self.features.expand(piece).x, piece.size, Shift(self.x.anchor))
+            marks = (np.equal.outer(piece.y, np.arange(len(sums))) - self.shares) / self.sample.size
+            sums += weighted(marks, piece.weights).T @ rows
+        weight = 1.0 if self.sample.weights is None else self.sample.weights.mean()
+        found = sums / weight / self.x.size / np.sqrt(self.shares)[:, None]
+        return np.where(np.isfinite(found) & ~self.x.inert, found, 0.0)
 
     @cached_property
     def inverse_gram(self) -> Floats | None:

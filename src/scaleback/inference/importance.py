@@ -18,25 +18,20 @@ _MOST_HIDDEN = 5
 
 def importances(fit: Evidence, rounding: tuple[int, ...] = ()) -> tuple[Importance, ...]:
     """The most important first. Slopes that are `rounding` count as 0, and have no test."""
-    features, slopes = fit.features, fit.slopes.copy()
-    slight = np.isin(np.arange(len(slopes)), rounding)
-    slopes[slight] = 0.0
-    curvature, covariance = _curvature_root(fit), _covariance_root(fit)
+    features, slopes = fit.features, np.atleast_2d(fit.slopes).copy()
+    slight = np.isin(np.arange(slopes.shape[1]), rounding)
+    slopes[:, slight] = 0.0
     aliased, makeup = _aliases(fit)
-    bend = _bend(fit) if curvature is None else 1.0
-    found = []
-    for term, at in zip(features.terms, features.places, strict=True):
-        own = at.start + np.flatnonzero(fit.estimated[at])
-        others = (aliased < at.start) | (aliased >= at.stop)
-        contrasts = _irreplaceable(makeup[own][:, others])
-        effects, df = contrasts @ slopes[own], len(contrasts)
-        if curvature is None:
-            rise = float(slopes[own] @ fit.gram[np.ix_(own, own)] @ slopes[own]) * bend
-        else:
-            rise = _wald(effects, contrasts @ curvature[own])
-        p = None
+    owns = [at.start + np.flatnonzero(fit.estimated[at]) for at in features.places]
+    tests = [
+        (own, _irreplaceable(makeup[own][:, (aliased < at.start) | (aliased >= at.stop)]))
+        for own, at in zip(owns, features.places, strict=True)
+    ]
+    rises, covariance, found = _rises(fit, slopes, tests), _covariance_root(fit), []
+    for term, (own, contrasts), rise in zip(features.terms, tests, rises.tolist(), strict=True):
+        p, df = None, len(contrasts) * fit.equations
         if covariance is not None and fit.inference and df and not slight[own].all():
-            root = contrasts @ covariance[own]
+            effects, root = _contrasted(slopes[-fit.equations :], covariance, own, contrasts)
             if fit.inference.sandwich is None or _has_full_rank(root):
                 p = joint_tail(_wald(effects, root), df, fit.inference.df_resid)
         share = rise / 2 / fit.guessing_loss
@@ -48,6 +43,14 @@ def importances(fit: Evidence, rounding: tuple[int, ...] = ()) -> tuple[Importan
         found[t] = found[t]._replace(stand_ins=tuple(names))
     order = sorted(range(len(found)), key=lambda t: (-found[t].importance, -alone[t][0]))
     return tuple(found[t] for t in order)
+
+
+def _contrasted(
+    slopes: Floats, root: Floats, own: Indices, contrasts: Floats
+) -> tuple[Floats, Floats]:
+    """A term's effects and their root, class after class."""
+    effects = (slopes[:, own] @ contrasts.T).ravel()
+    return effects, (contrasts @ root[:, own]).reshape(len(effects), root.shape[-1])
 
 
 def _wald(effects: Floats, root: Floats) -> float:
@@ -87,35 +90,49 @@ def _covariance_root(fit: Evidence) -> Floats | None:
     if fit.inference is None or fit.solution.inverse_hessian is None:
         return None
     covariance = fit.inference.sandwich or fit.solution.inverse_hessian
-    root: Floats = covariance.root[1:] * fit.x.size[:, None]
-    errors = fit.inference.standard_errors[1:] * fit.x.size
+    root = _of_slopes(fit, covariance.root)
+    errors = np.atleast_2d(fit.inference.standard_errors)[-fit.equations :, 1:] * fit.x.size
     errors /= fit.y.size if fit.family.least_squares else 1.0
-    root *= (errors / np.linalg.norm(root, axis=1))[:, None]
+    root *= (errors / np.linalg.norm(root, axis=-1))[..., None]
     return root
 
 
-def _curvature_root(fit: Evidence) -> Floats | None:
-    """A root of the objective's inverse Hessian in `fit.slopes`; None if it would be too dear."""
+def _of_slopes(fit: Evidence, root: Floats) -> Floats:
+    """Its rows for `fit.slopes`, by class, less any reference."""
+    by_class = root if fit.family.shape else root[None]
+    return np.asarray(by_class[-fit.equations :, 1:] * fit.x.size[:, None])
+
+
+def _rises(fit: Evidence, slopes: Floats, tests: list[tuple[Indices, Floats]]) -> Floats:
+    """Twice what the objective gains without each term, going by its curvature."""
     if (inverse := fit.solution.inverse_hessian) is not None:
-        exact: Floats = inverse.root[1:] * (fit.x.size * math.sqrt(fit.weight))[:, None]
-        return exact
-    active = np.flatnonzero(fit.estimated)
-    if len(active) > WIDEST_INVERSE:
-        return None
-    bend, hessian = _bend(fit), fit.gram[np.ix_(active, active)]
-    if fit.penalty is not None:
-        hessian += np.diag(fit.penalty.weights(fit.x.size)[0][active] / bend)
-    root = np.zeros((len(fit.gram), len(active)))
-    root[active] = steady_inverse_root(hessian) / math.sqrt(bend)
-    return root
+        root, free = _of_slopes(fit, inverse.root), slopes[-fit.equations :]
+        return np.array([_wald(*_contrasted(free, root, *test)) for test in tests]) / fit.weight
+    active, rises = np.flatnonzero(fit.estimated), np.zeros(len(tests))
+    # Along each of these axes the classes are a problem apart.
+    bends, axes = np.linalg.eigh(_bend(fit))
+    for bend, turned in list(zip(bends.clip(1e-12), axes.T @ slopes, strict=True))[-fit.equations :]:
+        if fit.equations * len(active) ** 3 > WIDEST_INVERSE**3:
+            rises += [bend * turned[j] @ fit.gram[np.ix_(j, j)] @ turned[j] for j, _ in tests]
+            continue
+        hessian = fit.gram[np.ix_(active, active)]
+        if fit.penalty is not None:
+            hessian += np.diag(fit.penalty.weights(fit.x.size)[0][active] / bend)
+        root = np.zeros((1, len(fit.gram), len(active)))
+        root[0, active] = steady_inverse_root(hessian) / math.sqrt(bend)
+        rises += [_wald(*_contrasted(turned[None], root, *test)) for test in tests]
+    return rises
 
 
-def _bend(fit: Evidence) -> float:
-    """The loss's second derivative, averaged over the sample."""
+def _bend(fit: Evidence) -> Floats:
+    """The loss's second derivatives in the linear predictors, averaged over the sample."""
     if not fit.sample.size:
-        return fit.family.max_curvature or 1.0
+        return np.eye(math.prod(fit.family.shape)) * (fit.family.max_curvature or 1.0)
     bends = fit.row_terms.hessian_weight
-    return max(1e-12, float(np.average(bends, weights=fit.sample.weights)))
+    weights = np.ones(len(bends)) if fit.sample.weights is None else fit.sample.weights
+    mean = np.atleast_1d(np.average(bends, axis=0, weights=weights))
+    crossed = (bends.T * (weights / weights.sum())) @ bends if fit.family.shape else 0.0
+    return np.asarray(np.diag(mean) - crossed)
 
 
 def _aliases(fit: Evidence) -> tuple[Indices, Floats]:
@@ -143,11 +160,12 @@ def _irreplaceable(makeup: Floats) -> Floats:
 
 def _alone(fit: Evidence, at: slice) -> tuple[float, Floats]:
     """The share of the target's variance that a term explains by itself, and its slopes then."""
-    slopes = fit.with_target[at]
-    if len(slopes) > 1:
-        root = steady_inverse_root(fit.gram[at, at])
-        slopes = root @ (slopes @ root)
-    return float(slopes @ fit.with_target[at]), slopes
+    crossed = fit.with_targets[:, at]
+    root = steady_inverse_root(fit.gram[at, at]) if crossed.shape[1] > 1 else np.eye(crossed.shape[1])
+    best = crossed @ root
+    if len(best) > 1 and best.size:  # the contrast of classes that it predicts best
+        best = np.linalg.eigh(best @ best.T)[1][:, -1:].T @ best
+    return float(best[0] @ best[0]), root @ best[0]
 
 
 def _hidden(found: list[Importance], alone: list[float]) -> list[int]:

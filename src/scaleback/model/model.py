@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
@@ -11,6 +11,7 @@ import numpy as np
 
 from scaleback.errors import ScalebackError, ScalebackWarning, UsageError
 from scaleback.families.family import Family
+from scaleback.families.multinomial import labels_of
 from scaleback.files import PathLike
 from scaleback.inference.covariance import WIDEST_COVARIANCE
 from scaleback.inference.student import critical_score
@@ -52,7 +53,7 @@ class Model:
 
     @property
     def classes(self) -> tuple[Any, ...] | None:
-        """Of a logistic model: the negative label, then the positive one."""
+        """Of a logistic model, the negative label and then the positive one; else sorted."""
         return self.family.classes
 
     @property
@@ -70,11 +71,12 @@ class Model:
 
     @property
     def intercept(self) -> Any:
-        return self.predictor.equation.intercept
+        """A number; of a multinomial model, one for each class."""
+        return copy(self.predictor.equation.intercept)
 
     @property
     def coefficients(self) -> Floats:
-        """In original units, in the order of `features`."""
+        """In original units, in the order of `features`; if multinomial, a row for each class."""
         return self.predictor.equation.coefficients.copy()
 
     @property
@@ -126,25 +128,34 @@ class Model:
     @property
     def standard_errors(self) -> Floats:
         """In the order of `features`; NaN where there is none, as with a penalty."""
-        return np.array(self.table()["standard_error"][1:])
+        return self._tests()[0, ..., 1:]
 
     @property
     def p_values(self) -> Floats:
         """In the order of `features`; NaN where there is none."""
-        return np.array(self.table()["p"][1:])
+        return self._tests()[1, ..., 1:]
 
     def table(self) -> dict[str, list[Any]]:
-        """The coefficients, intercept first, with their tests and 95% intervals, for a frame."""
-        estimates, inference = self.predictor.equation.estimates, self.training.inference
-        tests = np.full((4, len(estimates)), np.nan)
+        """The coefficients, intercept first, with their tests and 95% intervals, for a frame.
+
+        A multinomial model lists them class after class, and adds the key `class`.
+        """
+        names, tests = ["intercept", *self.features], self._tests().reshape(4, -1).tolist()
+        classes = self.classes if self.family.shape else None
+        return {
+            **({"class": [label for label in classes for _ in names]} if classes else {}),
+            "feature": names * len(classes or [None]),
+            "coefficient": self.predictor.equation.estimates.ravel().tolist(),
+            **dict(zip(("standard_error", "p", "lower", "upper"), tests, strict=True)),
+        }
+
+    def _tests(self) -> Floats:
+        inference = self.training.inference
+        tests = np.full((4, *self.predictor.equation.estimates.shape), np.nan)
         if inference is not None:
             tests[:] = inference.standard_errors, inference.p_values, *inference.intervals()
-            tests[1, [j + 1 for j in self.training.review.rounding]] = np.nan
-        return {
-            "feature": ["intercept", *self.features],
-            "coefficient": estimates.tolist(),
-            **dict(zip(("standard_error", "p", "lower", "upper"), tests.tolist(), strict=True)),
-        }
+            tests[1, ..., [j + 1 for j in self.training.review.rounding]] = np.nan
+        return tests
 
     @property
     def scaling(self) -> Scaling:
@@ -162,14 +173,17 @@ class Model:
         Of two classes, the positive one is chosen from a probability of `threshold` (0.5) up.
         """
         family = self.family.at_threshold(threshold)
+        if family.shape:
+            places = self._apply(data, self.predictor.choices, reading)
+            return map_values(partial(labels_of, family.classes, gappy=is_lazy(places)), places)
         margins = self._apply(data, self.predictor.margins, reading)
         return map_values(partial(family.predictions, gappy=is_lazy(margins)), margins)
 
     def probability(self, data: Any, **reading: Unpack[Reading]) -> Array:
-        """The probability of the positive class, per row."""
+        """Per row, that of the positive class; if multinomial, a column for each of `classes`."""
         if not self.classes:
-            raise UsageError("Only a logistic model gives probabilities. Use predict.")
-        return self._apply(data, self.predictor.means, reading)
+            raise UsageError("Only a model of classes gives probabilities. Use predict.")
+        return self._apply(data, self.predictor.means, reading, np.empty((0, *self.family.shape)))
 
     def score(
         self,
@@ -191,10 +205,10 @@ class Model:
         return scores
 
     def residuals(self, data: Any, y: Any = None, **reading: Unpack[Reading]) -> Floats:
-        """Actual minus predicted, per row; for two classes, 0 or 1 minus the probability."""
+        """Actual minus predicted, per row; for classes, 0 or 1 minus each `probability`."""
         options = Options.for_reading(reading)
         found = scoring.pairs(self.predictor, data, y, options, every_record=True)
-        return np.concatenate([actual - self.family.mean(eta) for eta, actual in found])
+        return np.concatenate([scoring.residuals(self.family, *pair) for pair in found])
 
     def interval(self, data: Any, level: float = 0.95, **reading: Unpack[Reading]) -> Array:
         """Two columns: the bounds that hold a new observation with this probability."""

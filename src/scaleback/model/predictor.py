@@ -12,7 +12,7 @@ from scaleback.families.family import Family
 from scaleback.inference.covariance import Covariance
 from scaleback.rows.backends.tiles import matrix
 from scaleback.rows.block import Block, column_of
-from scaleback.rows.devices import Array, Floats, namespace, to_host
+from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_host
 from scaleback.rows.gaps import CellError, filled, find_gaps
 from scaleback.solvers.equation import Equation
 from scaleback.tables.dataset import Schema
@@ -99,6 +99,12 @@ class Predictor:
 
     def means(self, block: Block) -> Array:
         return self.family.mean(self.margins(block))
+
+    def choices(self, block: Block) -> Array:
+        """Of several classes, the place of each row's likeliest; NaN where `margins` is."""
+        eta = self.margins(block)
+        xp = namespace(eta)
+        return xp.where(xp.isnan(eta[:, 0]), np.nan, as_float64(xp.argmax(eta, axis=1)))
 
     def bounds(self, covariance: Covariance, multiplier: float, block: Block) -> Array:
         values = self.margins(block)

@@ -1,5 +1,6 @@
 """Set a model's predictions beside the actual values of some rows."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,7 @@ from scaleback.families.family import Family
 from scaleback.families.scores import Scores
 from scaleback.model.predictor import Predictor
 from scaleback.options import Options
+from scaleback.phrases import listed
 from scaleback.rows.block import Block, column_of, select_columns
 from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_host
 from scaleback.tables.arrays import is_lazy, is_table
@@ -29,14 +31,14 @@ def score(family: Family, pieces: Iterator[Pairs]) -> tuple[dict[str, Any], int]
     total: Scores | None = None
     left_out = 0
     for eta, y in pieces:
-        known = ~(np.isnan(eta) | np.isnan(y))
+        known = ~(np.isnan(eta[:, 0] if family.shape else eta) | np.isnan(y))
         left_out += int(np.count_nonzero(~known))
         if known.any():
             own = family.scores(eta[known], y[known], None)
             total = own if total is None else total.merge(own)
     if total is None:
         labels = (
-            f" The classes are {', '.join(map(repr, family.classes))}." if family.classes else ""
+            f" The classes are {listed(list(map(repr, family.classes)), 10)}." if family.classes else ""
         )
         raise ScalebackError(
             f"No row has both a prediction and a known target to score it by.{labels}"
@@ -45,6 +47,13 @@ def score(family: Family, pieces: Iterator[Pairs]) -> tuple[dict[str, Any], int]
     if not all(np.isfinite(value).all() for value in measures.values()):
         raise ScalebackError("A target is infinite, or an error passes float64's limit of 1.8e308.")
     return {"rows": total.rows, **measures}, left_out
+
+
+def residuals(family: Family, eta: Floats, y: Floats) -> Floats:
+    if family.shape:
+        y = np.where(np.isnan(y[:, None]), np.nan, y[:, None] == np.arange(*family.shape))
+    found: Floats = y - family.mean(eta)
+    return found
 
 
 def left_out_message(count: int, scored: int, has_domain: bool = False) -> str:
@@ -76,12 +85,14 @@ def pairs(
     compute = partial(_side_by_side, predictor)
     found: Iterator[Floats]
     if is_lazy(data):
-        results = apply_to_rows(data, schema, options, compute, np.empty((0, 2)))
+        meta = np.empty((0, math.prod(predictor.family.shape) + 1))
+        results = apply_to_rows(data, schema, options, compute, meta)
         found = (part.compute().to_numpy() for part in results.to_delayed())
     else:
         found = _streamed(data, schema, options, compute, progress, every_record)
     for both in found:
-        yield both[:, 0], _coded(predictor.family, schema.columns[-1].levels, both[:, 1])
+        eta = both[:, :-1] if predictor.family.shape else both[:, 0]
+        yield eta, _coded(predictor.family, schema.columns[-1].levels, both[:, -1])
 
 
 def _streamed(
@@ -116,12 +127,14 @@ def _with_target(predictor: Predictor) -> Schema:
 def _side_by_side(predictor: Predictor, block: Block) -> Array:
     last = block.width - 1
     eta = predictor.margins(block._replace(x=select_columns(block.x, range(last))))
-    return namespace(eta).stack([eta, as_float64(column_of(block.x, last))], axis=1)
+    y = as_float64(column_of(block.x, last))
+    return namespace(eta).concat([eta if eta.ndim == 2 else eta[:, None], y[:, None]], axis=1)
 
 
 def _beside(predictor: Predictor, data: Any, y: Any, options: Options) -> Pairs:
     check_order({"X": data, "y": y})
-    eta = apply_to_rows(data, predictor.schema, options, predictor.margins, np.empty(0))
+    meta = np.empty((0, *predictor.family.shape))
+    eta = apply_to_rows(data, predictor.schema, options, predictor.margins, meta)
     eta, y = (np.asarray(own.compute()) if is_lazy(own) else own for own in (eta, y))
     gaps = (*predictor.schema.missing_value, *options.missing_value)
     _, labels, values = vector_of("y", y, eta.shape[0], replace(options, missing_value=gaps))

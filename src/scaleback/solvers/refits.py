@@ -171,8 +171,8 @@ def _gradients(
 def held_out_margins(lines: Sequence[Equation], block: Block) -> Floats:
     """Each row's linear predictor under the line of its own fold. The lines share an anchor."""
     shift, thetas = Shift(lines[0].anchor), np.array([line.theta for line in lines])
-    pieces = []
-    for tile in tiles(block):
-        eta = to_host(_margins(shift, thetas, tile)[1])
-        pieces.append(eta[fold_of(tile.rows, len(lines)), np.arange(tile.size)])
+    pieces, flat = [], thetas.reshape(-1, thetas.shape[-1])
+    for tile in tiles(block, most=max(256, (1 << 20) // len(flat))):
+        eta = to_host(_margins(shift, flat, tile)[1]).reshape(*thetas.shape[:-1], -1)
+        pieces.append(eta[fold_of(tile.rows, len(lines)), ..., np.arange(tile.size)])
     return np.concatenate(pieces)

@@ -39,7 +39,7 @@ def _blame_suspects(fit: Evidence) -> str:
 
 def _overall_p(fit: Evidence) -> float:
     """Of the F or likelihood-ratio test of all the slopes; 0 where there can be no such test."""
-    count, rows = int(fit.estimated.sum()), fit.observations
+    count, rows = int(fit.estimated.sum()) * fit.equations, fit.observations
     spare = rows - count - fit.intercept
     if not count:
         return 1.0
@@ -54,7 +54,7 @@ def _overall_p(fit: Evidence) -> float:
 
 
 def overfit(fit: Evidence) -> list[Check]:
-    count, rows = int(fit.estimated.sum()) + fit.intercept, fit.observations
+    count, rows = (int(fit.estimated.sum()) + fit.intercept) * fit.equations, fit.observations
     penalty = "--ridge auto" if fit.penalty is None else "a stronger penalty"
     advice = f"Use more rows, fewer columns or {penalty}."
     if fit.held_out is not None:
@@ -80,7 +80,7 @@ def overfit(fit: Evidence) -> list[Check]:
             return [Check("overfit", (), message)]
     have, telling = counted(round(rows), "row"), rows
     if fit.family.classes and len(fit.family.classes) == 2:
-        rarer = rows * min(fit.target_mean, 1 - fit.target_mean)
+        rarer = rows * float(fit.shares.min())
         have, telling = f"{have}, {round(rarer):,} of them in the rarer class,", 2 * rarer
     too_few = rows < count + 4 or (fit.held_out is None and telling < 3 * count)
     if fit.penalty is not None or not too_few:

@@ -53,7 +53,9 @@ def column_codes(fit: Evidence) -> list[Check]:
     places = [j for j in fit.features.plain if whole[j] and columns[j].kind == "number"]
     if not places or len(places) > _MOST_COLUMNS:
         return []
-    ranks = ranks_of(fit.row_terms.gradient)  # so that a few wild rows make no pattern
+    residuals = fit.row_terms.gradient
+    residuals = residuals[:, fit.shares.argmax()] if fit.family.shape else residuals
+    ranks = ranks_of(residuals)  # so that a few wild rows make no pattern
     names = []
     for j in places:
         values, groups = np.unique(x[:, j], return_inverse=True)

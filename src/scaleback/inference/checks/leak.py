@@ -23,7 +23,8 @@ def leak(fit: Evidence) -> list[Check]:
     names: list[str] = []
     seen = []
     found = list(_as_sum(fit))
-    if fit.sample.size >= 20 and len(np.unique(fit.observed)) >= 8:  # enough to show a shape
+    shows_a_shape = fit.sample.size >= 20 and len(np.unique(fit.observed)) >= 8
+    if shows_a_shape and not fit.family.classes:
         found += [*_as_function(fit), *_as_bands(fit), *_as_product(fit)]
     for columns, saw in found:
         if new := [name for name in columns if name not in names]:
