@@ -111,7 +111,9 @@ def _rises(fit: Evidence, slopes: Floats, tests: list[tuple[Indices, Floats]]) -
     active, rises = np.flatnonzero(fit.estimated), np.zeros(len(tests))
     # Along each of these axes the classes are a problem apart.
     bends, axes = np.linalg.eigh(_bend(fit))
-    for bend, turned in list(zip(bends.clip(1e-12), axes.T @ slopes, strict=True))[-fit.equations :]:
+    for bend, turned in list(zip(bends.clip(1e-12), axes.T @ slopes, strict=True))[
+        -fit.equations :
+    ]:
         if fit.equations * len(active) ** 3 > WIDEST_INVERSE**3:
             rises += [bend * turned[j] @ fit.gram[np.ix_(j, j)] @ turned[j] for j, _ in tests]
             continue
@@ -161,7 +163,9 @@ def _irreplaceable(makeup: Floats) -> Floats:
 def _alone(fit: Evidence, at: slice) -> tuple[float, Floats]:
     """The share of the target's variance that a term explains by itself, and its slopes then."""
     crossed = fit.with_targets[:, at]
-    root = steady_inverse_root(fit.gram[at, at]) if crossed.shape[1] > 1 else np.eye(crossed.shape[1])
+    root = (
+        steady_inverse_root(fit.gram[at, at]) if crossed.shape[1] > 1 else np.eye(crossed.shape[1])
+    )
     best = crossed @ root
     if len(best) > 1 and best.size:  # the contrast of classes that it predicts best
         best = np.linalg.eigh(best @ best.T)[1][:, -1:].T @ best

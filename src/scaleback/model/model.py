@@ -1,7 +1,7 @@
 """The result of a fit, as users hold it."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy, deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -22,12 +22,10 @@ from scaleback.model.training import Rows, Suspect, Training
 from scaleback.options import Options, Reading
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Array, Floats
-from scaleback.tables.arrays import is_lazy, map_values, of_the_kind
+from scaleback.tables.arrays import is_lazy, is_table, map_values, of_the_kind
 from scaleback.tables.dataset import Schema
 from scaleback.tables.inputs import apply_to_rows
 from scaleback.terms.column import Column
-
-_NO_VALUES = np.empty(0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -183,7 +181,8 @@ class Model:
         """Per row, that of the positive class; if multinomial, a column for each of `classes`."""
         if not self.classes:
             raise UsageError("Only a model of classes gives probabilities. Use predict.")
-        return self._apply(data, self.predictor.means, reading, np.empty((0, *self.family.shape)))
+        names = [f"probability_{label}" for label in self.classes] if self.family.shape else []
+        return self._apply(data, self.predictor.means, reading, names)
 
     def score(
         self,
@@ -212,7 +211,7 @@ class Model:
 
     def interval(self, data: Any, level: float = 0.95, **reading: Unpack[Reading]) -> Array:
         """Two columns: the bounds that hold a new observation with this probability."""
-        return self._apply(data, self.interval_function(level), reading, np.empty((0, 2)))
+        return self._apply(data, self.interval_function(level), reading, ["lower", "upper"])
 
     def interval_function(self, level: float) -> Callable[[Block], Array]:
         if not 0 < level < 1:
@@ -228,10 +227,13 @@ class Model:
         return partial(self.predictor.bounds, inference.covariance, multiplier)
 
     def _apply(
-        self, data: Any, compute: Callable[[Block], Array], reading: Any, meta: Array = _NO_VALUES
+        self, data: Any, compute: Callable[[Block], Array], reading: Any, names: Sequence[str] = ()
     ) -> Array:
-        options = Options.for_reading(reading)
+        """`names` are those of the columns that `compute` makes, if it makes several."""
+        options, meta = Options.for_reading(reading), np.empty((0, len(names)) if names else 0)
         result = apply_to_rows(data, self.predictor.schema, options, compute, meta)
+        if is_table(result):
+            result.columns = names
         if isinstance(result, np.ndarray) and (empty := np.count_nonzero(np.isnan(result))):
             message = (
                 f"{empty // result[0].size:,} of {len(result):,} rows have "

@@ -38,7 +38,9 @@ def score(family: Family, pieces: Iterator[Pairs]) -> tuple[dict[str, Any], int]
             total = own if total is None else total.merge(own)
     if total is None:
         labels = (
-            f" The classes are {listed(list(map(repr, family.classes)), 10)}." if family.classes else ""
+            f" The classes are {listed(list(map(repr, family.classes)), 10)}."
+            if family.classes
+            else ""
         )
         raise ScalebackError(
             f"No row has both a prediction and a known target to score it by.{labels}"

@@ -1,0 +1,82 @@
+"""Multinomial fits with a ridge. The answers are the slopes of the standardised features."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+
+import scaleback
+from benchmarks import r
+from benchmarks.contenders import OURS
+from benchmarks.timing import allocated, count, duration, heading, race, ratio, row
+
+JOBS = [(5, 1_000_000, 20, 8), (10, 60_000, 400, 3)]
+"""Classes, rows, features and the target."""
+RIDGE, TOLERANCE, MOST_MEBIBYTES = 1.0, 1e-6, 200
+
+
+def classes_of(classes, rows, width, seed):
+    """Correlated features in assorted units, and classes of uneven size that overlap."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, width))
+    x += rng.normal(size=(rows, 5)) @ rng.normal(size=(5, width)) / 3
+    eta = x @ rng.normal(size=(width, classes)) / np.sqrt(width) + rng.uniform(0, 1, classes)
+    x += rng.uniform(-3, 3, width)
+    x *= 10.0 ** rng.integers(-2, 4, width)
+    return x, (eta + rng.gumbel(size=eta.shape)).argmax(axis=1)
+
+
+def ours(x, y):
+    model = scaleback.fit(x, y, model="multinomial", ridge=RIDGE, ddof=0)
+    return model.training.scaled[:, 1:].ravel()
+
+
+def scikit_learn(x, y, solver, tol):
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.preprocessing import StandardScaler
+
+    model = LogisticRegression(C=1 / RIDGE, solver=solver, tol=tol, max_iter=5000)
+    with warnings.catch_warnings(action="ignore"):
+        return model.fit(StandardScaler().fit_transform(x), y).coef_.ravel()
+
+
+def at_its_loosest(x, y, solver, answer):
+    """The solver at the loosest tolerance that agrees, or else at the one that is tightest."""
+    for tol in 10.0 ** -np.arange(4, 11):
+        call = partial(scikit_learn, x, y, solver, tol)
+        if np.abs(call() - answer).max() <= TOLERANCE * np.abs(answer).max():
+            break
+    return call
+
+
+def glmnet(x, y):
+    snippet = f"""
+        fit <- glmnet(as.matrix(d[-1]), d$y, "multinomial", alpha = 0, thresh = 1e-15,
+                      lambda = {RIDGE / len(y)!r})
+        sapply(fit$beta, as.numeric) * sapply(d[-1], sd) * sqrt(1 - 1 / nrow(d))
+    """
+    return r.timed(snippet, {"y": y} | {f"x{j}": own for j, own in enumerate(x.T)}, "glmnet")
+
+
+def run(seed, share=1.0):
+    heading("Classes", "Shape", OURS, "Fastest peer", "Speed-up", "Target", "Memory", "Other peers")
+    for classes, rows, width, target in JOBS:
+        x, y = classes_of(classes, round(rows * share), width, seed)
+        answer, solvers = ours(x, y), ["lbfgs", "newton-cg"]
+        solvers += ["newton-cholesky"] * (classes * width < 1000)  # beyond that it takes minutes
+        calls = {f"scikit-learn {name}": at_its_loosest(x, y, name, answer) for name in solvers}
+        found = race({OURS: partial(ours, x, y), **calls, "glmnet": glmnet(x, y)}, TOLERANCE)
+        times = {name: f"{name}, {duration(seconds)}" for name, seconds in found.peers.items()}
+        speed_up, memory = found.peers[found.fastest] / found.ours, allocated(partial(ours, x, y))
+        row(
+            str(classes),
+            f"{count(len(x))} × {width}",
+            duration(found.ours),
+            times.pop(found.fastest),
+            ratio(speed_up),
+            f"{'**missed** ' * (speed_up < target)}{target}×",
+            f"{'**missed** ' * (memory > MOST_MEBIBYTES)}{memory:.0f} MiB",
+            "; ".join(
+                [*times.values(), *(f"{n} is {g:.0e} off" for n, g in found.disagreed.items())]
+            ),
+        )
