@@ -10,6 +10,7 @@ from sklearn.metrics import confusion_matrix, log_loss
 from statsmodels.api import MNLogit, add_constant
 
 import scaleback
+from scaleback.errors import UsageError
 from scaleback.rows.folds import fold_of
 
 
@@ -127,9 +128,22 @@ def test_joint_tests_and_importance():
         assert found[name].importance == pytest.approx(
             test.statistic / -2 / theirs.llnull, rel=1e-4
         )
-    ridged = scaleback.fit(table, ridge=1e-3).training.review.columns
-    assert [term.name for term in ridged] == list(found)
-    assert ridged[0].importance == pytest.approx(found[ridged[0].name].importance, rel=0.3)
+
+
+def test_penalised_importance_is_about_what_a_refit_loses():
+    x, y = make(7)
+
+    def cost(model):
+        return (
+            model.metrics["log_loss"] + 300 / 2 / len(y) * (model.training.scaled[:, 1:] ** 2).sum()
+        )
+
+    whole = fit(x, y, ridge=300)
+    for term in whole.training.review.columns:
+        rise = cost(fit(np.delete(x, int(term.name[1]) - 1, axis=1), y, ridge=300)) - cost(whole)
+        assert term.importance == pytest.approx(
+            rise / whole.training.guessing["log_loss"], rel=0.05
+        )
 
 
 @pytest.mark.parametrize(("width", "classes"), [(3, 3), (70, 10), (8, 100)])
@@ -215,7 +229,7 @@ def test_scores_and_residuals_pass_over_gaps_and_unseen_labels(tmp_path):
         assert_allclose(
             residuals[3:], (new[["kind"]].to_numpy() == model.classes)[3:] - chances[3:]
         )
-    with pytest.raises(scaleback.UsageError, match="two classes"):
+    with pytest.raises(UsageError, match="two classes"):
         model.predict(new, threshold=0.3)
 
 
@@ -238,7 +252,7 @@ def test_descent_takes_the_textbook_steps_from_a_given_start():
     for _ in range(3):
         theta[1:] -= 0.5 * ((softmax(z @ theta.T, axis=1) - np.eye(3)[y]).T @ z)[1:] / len(y)
     assert_allclose(model.training.scaled, theta)
-    with pytest.raises(scaleback.UsageError, match=r"4 numbers.*but the first"):
+    with pytest.raises(UsageError, match=r"4 numbers.*but the first"):
         fit(x, y, start=[0, 0])
 
 

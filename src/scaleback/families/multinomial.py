@@ -24,7 +24,8 @@ class Multinomial(Family):
     max_curvature = 0.5
     cost_name = cost_unit = "log loss"
     link_name = "log odds"
-    plots = ()
+    ratio_name = "odds ratio"
+    plots = ("curves", "regions", "confusion", "calibration", "roc")
     glmnet_name = '"multinomial"'
 
     @property

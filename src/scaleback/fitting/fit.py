@@ -6,9 +6,10 @@ from collections import Counter
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any
 
-from scaleback.errors import ScalebackError, ScalebackWarning
+from scaleback.errors import ScalebackError, ScalebackWarning, UsageError
 from scaleback.families.scores import class_guessing
 from scaleback.fitting.design import Design, opened, prepare
 from scaleback.fitting.fallback import may_fall_back, solved
@@ -32,6 +33,7 @@ from scaleback.phrases import counted
 from scaleback.rows.devices import indices_of
 from scaleback.rows.summary import all_finite
 from scaleback.solvers.joint_likelihood import class_shares
+from scaleback.solvers.null_model import against_guessing
 from scaleback.solvers.solution import Solution
 from scaleback.tables.dataset import Dataset, Progress, Schema
 from scaleback.terms.features import Features
@@ -115,15 +117,7 @@ def fit_design(
     inference = None
     if descent is None and problem.regularization is None:
         inference = _inference(problem, solution, sampling, notes)
-    schema = Schema(
-        features.columns,
-        dataset.named,
-        dataset.layout,
-        dataset.target.name,
-        tuple(options.missing_value),
-    )
-    deviation = float(summary.deviation()[-1])
-    guessing = design.family.guessing(float(summary.mean[-1]), deviation)
+    metrics, guessing = against_guessing(design.data, design.family, solution.metrics)
     if design.family.shape:
         guessing = class_guessing(class_shares(design.data, *design.family.shape).tolist())
     baseline = {"baseline_accuracy": guessing["accuracy"]} if design.family.classes else {}
@@ -135,13 +129,13 @@ def fit_design(
         affine=problem.affine,
         scaled=scaled,
         rows=_account(dataset, design, options, screening),
-        metrics=solution.metrics | baseline,
+        metrics=metrics | baseline,
         guessing=guessing,
         low=design.data.x.low,
         high=design.data.x.high,
         ranges=hidden_ranges(features, design.rows),
         formula=options.formula,
-        target_deviation=deviation,
+        target_deviation=float(summary.deviation()[-1]),
         ignored=dataset.ignored,
         aliased=[names[j] for j in solution.aliased],
         collinear=_collinear(features, solution),
@@ -158,8 +152,27 @@ def fit_design(
     )
     observations = sampling.observations(design.data)
     training = with_review(training, design, solution, dataset.target.name, observations, checks)
-    predictor = Predictor(schema, features.terms, solution.equation, design.family, dataset.target)
-    return Model(predictor, training)
+    return Model(_predictor(dataset, design, options, solution), training)
+
+
+def _predictor(dataset: Dataset, design: Design, options: Options, solution: Solution) -> Predictor:
+    assert dataset.target is not None
+    columns, layout, exposure = design.features.columns, dataset.layout, dataset.exposure
+    if exposure is not None:
+        if isinstance(options.exposure, str | Integral):
+            same = [column for column in columns if column.name == exposure.name]
+        else:  # it came apart from the table, whose own column of that name may differ
+            same, taken = [], {dataset.target.name, *(column.name for column in columns)}
+            while exposure.name in taken:
+                exposure = exposure._replace(name=f"{exposure.name}_")
+        if same and same[0].kind != "number":
+            raise UsageError(f"{exposure.name!r} cannot be both the exposure and a category.")
+        columns += () if same else (exposure,)
+        layout += (exposure.name,) if layout and exposure.name not in layout else ()
+    gaps = tuple(options.missing_value)
+    schema = Schema(columns, dataset.named, layout, dataset.target.name, gaps)
+    terms, name = design.features.terms, exposure and exposure.name
+    return Predictor(schema, terms, solution.equation, design.family, dataset.target, name)
 
 
 def _inference(

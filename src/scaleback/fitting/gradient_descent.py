@@ -11,6 +11,7 @@ from scaleback.phrases import counted, short_number
 from scaleback.rows.devices import Floats
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.gradient_descent import GradientDescent, Walk
+from scaleback.solvers.joint_likelihood import symmetric
 from scaleback.solvers.least_squares import line_metrics
 from scaleback.solvers.solution import Solution
 
@@ -84,6 +85,9 @@ def run_descent(problem: Problem) -> tuple[Solution, Descent, Floats]:
 
     scaled = walk.theta.reshape(*family.shape, -1)
     equation = problem.affine.equation(scaled, data.x.anchor)
+    if family.shape and walk.reached and (penalty := problem.penalty) is not None:
+        equation = symmetric(equation, penalty, data.intercept)
+        scaled = problem.affine.coefficients_of(equation)
     if family.least_squares:
         metrics = line_metrics(data, equation)
     else:

@@ -130,7 +130,9 @@ def _scores(family: Family, lines: Sequence[Equation], block: Block) -> Scores:
         return reduce(_merge, map(partial(_scores, family, lines), block.split(most)))
     y = to_host(as_float64(block.y))
     weights = None if block.weights is None else to_host(as_float64(block.weights))
-    return family.scores(held_out_margins(lines, block), family.original(y), weights)
+    offset = None if block.offset is None else to_host(block.offset)
+    eta = held_out_margins(lines, block)
+    return family.exposed_scores(eta, family.original(y), weights, offset)
 
 
 def _merge(a: Scores, b: Scores) -> Scores:

@@ -102,7 +102,9 @@ class Evidence:
         sums = np.zeros((*self.family.shape, len(self.gram)))
         for piece in self.sample.split(max(1, (1 << 20) // len(self.gram))):
             rows = matrix(self.features.expand(piece).x, piece.size, Shift(self.x.anchor))
-            marks = (np.equal.outer(piece.y, np.arange(len(sums))) - self.shares) / self.sample.size
+            marks = (
+                np.eye(len(sums))[np.asarray(piece.y, dtype=np.intp)] - self.shares
+            ) / self.sample.size
             sums += weighted(marks, piece.weights).T @ rows
         weight = 1.0 if self.sample.weights is None else self.sample.weights.mean()
         found = sums / weight / self.x.size / np.sqrt(self.shares)[:, None]

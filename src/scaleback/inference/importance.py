@@ -107,7 +107,7 @@ def _rises(fit: Evidence, slopes: Floats, tests: list[tuple[Indices, Floats]]) -
     """Twice what the objective gains without each term, going by its curvature."""
     if (inverse := fit.solution.inverse_hessian) is not None:
         root, free = _of_slopes(fit, inverse.root), slopes[-fit.equations :]
-        return np.array([_wald(*_contrasted(free, root, *test)) for test in tests]) / fit.weight
+        return np.array([_wald(*_contrasted(free, root, *test)) / fit.weight for test in tests])
     active, rises = np.flatnonzero(fit.estimated), np.zeros(len(tests))
     # Along each of these axes the classes are a problem apart.
     bends, axes = np.linalg.eigh(_bend(fit))

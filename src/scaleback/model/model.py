@@ -1,10 +1,11 @@
 """The result of a fit, as users hold it."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy, deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 from typing import Any, Unpack
 
 import numpy as np
@@ -21,10 +22,11 @@ from scaleback.model.scaling import Scaling
 from scaleback.model.training import Rows, Suspect, Training
 from scaleback.options import Options, Reading
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Array, Floats
+from scaleback.rows.devices import Array, Floats, to_device_of
 from scaleback.tables.arrays import is_lazy, is_table, map_values, of_the_kind
 from scaleback.tables.dataset import Schema
 from scaleback.tables.inputs import apply_to_rows
+from scaleback.tables.intake.vectors import check_order
 from scaleback.terms.column import Column
 
 
@@ -163,14 +165,29 @@ class Model:
         return Scaling(self.training.method, schema, affine)
 
     def predict(
-        self, data: Any, *, threshold: float | None = None, **reading: Unpack[Reading]
+        self,
+        data: Any,
+        *,
+        threshold: float | None = None,
+        exposure: Any = None,
+        **reading: Unpack[Reading],
     ) -> Array:
         """One value, or one label, per row. A gap or an unseen level gives NaN (or None).
 
         `data` is an array, a mapping, a data frame or a path. `reading` is as for `fit`.
         Of two classes, the positive one is chosen from a probability of `threshold` (0.5) up.
+        An `exposure`, a number or one per row, takes the place of that column: 1 gives the rate.
         """
         family = self.family.at_threshold(threshold)
+        if (own := self._reading(data, exposure)) is not self.predictor:
+            rates = replace(self, predictor=own).predict(data, **reading)
+            if is_lazy(rates) and is_lazy(exposure):
+                return rates * exposure
+            count = 1 if isinstance(exposure, Real) else len(rates)
+            amounts = scoring.exposure_of(exposure, count, Options.for_reading(reading))
+            if is_lazy(rates):
+                return rates * (amounts[0] if count == 1 else amounts)
+            return rates * to_device_of(rates, amounts)
         if family.shape:
             places = self._apply(data, self.predictor.choices, reading)
             return map_values(partial(labels_of, family.classes, gappy=is_lazy(places)), places)
@@ -190,24 +207,47 @@ class Model:
         y: Any = None,
         *,
         threshold: float | None = None,
+        exposure: Any = None,
         **reading: Unpack[Reading],
     ) -> dict[str, Any]:
         """How good the predictions are for these rows: `rows`, and the measures.
 
-        The target is `y`, or else a column of `data`.
+        The target is `y`, or else a column of `data`. `exposure` is as for `predict`.
         """
-        found = scoring.pairs(self.predictor, data, y, Options.for_reading(reading))
+        found = self._pairs(data, y, exposure, reading)
         scores, left_out = scoring.score(self.family.at_threshold(threshold), found)
         if left_out:
             message = scoring.left_out_message(left_out, scores["rows"], self.predictor.has_domain)
             warnings.warn(message, ScalebackWarning, stacklevel=2)
         return scores
 
-    def residuals(self, data: Any, y: Any = None, **reading: Unpack[Reading]) -> Floats:
+    def residuals(
+        self, data: Any, y: Any = None, *, exposure: Any = None, **reading: Unpack[Reading]
+    ) -> Floats:
         """Actual minus predicted, per row; for classes, 0 or 1 minus each `probability`."""
-        options = Options.for_reading(reading)
-        found = scoring.pairs(self.predictor, data, y, options, every_record=True)
-        return np.concatenate([scoring.residuals(self.family, *pair) for pair in found])
+        found = self._pairs(data, y, exposure, reading, every_record=True)
+        return np.concatenate([scoring.residuals(self.family, piece) for piece in found])
+
+    def _pairs(
+        self, data: Any, y: Any, exposure: Any, reading: Any, every_record: bool = False
+    ) -> Iterator[scoring.Pairs]:
+        options, own = Options.for_reading(reading), self._reading(data, exposure)
+        found = scoring.pairs(own, data, y, options, every_record=every_record)
+        return found if exposure is None else scoring.exposed(found, exposure, options)
+
+    def _reading(self, data: Any, exposure: Any) -> Predictor:
+        """The predictor for these rows, which need not hold an exposure that is given apart."""
+        own, width = self.predictor, len(self.predictor.features.columns)
+        if exposure is not None:
+            if own.exposure is None:
+                raise UsageError("This model was fitted with no exposure, so it takes none.")
+            check_order({"X": data, "exposure": exposure})
+            return own.per_unit
+        if width < len(own.schema.columns) and not is_table(data):
+            shape = getattr(data, "shape", ())
+            if len(shape) == 2 and shape[1] == width:
+                raise UsageError("Give each row's exposure with exposure=, or 1 for the rate.")
+        return own
 
     def interval(self, data: Any, level: float = 0.95, **reading: Unpack[Reading]) -> Array:
         """Two columns: the bounds that hold a new observation with this probability."""

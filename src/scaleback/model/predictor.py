@@ -1,17 +1,17 @@
 """All that a model needs to predict, applied to blocks of columns."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from scaleback.errors import ScalebackError
-from scaleback.expression import Call, Expression, Number, Sum
+from scaleback.expression import Call, Expression, Input, Number, Sum
 from scaleback.families.family import Family
 from scaleback.inference.covariance import Covariance
 from scaleback.rows.backends.tiles import matrix
-from scaleback.rows.block import Block, column_of
+from scaleback.rows.block import Block, column_of, select_columns
 from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_host
 from scaleback.rows.gaps import CellError, filled, find_gaps
 from scaleback.solvers.equation import Equation
@@ -30,10 +30,25 @@ class Predictor:
     family: Family
     target: Column | None = None
     """How the target was written, to read it again for a score."""
+    exposure: str | None = None
+    """The column that multiplies the mean. It is the schema's last, unless a term uses it too."""
 
     @cached_property
     def features(self) -> Features:
-        return Features(self.schema.columns, self.terms)
+        columns, last = self.schema.columns, len(self.schema.columns) - 1
+        if self.exposure is not None and not any(last in term.inputs for term in self.terms):
+            columns = columns[:last]
+        return Features(columns, self.terms)
+
+    @property
+    def exposure_at(self) -> int:
+        return [column.name for column in self.schema.columns].index(self.exposure or "")
+
+    @property
+    def per_unit(self) -> "Predictor":
+        """That of the rate, which reads no exposure."""
+        schema = replace(self.schema, columns=self.features.columns)
+        return replace(self, schema=schema, exposure=None)
 
     @cached_property
     def _fills(self) -> Floats | None:
@@ -46,6 +61,8 @@ class Predictor:
 
     @property
     def why_empty(self) -> str:
+        if self.exposure is not None and not self.has_domain:
+            return "a missing cell, an unseen level or a negative exposure"
         if self.has_domain:
             return "a missing cell, an unseen level or a value outside a term's domain"
         return "a missing cell or an unseen level"
@@ -61,6 +78,8 @@ class Predictor:
         """`compute` of the block's features, which are made a few rows at a time."""
         if self._fills is not None:
             block = filled(block, self._fills)
+        if (count := len(self.features.columns)) < len(self.schema.columns):
+            block = block._replace(x=select_columns(block.x, range(count)))
         if self.features.are_columns:
             return compute(block)
         pieces = block.split(self.features.rows_at_a_time)
@@ -71,13 +90,26 @@ class Predictor:
         xp = namespace(block.example)
         with np.errstate(invalid="ignore", over="ignore"):
             values = self.over_features(block, self.equation.evaluate)
+            offset = self.offsets(block)
+            if offset is not None:
+                unexposed = (offset == -np.inf) & xp.isfinite(values)
+                values = xp.where(unexposed, 0.0, values + offset)
         values = self._overflowed(values)
         if not xp.all(xp.isfinite(values)):
             self._refuse_infinity(block, values)
+        if offset is not None:
+            values = xp.where(unexposed, -np.inf, values)
         for j in self.features.categories:
             gaps = xp.isnan(column_of(block.x, j))
             values = xp.where(gaps if values.ndim == 1 else gaps[:, None], np.nan, values)
         return values
+
+    def offsets(self, block: Block) -> Array | None:
+        """The logarithm of each row's exposure, which no fill stands in for."""
+        if self.exposure is None:
+            return None
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return namespace(block.example).log(as_float64(column_of(block.x, self.exposure_at)))
 
     def _overflowed(self, eta: Array) -> Array:
         """Infinite where the prediction would be."""
@@ -151,7 +183,10 @@ class Predictor:
                 for term, at in zip(self.terms, self.features.places, strict=True)
             )
             etas.append(Sum((Number(float(theta[0])), *(t for part in parts for t in part.terms))))
-        return self.family.expressions(*etas)
+        means = self.family.expressions(*etas)
+        if self.exposure is None:
+            return means
+        return {key: Input(self.exposure_at) * mean for key, mean in means.items()}
 
 
 def _reach(low: Array, high: Array) -> Array:

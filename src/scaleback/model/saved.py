@@ -9,6 +9,8 @@ from typing import Any
 from scaleback import expression as ex
 from scaleback.families import FAMILIES
 from scaleback.families.log_linear import Log1pLinear, LogLinear
+from scaleback.families.logistic import Logistic
+from scaleback.families.tweedie import Tweedie
 from scaleback.inference.covariance import Covariance, Inference
 from scaleback.inference.findings import Check, HeldOut, Importance, Review
 from scaleback.model.codec import NUMBERS, Choice, Each, Record
@@ -65,10 +67,14 @@ TERM.add(
     spline=Record(Spline, name="text", of=("argument", TERM), knots=("knots", Each())),
     interaction=Record(Interaction, factors=("factors", Each(TERM))),
 )
-FAMILY = Choice(
-    **{name: Record(family, classes=("classes", Each())) for name, family in FAMILIES.items()}
+CLASSES = ("classes", Each())
+FAMILY = Choice(**{name: Record(family, classes=CLASSES) for name, family in FAMILIES.items()})
+FAMILY.add(
+    logistic=Record(Logistic, classes=CLASSES, against_rest="against_rest"),
+    tweedie=Record(Tweedie, power="power"),
+    linear_in_log=Record(LogLinear),
+    linear_in_log1p=Record(Log1pLinear),
 )
-FAMILY.add(linear_in_log=Record(LogLinear), linear_in_log1p=Record(Log1pLinear))
 EQUATION = Record(
     Equation,
     intercept=("intercept", NUMBERS),
@@ -157,6 +163,7 @@ PREDICTOR = Record(
     family=("family", FAMILY),
     equation=("equation", EQUATION),
     target=("target", COLUMN),
+    exposure="exposure",
 )
 
 

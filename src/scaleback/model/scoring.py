@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,19 +24,35 @@ from scaleback.tables.inputs import apply_to_rows, labelled
 from scaleback.tables.intake.vectors import check_order, vector_of
 from scaleback.terms.column import Column
 
-Pairs = tuple[Floats, Floats]
-"""For some rows, the linear predictor and the target as a block codes it. NaN where unknown."""
+
+class Pairs(NamedTuple):
+    """For some rows, the linear predictor and the target as a block codes it. NaN where unknown."""
+
+    eta: Floats
+    y: Floats
+    offset: Floats | None = None
+    """The logarithm of the exposure, which `eta` includes."""
 
 
 def score(family: Family, pieces: Iterator[Pairs]) -> tuple[dict[str, Any], int]:
     """The measures, and how many rows they leave out."""
     total: Scores | None = None
-    left_out = 0
-    for eta, y in pieces:
+    seen = left_out = 0
+    for eta, y, offset in pieces:
         known = ~(np.isnan(eta[:, 0] if family.shape else eta) | np.isnan(y))
+        if offset is not None:
+            known &= offset > -np.inf
+        if (outside := family.outside(y)) is not None and (outside := outside & known).any():
+            raise ScalebackError(
+                f"The target is {y[outside][0]:.10g} in row {seen + outside.argmax() + 1:,}, and a "
+                f"{family.name} model's deviance needs it {family.target_range}. Correct or empty "
+                "the cell."
+            )
+        seen += len(y)
         left_out += int(np.count_nonzero(~known))
         if known.any():
-            own = family.scores(eta[known], y[known], None)
+            offset = None if offset is None else offset[known]
+            own = family.exposed_scores(eta[known], y[known], None, offset)
             total = own if total is None else total.merge(own)
     if total is None:
         labels = (
@@ -51,7 +69,8 @@ def score(family: Family, pieces: Iterator[Pairs]) -> tuple[dict[str, Any], int]
     return {"rows": total.rows, **measures}, left_out
 
 
-def residuals(family: Family, eta: Floats, y: Floats) -> Floats:
+def residuals(family: Family, piece: Pairs) -> Floats:
+    eta, y, _ = piece
     if family.shape:
         y = np.where(np.isnan(y[:, None]), np.nan, y[:, None] == np.arange(*family.shape))
     found: Floats = y - family.mean(eta)
@@ -87,14 +106,52 @@ def pairs(
     compute = partial(_side_by_side, predictor)
     found: Iterator[Floats]
     if is_lazy(data):
-        meta = np.empty((0, math.prod(predictor.family.shape) + 1))
+        meta = np.empty((0, _width(predictor) + 1))
         results = apply_to_rows(data, schema, options, compute, meta)
         found = (part.compute().to_numpy() for part in results.to_delayed())
     else:
         found = _streamed(data, schema, options, compute, progress, every_record)
     for both in found:
-        eta = both[:, :-1] if predictor.family.shape else both[:, 0]
-        yield eta, _coded(predictor.family, schema.columns[-1].levels, both[:, -1])
+        y = _coded(predictor.family, schema.columns[-1].levels, both[:, -1])
+        yield _paired(predictor, both[:, :-1], y)
+
+
+def _width(predictor: Predictor) -> int:
+    return math.prod(predictor.family.shape) + (predictor.exposure is not None)
+
+
+def _predicted(predictor: Predictor, block: Block) -> Array:
+    """As columns: the linear predictors, then any offset."""
+    eta, offset = predictor.margins(block), predictor.offsets(block)
+    return (
+        eta if eta.ndim == 2 else namespace(eta).stack([eta, offset][: _width(predictor)], axis=1)
+    )
+
+
+def _paired(predictor: Predictor, predicted: Floats, y: Floats) -> Pairs:
+    eta = predicted if predictor.family.shape else predicted[:, 0]
+    return Pairs(eta, y, None if predictor.exposure is None else predicted[:, 1])
+
+
+def exposed(pieces: Iterator[Pairs], exposure: Any, options: Options) -> Iterator[Pairs]:
+    """Rates as amounts, by an exposure that was given apart."""
+    rates, y = (np.concatenate(each) for each in zip(*(piece[:2] for piece in pieces), strict=True))
+    with np.errstate(divide="ignore"):
+        offset = np.log(exposure_of(exposure, len(y), options))
+    yield Pairs(rates + offset, y, offset)
+
+
+def exposure_of(given: Any, count: int, options: Options) -> Floats:
+    """A number, or one for each row. NaN is a gap."""
+    given = given.compute() if is_lazy(given) else given
+    given = np.full(count, given) if isinstance(given, Real) else given
+    values = to_host(as_float64(vector_of("offset", given, count, options)[2]))
+    if len(bad := np.flatnonzero((values < 0) | np.isinf(values))):
+        raise ScalebackError(
+            f"The exposure is {values[bad[0]]:g} at index {bad[0]}. It must be finite and not "
+            "negative."
+        )
+    return values
 
 
 def _streamed(
@@ -117,7 +174,9 @@ def _with_target(predictor: Predictor) -> Schema:
     """The schema, with the target as a last column."""
     schema, classes = predictor.schema, predictor.family.classes
     name, target = schema.target or "y", predictor.target
-    if classes and isinstance(classes[0], str):
+    if target is not None and _is_against_rest(predictor.family):
+        pass  # any of its values is one class or the other
+    elif classes and isinstance(classes[0], str):
         target = Column(name, "category", tuple(sorted(classes)))
     elif target is None or target.kind == "category":  # True and False read as numbers
         target = Column(name)
@@ -128,19 +187,24 @@ def _with_target(predictor: Predictor) -> Schema:
 
 def _side_by_side(predictor: Predictor, block: Block) -> Array:
     last = block.width - 1
-    eta = predictor.margins(block._replace(x=select_columns(block.x, range(last))))
+    predicted = _predicted(predictor, block._replace(x=select_columns(block.x, range(last))))
     y = as_float64(column_of(block.x, last))
-    return namespace(eta).concat([eta if eta.ndim == 2 else eta[:, None], y[:, None]], axis=1)
+    return namespace(y).concat([predicted, y[:, None]], axis=1)
 
 
 def _beside(predictor: Predictor, data: Any, y: Any, options: Options) -> Pairs:
     check_order({"X": data, "y": y})
-    meta = np.empty((0, *predictor.family.shape))
-    eta = apply_to_rows(data, predictor.schema, options, predictor.margins, meta)
+    compute, meta = partial(_predicted, predictor), np.empty((0, _width(predictor)))
+    eta = apply_to_rows(data, predictor.schema, options, compute, meta)
     eta, y = (np.asarray(own.compute()) if is_lazy(own) else own for own in (eta, y))
     gaps = (*predictor.schema.missing_value, *options.missing_value)
     _, labels, values = vector_of("y", y, eta.shape[0], replace(options, missing_value=gaps))
-    return to_host(eta), _coded(predictor.family, labels, to_host(as_float64(values)))
+    coded = _coded(predictor.family, labels, to_host(as_float64(values)))
+    return _paired(predictor, to_host(eta), coded)
+
+
+def _is_against_rest(family: Family) -> bool:
+    return getattr(family, "against_rest", False)
 
 
 def _coded(family: Family, labels: tuple[Any, ...], values: Floats) -> Floats:
@@ -156,6 +220,7 @@ def _coded(family: Family, labels: tuple[Any, ...], values: Floats) -> Floats:
             coded[np.isin(values, same)] = place
         elif not isinstance(own, str):
             coded[values == own] = place
-        elif own.lstrip("-").isdecimal():
-            coded[values == int(own)] = place
-    return coded
+        else:
+            with suppress(ValueError):
+                coded[values == float(own)] = place
+    return np.where(np.isnan(values), np.nan, coded == 1) if _is_against_rest(family) else coded

@@ -16,6 +16,7 @@ from scaleback.solvers.affine import Affine
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.hessian import DenseHessian, Hessian
 from scaleback.solvers.objective import Evaluation, Likelihood
+from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.standardized import Standardized
 
 
@@ -39,6 +40,19 @@ class JointLikelihood(Likelihood):
 
 def likelihood_of(data: Standardized, family: Family) -> Likelihood:
     return (JointLikelihood if family.shape else Likelihood)(data, family)
+
+
+def symmetric(line: Equation, penalty: Penalty, intercept: bool) -> Equation:
+    """Of the penalised optima that differ by the same in every class, the one nearest a sum of 0.
+
+    A ridge leaves only the intercepts open; a lasso, any shift between the two middle slopes.
+    """
+    slopes, count = line.coefficients, len(line.coefficients)
+    if not penalty.ridge:
+        ordered = np.sort(slopes, axis=0)
+        slopes = slopes - slopes.mean(axis=0).clip(ordered[(count - 1) // 2], ordered[count // 2])
+    level = (line.at_anchor - slopes @ line.anchor).mean() if intercept else 0.0
+    return Equation.through(line.at_anchor - level, slopes, line.anchor)
 
 
 def class_shares(data: Standardized, count: int) -> Floats:
