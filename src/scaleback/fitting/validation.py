@@ -14,6 +14,7 @@ from scaleback.families.scores import Scores, number_measures
 from scaleback.fitting.fallback import solved
 from scaleback.fitting.problem import Problem, SeparableError
 from scaleback.fitting.splits import FoldError, Split, splits_of
+from scaleback.fitting.tuning import tuned_in_folds
 from scaleback.inference.findings import HeldOut
 from scaleback.options import Options
 from scaleback.rows.block import Block
@@ -50,13 +51,16 @@ def _measure(problem: Problem, whole: Solution) -> HeldOut:
     splits = splits_of(design, count)
     if family.shape:
         _check_classes(problem, count)
+    tuned = tuned_in_folds(design, options)
     if not (family.least_squares or design.tally.filled):
-        problems = [(split, _problem(split, options)) for split in splits]
+        problems = [(split, _problem(split, tuned.get(split.fold, options))) for split in splits]
         trainings = {split.fold: (own.design.data, own.penalty) for split, own in problems}
         shared = refit_together(design.data, family, whole, count, trainings)
         fits = ((split, shared.get(split.fold) or _solve(own)) for split, own in problems)
     else:  # one fold's summary at a time
-        fits = ((split, _solve(_problem(split, options))) for split in splits)
+        fits = (
+            (split, _solve(_problem(split, tuned.get(split.fold, options)))) for split in splits
+        )
 
     lines, held_rows, errors = [whole.equation] * count, [], []
     for split, line in fits:

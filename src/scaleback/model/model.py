@@ -243,10 +243,9 @@ class Model:
                 raise UsageError("This model was fitted with no exposure, so it takes none.")
             check_order({"X": data, "exposure": exposure})
             return own.per_unit
-        if width < len(own.schema.columns) and not is_table(data):
-            shape = getattr(data, "shape", ())
-            if len(shape) == 2 and shape[1] == width:
-                raise UsageError("Give each row's exposure with exposure=, or 1 for the rate.")
+        is_narrow = not is_table(data) and getattr(data, "shape", ())[1:] == (width,)
+        if is_narrow and width < len(own.schema.columns):
+            raise UsageError("Give each row's exposure with exposure=, or 1 for the rate.")
         return own
 
     def interval(self, data: Any, level: float = 0.95, **reading: Unpack[Reading]) -> Array:

@@ -106,7 +106,7 @@ def pairs(
     compute = partial(_side_by_side, predictor)
     found: Iterator[Floats]
     if is_lazy(data):
-        meta = np.empty((0, _width(predictor) + 1))
+        meta = np.empty((0, math.prod(_shape(predictor)) + 1))
         results = apply_to_rows(data, schema, options, compute, meta)
         found = (part.compute().to_numpy() for part in results.to_delayed())
     else:
@@ -116,21 +116,20 @@ def pairs(
         yield _paired(predictor, both[:, :-1], y)
 
 
-def _width(predictor: Predictor) -> int:
-    return math.prod(predictor.family.shape) + (predictor.exposure is not None)
+def _shape(predictor: Predictor) -> tuple[int, ...]:
+    return predictor.family.shape if predictor.exposure is None else (2,)
 
 
 def _predicted(predictor: Predictor, block: Block) -> Array:
-    """As columns: the linear predictors, then any offset."""
+    """The linear predictors, beside any offset."""
     eta, offset = predictor.margins(block), predictor.offsets(block)
-    return (
-        eta if eta.ndim == 2 else namespace(eta).stack([eta, offset][: _width(predictor)], axis=1)
-    )
+    return eta if offset is None else namespace(eta).stack([eta, offset], axis=1)
 
 
 def _paired(predictor: Predictor, predicted: Floats, y: Floats) -> Pairs:
-    eta = predicted if predictor.family.shape else predicted[:, 0]
-    return Pairs(eta, y, None if predictor.exposure is None else predicted[:, 1])
+    if predictor.exposure is None:
+        return Pairs(predicted.reshape(-1, *predictor.family.shape), y)
+    return Pairs(predicted[:, 0], y, predicted[:, 1])
 
 
 def exposed(pieces: Iterator[Pairs], exposure: Any, options: Options) -> Iterator[Pairs]:
@@ -189,12 +188,13 @@ def _side_by_side(predictor: Predictor, block: Block) -> Array:
     last = block.width - 1
     predicted = _predicted(predictor, block._replace(x=select_columns(block.x, range(last))))
     y = as_float64(column_of(block.x, last))
+    predicted = predicted if predicted.ndim == 2 else predicted[:, None]
     return namespace(y).concat([predicted, y[:, None]], axis=1)
 
 
 def _beside(predictor: Predictor, data: Any, y: Any, options: Options) -> Pairs:
     check_order({"X": data, "y": y})
-    compute, meta = partial(_predicted, predictor), np.empty((0, _width(predictor)))
+    compute, meta = partial(_predicted, predictor), np.empty((0, *_shape(predictor)))
     eta = apply_to_rows(data, predictor.schema, options, compute, meta)
     eta, y = (np.asarray(own.compute()) if is_lazy(own) else own for own in (eta, y))
     gaps = (*predictor.schema.missing_value, *options.missing_value)
