@@ -167,9 +167,21 @@ def _typical_row(block: Block) -> Floats:
         ).T
     else:
         few = block.take(np.arange(0, block.size, step))
+        if len(block.x) == 1 and is_sparse(block.example):
+            return _typical_sparse_row(few)
         rows = gather([few._replace(x=few.with_target())]).x[0]
     rows.sort(axis=0)
     typical: Floats = rows[len(rows) // 2].copy()
+    return typical
+
+
+def _typical_sparse_row(few: Block) -> Floats:
+    """Only a column that most of these rows fill has a median other than 0."""
+    rows, typical = few.example, np.zeros(few.width + (few.y is not None))
+    columns, counts = np.unique(rows.indices, return_counts=True)
+    full = columns[2 * counts >= few.size]
+    dense = few._replace(x=(rows[:, full].toarray(),))
+    typical[np.append(full, np.arange(few.width, len(typical)))] = _typical_row(dense)
     return typical
 
 

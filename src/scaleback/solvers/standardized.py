@@ -1,16 +1,31 @@
 """The coordinates that exact solvers share, whichever scaling the user chose."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaleback.rows.backends.tiles import Shift
-from scaleback.rows.devices import Floats, Indices, indices_of
-from scaleback.rows.source import Source
+from scaleback.errors import ScalebackError
+from scaleback.options import MAX_FEATURES
+from scaleback.rows.backends.tiles import Shift, weighted
+from scaleback.rows.block import Block, gather
+from scaleback.rows.devices import (
+    Array,
+    Floats,
+    Indices,
+    as_float64,
+    indices_of,
+    is_sparse,
+    namespace,
+    to_device_of,
+    to_host,
+)
+from scaleback.rows.source import LocalSource, Source
 from scaleback.rows.summary import Summary, summarize
+from scaleback.rows.wide import in_memory, packed, there_and_back
 from scaleback.solvers.affine import Affine
-from scaleback.solvers.equation import Equation, anchor_for
+from scaleback.solvers.equation import Equation, anchor_for, with_intercept
 
 
 class Scales(NamedTuple):
@@ -41,9 +56,11 @@ class Scales(NamedTuple):
 def standardize(summary: Summary, precision: Floats, intercept: bool) -> tuple[Scales, Floats]:
     """The scales, and the mean cross-products of the columns once each has a mean square of 1.
 
-    With an intercept the columns are centred too, so those are their correlations.
+    With an intercept the columns are centred too, so those are their correlations. A diagonal
+    summary gives only the diagonal.
     """
     cross, unit = summary.cross, summary.unit
+    down = slice(None) if cross.ndim == 1 else (slice(None), None)
     if intercept:
         inert = summary.is_constant(precision)
         anchor = anchor_for(summary.origin, summary.high - summary.low)
@@ -53,11 +70,11 @@ def standardize(summary: Summary, precision: Floats, intercept: bool) -> tuple[S
         inert, unit = summary.magnitude == 0, _power_of_two(summary.magnitude)
         ratio = np.where(summary.high > summary.low, summary.unit, 0) / unit
         mean = summary.mean / unit
-        cross = cross * ratio * ratio[:, None] + summary.weight * mean * mean[:, None]
-    norm = np.sqrt(cross.diagonal())
+        cross = cross * ratio * ratio[down] + summary.weight * mean * mean[down]
+    norm = np.sqrt(cross if cross.ndim == 1 else cross.diagonal())
     norm[inert] = np.inf
     gram = cross / norm
-    gram /= norm[:, None]
+    gram /= norm[down]
     size = norm * (unit / np.sqrt(summary.weight))
     size[inert] = 1.0
     return Scales(anchor, offset, size, inert, precision, summary.low, summary.high), gram
@@ -72,10 +89,9 @@ class Standardized:
     intercept: bool
     x: Scales
     y: Scales
-    gram: Floats
-    """Of the features."""
-    with_target: Floats
-    """Each feature's entry against the target."""
+    _gram: Floats | None
+    _with_target: Floats | None
+    """Where the summary is diagonal, each costs a pass when it is first read."""
     precision: Floats
     """The relative rounding of each column, `y` last."""
     products: dict[int, tuple[int, ...]] = field(default_factory=dict)
@@ -90,11 +106,13 @@ class Standardized:
     ) -> "Standardized":
         scales, gram = standardize(summary, precision, intercept)
         x, y = Scales(*[each[:-1] for each in scales]), Scales(*[each[-1] for each in scales])
+        if gram.ndim == 1:
+            return cls(source, summary, intercept, x, y, None, None, precision)
         return cls(source, summary, intercept, x, y, gram[:-1, :-1], gram[:-1, -1], precision)
 
     def of_rows(self, source: Source) -> "Standardized | None":
         """The same for other rows of these columns, if there are any."""
-        summary = source.try_fold(summarize, Summary.merge)
+        summary = source.try_fold(partial(summarize, diagonal=self.is_wide), Summary.merge)
         if summary is None:
             return None
         other = Standardized.of(source, summary, self.precision, self.intercept)
@@ -103,7 +121,71 @@ class Standardized:
 
     @property
     def width(self) -> int:
-        return len(self.gram)
+        return len(self.x.size)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the Gram matrix would outweigh the rows, so that the summary goes without it."""
+        return self.summary.cross.ndim == 1
+
+    @property
+    def gram(self) -> Floats:
+        """Of the features."""
+        if self._gram is None:
+            self._gram = self.subset(np.arange(self.width)).gram
+        return self._gram
+
+    @property
+    def with_target(self) -> Floats:
+        """Each feature's entry against the target."""
+        if self._with_target is None:
+            self._with_target = self.correlations(np.zeros(self.width))
+        return self._with_target
+
+    def correlations(self, slopes: Floats) -> Floats:
+        """`with_target − slopes @ gram`, from the rows, for one set of slopes or several."""
+        x, around = self.x, Affine(self.x.offset, self.x.size)
+        thetas = around.unscale(with_intercept(0.0, np.atleast_2d(slopes * ~x.inert)))
+        visit = partial(there_and_back, x.anchor, thetas, partial(_residuals, self.y, self.weight))
+        found = around.scale_gradient(self.source.total(visit))[:, 1:]
+        return np.where(x.inert, 0.0, found).reshape(slopes.shape)
+
+    def subset(self, columns: Indices) -> "Standardized":
+        """Some of the features, ascending, with their Gram matrix."""
+        if len(columns) > MAX_FEATURES:
+            raise ScalebackError(
+                f"This needs the cross-products of {len(columns):,} features, and the limit for "
+                f"that is {MAX_FEATURES:,}. Use a larger penalty, or fewer features."
+            )
+        source = in_memory(self.source.map(partial(_only, columns)))
+        whole, own = self.summary, np.append(columns, self.width)
+        # Rows of no weight may be among the source's, and must not count towards the extremes.
+        known = {name: getattr(whole, name)[own] for name in ("origin", "offset", "low", "high")}
+        summary = source.fold(summarize, Summary.merge)._replace(rows=whole.rows, **known)
+        some = Standardized.of(source, summary, self.precision[own], self.intercept)
+        some.has_offset = self.has_offset
+        return some
+
+    def in_memory(self) -> "Standardized":
+        """The same, made ready for many passes."""
+        return replace(self, source=in_memory(self.source))
+
+    def dense_rows(self) -> tuple[Floats, Block] | None:
+        """A new matrix of the standardised features, and the rest of the rows, on the host.
+
+        None where they are sparse, or too many to hold.
+        """
+        held = in_memory(self.source)
+        blocks = [*held.blocks] if isinstance(held, LocalSource) else []
+        dense = [each for each in blocks if isinstance(each, Block) and not is_sparse(each.example)]
+        if not dense or len(dense) < len(blocks):
+            return None
+        x, rows, at = self.x, np.empty((sum(each.size for each in dense), self.width)), 0
+        for block in dense:
+            np.subtract(to_host(block.example), x.anchor, out=rows[at : (at := at + block.size)])
+        rows -= x.offset
+        rows /= np.where(x.inert, np.inf, x.size)
+        return rows, gather([each._replace(x=(np.empty((each.size, 0)),)) for each in dense])
 
     @property
     def weight(self) -> float:
@@ -125,6 +207,22 @@ class Standardized:
         around = Affine(self.x.offset, self.x.size, self.y.offset, self.y.size)
         theta = around.unscale(np.concatenate([[0.0], slopes]))
         return Equation.through(float(theta[0] + self.y.anchor), theta[1:], self.x.anchor)
+
+
+def _residuals(y: Scales, weight: float, tile: Block, fitted: Array) -> Array:
+    """Standardised, and each times its share of the weight."""
+    target = (as_float64(tile.y) - float(y.anchor) - float(y.offset)) / float(y.size)
+    residuals = target * float(not y.inert) - fitted
+    return weighted(residuals.T, tile.weights).T / weight
+
+
+def _only(columns: Indices, block: Block) -> Block:
+    rows = packed(block).example
+    if len(columns) == rows.shape[1]:
+        return block
+    if is_sparse(rows):
+        return block._replace(x=(rows[:, columns],))
+    return block._replace(x=(namespace(rows).take(rows, to_device_of(rows, columns), axis=1),))
 
 
 def _power_of_two(values: Floats) -> Floats:

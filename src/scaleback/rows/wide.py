@@ -1,0 +1,108 @@
+"""Tables whose Gram matrix would outweigh their cells: how to tell, hold and multiply them."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from operator import add
+from pathlib import Path
+
+import numpy as np
+
+from scaleback.errors import ScalebackError
+from scaleback.options import MAX_FEATURES
+from scaleback.rows.backends.tiles import Shift, dot, matrix, tiles
+from scaleback.rows.block import Block, width_of
+from scaleback.rows.devices import Array, Floats, is_sparse, namespace, to_device_of, to_host
+from scaleback.rows.indicators import Indicators
+from scaleback.rows.source import LocalSource, Source
+
+WIDE_FROM, SPARSE_FROM = 300, 2000
+"""With no more features than this, a Gram matrix is cheap: for few rows, and for sparse ones."""
+
+
+def is_wide(table: Source, columns: int, width: int) -> bool:
+    """Whether so many features, made from the table's columns, are better fitted without one."""
+    if width > MAX_FEATURES or width > max(table.count, WIDE_FROM):
+        return True
+    if width <= SPARSE_FROM:
+        return False
+    blocks = table.blocks if isinstance(table, LocalSource) else ()
+    cells = sum(stored_cells(block) for block in blocks if isinstance(block, Block))
+    return width * width > (cells or table.count * columns)
+
+
+def stored_cells(block: Block) -> int:
+    return sum(
+        part.nnz if is_sparse(part) else block.size * (_is_coded(part) or width_of([part]))
+        for part in block.x
+    )
+
+
+def _is_coded(part: Array) -> bool:
+    return isinstance(part, Indicators)
+
+
+def packed(block: Block) -> Block:
+    """The block with `x` as one float64 matrix, which is sparse if that is much smaller."""
+    parts = block.x
+    if any(map(_is_coded, parts)) and 4 * stored_cells(block) < block.size * block.width:
+        parts = tuple(_uncoded(part) if _is_coded(part) else part for part in parts)
+    rows = matrix(parts, block.size)
+    # The compiled dense kernels go by column, and BLAS is faster along such long rows.
+    return block._replace(x=(rows,), large=block.large and is_sparse(rows))
+
+
+def _uncoded(part: Indicators) -> Array:
+    from scipy.sparse import csr_array
+
+    held = part.codes < part.width
+    values = np.ones(np.count_nonzero(held)) if part.values is None else part.values[held]
+    return csr_array((values, part.codes[held], np.append(0, held.cumsum())), shape=part.shape)
+
+
+def in_memory(source: Source) -> Source:
+    """The rows `packed`: once if they fit in a share of the memory, else on each pass."""
+    if 12 * source.fold(stored_cells, add) > memory() / 4:
+        return source.map(packed)
+    blocks = source.fold(_packed_alone, add)
+    # Threads repay their start only over many cells.
+    large = sum(map(stored_cells, blocks)) > 1 << 20
+    return LocalSource(blocks, source.count, large and namespace(blocks[0].example) is np)
+
+
+def _packed_alone(block: Block) -> list[Block]:
+    return [packed(block)]
+
+
+def there_and_back(
+    anchor: Floats, thetas: Floats, between: Callable[[Block, Array], Array], block: Block
+) -> Floats:
+    """With X = [1, x − anchor] and a row for each θ: `between(tile, θ·Xᵀ) · X`."""
+    block, total = packed(block), np.zeros(thetas.shape)
+    xp, moved = namespace(block.example), to_device_of(block.example, thetas)
+    for tile in tiles(block):
+        rows = matrix(tile.x, tile.size, Shift(anchor))
+        each = between(tile, dot(moved[:, 1:], rows.T) + moved[:, :1])
+        total[:, 0] += to_host(xp.sum(each, axis=1))
+        total[:, 1:] += to_host(dot(each, rows))
+    return total
+
+
+@cache
+def memory() -> float:
+    """The bytes that this process may use: the machine's, or its container's."""
+    limits = [float(64 << 30)]  # where the system does not say
+    with suppress(AttributeError, ValueError, OSError):
+        limits = [float(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))]
+    with suppress(ValueError, OSError):
+        limits.append(float(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limits)
+
+
+def refuse_beyond_memory(needed: float, work: str, advice: str) -> None:
+    if needed > 1 << 28 and needed > memory():
+        raise ScalebackError(
+            f"{work} would take about {needed / 2**30:,.1f} GiB of memory, and this machine has "
+            f"{memory() / 2**30:,.1f}. {advice}"
+        )
