@@ -1,5 +1,6 @@
 """A design with its scaling and penalty: everything that a solver needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from scaleback.errors import ScalebackError
@@ -17,14 +18,15 @@ from scaleback.solvers.maximum_likelihood import maximize_likelihood
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.separation import SeparationError
 from scaleback.solvers.solution import Solution
+from scaleback.solvers.wide import solve_wide_ridge
 
 
 class SeparableError(ScalebackError):
     """The loss has no minimum. `cause` says so without the advice."""
 
-    def __init__(self, cause: str) -> None:
+    def __init__(self, cause: str, names: Sequence[str] = ()) -> None:
         super().__init__(cause)
-        self.cause = cause
+        self.cause, self.names = cause, names
 
     def __str__(self) -> str:
         advice = "Add a penalty such as --ridge 1, or leave out what gives the target away."
@@ -64,7 +66,9 @@ class Problem:
 
     def solve(self) -> Solution:
         data, family = self.design.data, self.design.family
-        if family.least_squares:
+        if data.is_wide and self.penalty is not None and not self.penalty.lasso:
+            solution = solve_wide_ridge(data, family, self.penalty)
+        elif family.least_squares:
             solution = solve_least_squares(data, self.penalty)
         elif self.penalty is None:
             solution = self._maximize()
@@ -101,7 +105,8 @@ class Problem:
         what = "classes" if self.design.family.classes else "zeros"
         return SeparableError(
             f"The {what} are separable by {listed(list(map(repr, names)))}, wholly or in part, so "
-            f"the best coefficients are infinite.{detail}"
+            f"the best coefficients are infinite.{detail}",
+            names,
         )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from scaleback.errors import ScalebackError
 from scaleback.options import MAX_FEATURES
 from scaleback.rows.backends.tiles import Shift, dot, matrix, tiles
-from scaleback.rows.block import Block, width_of
+from scaleback.rows.block import Block, gather, width_of
 from scaleback.rows.devices import Array, Floats, is_sparse, namespace, to_device_of, to_host
 from scaleback.rows.indicators import Indicators
 from scaleback.rows.source import LocalSource, Source
@@ -65,10 +65,19 @@ def in_memory(source: Source) -> Source:
     """The rows `packed`: once if they fit in a share of the memory, else on each pass."""
     if 12 * source.fold(stored_cells, add) > memory() / 4:
         return source.map(packed)
-    blocks = source.fold(_packed_alone, add)
+    blocks = blocks_of(source)
     # Threads repay their start only over many cells.
     large = sum(map(stored_cells, blocks)) > 1 << 20
     return LocalSource(blocks, source.count, large and namespace(blocks[0].example) is np)
+
+
+def blocks_of(source: Source) -> list[Block]:
+    return source.fold(_packed_alone, add)
+
+
+def without_features(blocks: list[Block]) -> Block:
+    """All else that the blocks hold, as one on the host."""
+    return gather([block._replace(x=(np.empty((block.size, 0)),)) for block in blocks])
 
 
 def _packed_alone(block: Block) -> list[Block]:

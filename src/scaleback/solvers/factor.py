@@ -179,6 +179,16 @@ def _inverse_triangle(upper: Floats) -> Floats:
     return inverse
 
 
+def solve_triangle(upper: Floats, values: Floats) -> Floats:
+    """`np.linalg.solve`, without its cost of factoring what is a triangle already."""
+    half = len(upper) // 2
+    if len(upper) <= _PANEL:
+        return np.asarray(np.linalg.solve(upper, values), dtype=np.float64)
+    last = solve_triangle(upper[half:, half:], values[half:])
+    first = solve_triangle(upper[:half, :half], values[:half] - upper[:half, half:] @ last)
+    return np.concatenate([first, last])
+
+
 def _inverse_root_or_none(matrix: Floats) -> Floats | None:
     try:
         return inverse_root(matrix)

@@ -8,8 +8,8 @@ import numpy as np
 
 from scaleback.errors import ScalebackError
 from scaleback.options import MAX_FEATURES
-from scaleback.rows.backends.tiles import Shift, weighted
-from scaleback.rows.block import Block, gather
+from scaleback.rows.backends.tiles import Shift, tiles, weighted
+from scaleback.rows.block import Block
 from scaleback.rows.devices import (
     Array,
     Floats,
@@ -23,7 +23,7 @@ from scaleback.rows.devices import (
 )
 from scaleback.rows.source import LocalSource, Source
 from scaleback.rows.summary import Summary, summarize
-from scaleback.rows.wide import in_memory, packed, there_and_back
+from scaleback.rows.wide import blocks_of, in_memory, packed, there_and_back, without_features
 from scaleback.solvers.affine import Affine
 from scaleback.solvers.equation import Equation, anchor_for, with_intercept
 
@@ -170,22 +170,23 @@ class Standardized:
         """The same, made ready for many passes."""
         return replace(self, source=in_memory(self.source))
 
-    def dense_rows(self) -> tuple[Floats, Block] | None:
+    def dense_rows(self, times: Floats | float = 1.0) -> tuple[Floats, Block] | None:
         """A new matrix of the standardised features, and the rest of the rows, on the host.
 
         None where they are sparse, or too many to hold.
         """
-        held = in_memory(self.source)
-        blocks = [*held.blocks] if isinstance(held, LocalSource) else []
-        dense = [each for each in blocks if isinstance(each, Block) and not is_sparse(each.example)]
-        if not dense or len(dense) < len(blocks):
+        if not isinstance(held := in_memory(self.source), LocalSource):
             return None
-        x, rows, at = self.x, np.empty((sum(each.size for each in dense), self.width)), 0
-        for block in dense:
-            np.subtract(to_host(block.example), x.anchor, out=rows[at : (at := at + block.size)])
-        rows -= x.offset
-        rows /= np.where(x.inert, np.inf, x.size)
-        return rows, gather([each._replace(x=(np.empty((each.size, 0)),)) for each in dense])
+        if any(is_sparse(block.example) for block in (blocks := blocks_of(held))):
+            return None
+        x, at = self.x, 0
+        factor = np.where(x.inert, 0.0, times / x.size)
+        rows, anchored = np.empty((sum(each.size for each in blocks), self.width)), x.anchor.any()
+        for tile in (tile for block in blocks for tile in tiles(block, least=1, most=16)):
+            own, cells = rows[at : (at := at + tile.size)], to_host(tile.example)
+            np.subtract(cells - x.anchor if anchored else cells, x.offset, out=own)
+            own *= factor
+        return rows, without_features(blocks)
 
     @property
     def weight(self) -> float:

@@ -80,3 +80,32 @@ def _products(
         for k in range(i):
             entry = totals[k, 2] if i == last else cross[i, k] + cross[k, i]
             cross[i, k] = cross[k, i] = entry
+
+
+def hessian_product(rows: Array, weights: Floats, vector: Floats) -> Floats:
+    """`Xᵀ · diag(weights) · X · vector` with X = [1, rows], reading each row once."""
+    check_lengths(rows.shape[0], weights)
+    check_lengths(rows.shape[1] + 1, vector)
+    total = np.zeros(len(vector))
+    _hessian_product(*read_only(rows.indptr, rows.indices, rows.data, weights, vector), total)
+    return total
+
+
+@kernel
+def _hessian_product(
+    starts: Array, indices: Array, values: Floats, weights: Floats, vector: Floats, total: Floats
+) -> None:
+    slopes, sums, one = vector[1:], total[1:], np.uint64(1)
+    for row in range(len(weights)):
+        start, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
+        even, odd, at = vector[0], 0.0, start
+        while at + one < stop:  # two sums, so that neither waits for the other
+            even += values[at] * slopes[np.uint32(indices[at])]
+            odd += values[at + one] * slopes[np.uint32(indices[at + one])]
+            at += one + one
+        if at < stop:
+            even += values[at] * slopes[np.uint32(indices[at])]
+        curved = (even + odd) * weights[row]
+        total[0] += curved
+        for cell in range(start, stop):
+            sums[np.uint32(indices[cell])] += curved * values[cell]

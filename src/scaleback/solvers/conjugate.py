@@ -1,0 +1,197 @@
+"""Newton's method for a ridge, with each step found by conjugate gradients.
+
+The Hessian is only ever multiplied by a vector, at one pass over the rows, so time and memory
+follow the cells that are stored.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from scaleback.families.family import Family
+from scaleback.rows.backends import can_compile
+from scaleback.rows.backends.interface import RowLoss
+from scaleback.rows.backends.tiles import Shift, dot, matrix, tiles, weighted
+from scaleback.rows.block import Block
+from scaleback.rows.devices import (
+    Array,
+    Floats,
+    as_float64,
+    is_sparse,
+    namespace,
+    to_device_of,
+    to_host,
+)
+from scaleback.rows.double_double import EPSILON
+from scaleback.rows.wide import there_and_back
+from scaleback.solvers.affine import Affine
+from scaleback.solvers.equation import Equation, with_intercept
+from scaleback.solvers.objective import Evaluation
+from scaleback.solvers.penalty import Penalty
+from scaleback.solvers.standardized import Standardized
+
+_Sums = tuple[Floats, list[tuple[slice | np.ndarray, Floats]]]
+"""The loss, the error, the gradient and the curvature's moments; and some rows' curvatures."""
+
+
+@dataclass(eq=False)
+class Curvature:
+    """A Hessian as its product. Vectors have a row for each class, in `affine`'s coordinates."""
+
+    data: Standardized
+    of_rows: Floats
+    """By row number: the Hessian weight, or for classes the weight and then the probabilities."""
+    affine: Affine
+    """Centred by the Hessian's own weights, which parts the intercept from the slopes."""
+    diagonal: Floats
+    """Roughly."""
+
+    @classmethod
+    def at(
+        cls, data: Standardized, family: Family, theta: Floats
+    ) -> tuple[Evaluation, "Curvature"]:
+        """The rows of `data` must be `packed`."""
+        x, visit = data.x, partial(_sums, family.row_loss, Equation.of(theta, data.x.anchor))
+        with np.errstate(all="ignore"):  # a step too far has no finite loss, and is not taken
+            sums, pieces = data.source.fold(visit, _merge)
+            means, of_rows = sums / data.weight, np.zeros((data.source.count, *pieces[0][1][0].shape))
+            for rows, values in pieces:
+                of_rows[rows] = values / data.weight
+            *gradient, first, second = means[2:].reshape(-1, data.width + 1)
+            level = max(first[0], 1e-300)
+            center = first[1:] / level * data.intercept
+            own = (second[1:] - level * center * center) / x.size / x.size
+            diagonal = np.append(level, np.where(own > 1e-6 * level, np.minimum(own, 1e100), level))
+        here = Evaluation(float(means[0]), np.reshape(gradient, theta.shape), float(means[1]))
+        return here, cls(data, of_rows, Affine(center, x.size), diagonal)
+
+    def product(self, vector: Floats) -> Floats:
+        thetas = np.atleast_2d(self.affine.unscale(vector))
+        sums = self.data.source.total(partial(_product, self.data.x.anchor, thetas, self.of_rows))
+        return self.affine.scale_gradient(sums).reshape(vector.shape)
+
+
+@dataclass(eq=False)
+class NewtonCG:
+    data: Standardized
+    family: Family
+    theta: Floats
+    products_left: int
+
+    def __post_init__(self) -> None:
+        self.here, self.curvature = Curvature.at(self.data, self.family, self.theta)
+        self._free = np.append(self.data.intercept, ~self.data.x.inert)
+
+    def steps(self, penalty: Penalty, tolerance: float) -> Iterator[float]:
+        """Yield the distance to the optimum, as a share of the standardised slopes' length."""
+        ridge = np.append(0.0, penalty.weights(self.data.x.size)[0])
+        first, weakest = None, ridge[1:][self._free[1:]].min(initial=math.inf)
+        while self.products_left > 0:
+            affine = self.curvature.affine
+            now = affine.rescale(self.theta)
+            gradient = (affine.scale_gradient(self.here.gradient) + ridge * now) * self._free
+            if self.family.shape:  # the same change to every class does nothing for the loss
+                gradient -= gradient.mean(axis=0)
+            size, steepness = _length(now[..., 1:]), _length(gradient)
+            # The ridge alone curves the cost by so much that a gradient this slight is proof.
+            slight = tolerance * size * min(weakest, self.curvature.diagonal[0])
+            if steepness <= slight:
+                yield 0.0
+            first = first or steepness
+            share = tolerance if self.family.least_squares else min(0.1, (steepness / first) ** 0.3)
+            step = self._solve(gradient, ridge, max(share * steepness, slight / 2))
+            if _length(step) <= tolerance * size:  # a rough solve would fall short of the truth
+                step = self._solve(gradient, ridge, 1e-4 * steepness)
+            if not self._advance(affine.unscale(step), penalty) or self.products_left <= 0:
+                return
+            yield _length(step) / (size or 1e-300)
+
+    def _solve(self, gradient: Floats, ridge: Floats, enough: float) -> Floats:
+        """Newton's step, to a residual of `enough`."""
+        inverse = self._free / (self.curvature.diagonal + ridge)
+        step, residual = np.zeros(gradient.shape), -gradient
+        direction = residual * inverse
+        along = float(np.vdot(residual, direction))
+        while self.products_left > 0 and along > 0:
+            self.products_left -= 1
+            curved = (self.curvature.product(direction) + ridge * direction) * self._free
+            if not (bend := float(np.vdot(direction, curved))) > 0:
+                break
+            step += along / bend * direction
+            residual -= along / bend * curved
+            if _length(residual) <= enough:
+                break
+            scaled, before = residual * inverse, along
+            along = float(np.vdot(residual, scaled))
+            direction = scaled + along / before * direction
+        return step
+
+    def move_to(self, theta: Floats, penalty: Penalty) -> bool:
+        """Unless that would raise the cost."""
+        there, curvature = Curvature.at(self.data, self.family, theta)
+        before = self.here.value + penalty.value(self.theta[..., 1:])
+        if is_better := there.value + penalty.value(theta[..., 1:]) <= before * (1 + 256 * EPSILON):
+            self.theta, self.here, self.curvature = theta, there, curvature
+        return is_better
+
+    def _advance(self, change: Floats, penalty: Penalty) -> bool:
+        return any(self.move_to(self.theta + change / 2**k, penalty) for k in range(40))
+
+
+def _length(vector: Floats) -> float:
+    return math.sqrt(np.vdot(vector, vector))
+
+
+def _places(block: Block) -> slice | np.ndarray:
+    rows = block.rows
+    return slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+
+def _sums(row_loss: RowLoss, line: Equation, block: Block) -> _Sums:
+    xp, theta = namespace(block.y), to_device_of(block.y, line.theta)
+    count, totals, pieces = math.prod(theta.shape[:-1]), np.zeros(2), []
+    sums = np.zeros((count + 2, theta.shape[-1]))
+    for tile in tiles(block):
+        rows = matrix(tile.x, tile.size, Shift(line.anchor))
+        eta = rows @ theta[..., 1:].T + theta[..., 0] if theta.ndim > 1 else rows @ theta[1:] + theta[0]
+        eta = eta if tile.offset is None else eta + tile.offset
+        with np.errstate(all="ignore"):
+            terms = row_loss.terms(xp, eta, as_float64(tile.y), row_loss.parameter)
+            totals += [float(xp.sum(weighted(v, tile.weights))) for v in (terms.loss, terms.error)]
+            kept = bend = weighted(terms.hessian_weight, tile.weights)
+            if theta.ndim > 1:
+                chances = terms.hessian_weight
+                kept = xp.concat([xp.sum(bend, axis=1)[:, None], chances], axis=1)
+                bend = xp.mean(bend * (1.0 - chances), axis=1)
+            each = xp.reshape(weighted(terms.gradient, tile.weights), (tile.size, count))
+            each = xp.concat([each, bend[:, None]], axis=1).T
+            sums[:-1] += with_intercept(to_host(xp.sum(each, axis=1)), to_host(dot(each, rows)))
+            if is_sparse(rows) and SQUARES:  # a rare feature's few rows may curve far more or less than most
+                sums[-1, 1:] += bend @ rows.power(2)
+        pieces.append((_places(tile), to_host(kept)))
+    return np.concatenate([totals, sums.ravel()]), pieces
+
+SQUARES = True
+
+def _merge(a: _Sums, b: _Sums) -> _Sums:
+    return a[0] + b[0], a[1] + b[1]
+
+
+def _product(anchor: Floats, thetas: Floats, of_rows: Floats, block: Block) -> Floats:
+    if block.large and of_rows.ndim == 1 and can_compile():
+        from scaleback.rows.backends.compiled_sparse import hessian_product
+
+        rows = matrix(block.x, block.size, Shift(anchor))
+        return hessian_product(rows, of_rows[_places(block)], thetas[0])[None]
+    return there_and_back(anchor, thetas, partial(_curved, of_rows), block)
+
+
+def _curved(of_rows: Floats, tile: Block, eta: Array) -> Array:
+    own = to_device_of(eta, of_rows[_places(tile)])
+    if own.ndim == 1:
+        return own * eta
+    weights, chances = own[:, 0], own[:, 1:].T
+    return weights * chances * (eta - namespace(eta).sum(chances * eta, axis=0))

@@ -1,0 +1,105 @@
+"""Fit a ridge without the features' Gram matrix: on the rows' own space, or by products."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from scaleback.errors import ScalebackError
+from scaleback.families.family import Family
+from scaleback.options import MAX_FEATURES
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Floats, as_float64
+from scaleback.rows.wide import stored_cells
+from scaleback.solvers.conjugate import NewtonCG
+from scaleback.solvers.equation import Equation
+from scaleback.solvers.least_squares import solve_least_squares
+from scaleback.solvers.loop import Status, iterate
+from scaleback.solvers.maximum_likelihood import TOLERANCE, maximize_likelihood, null_theta
+from scaleback.solvers.penalty import Penalty
+from scaleback.solvers.row_space import RowSpace
+from scaleback.solvers.solution import Solution
+from scaleback.solvers.standardized import Scales, Standardized
+
+_LEAST_SQUARES_TOLERANCE = 1e-12
+_MOST_STEPS, _MOST_PRODUCTS = 200, 20_000
+_STALLED = "Conjugate gradients did not settle: the ridge is too slight for so many features."
+
+
+def solve_wide_ridge(data: Standardized, family: Family, penalty: Penalty) -> Solution:
+    data = data.in_memory()
+    if (space := RowSpace.of(data, penalty.scale)) is None:
+        return _solve(data, family, penalty)
+    found = _solve(space.data, family, penalty._replace(scale=space.penalty_scale))
+    equation = _with_even_intercepts(space.equation(found.equation), data, family)
+    return found._replace(equation=equation, aliased=[], inflation=np.ones(data.width))
+
+
+def _solve(data: Standardized, family: Family, penalty: Penalty) -> Solution:
+    """By products, until they have cost about what the Gram matrix would."""
+    newton = _start(data, family)
+    tolerance = _LEAST_SQUARES_TOLERANCE if family.least_squares else TOLERANCE
+    settled = iterate(newton.steps(penalty, tolerance), tolerance, _MOST_STEPS) is Status.CONVERGED
+    if not settled and data.width <= MAX_FEATURES:
+        data = data.subset(np.arange(data.width))
+        if family.least_squares:
+            return solve_least_squares(data, penalty)
+        return maximize_likelihood(data, family, penalty)
+    loss, _, error = newton.here
+    pearson, metrics = math.sqrt(error), family.measures(loss, error)
+    if family.least_squares:
+        pearson *= float(data.y.size)
+        metrics = {"r2": 1 - error, "rmse": pearson}
+    equation = _with_even_intercepts(_equation(data, newton), data, family)
+    unconverged = None if settled else f"{_STALLED} Use a larger --ridge."
+    return Solution(equation, [], metrics, np.ones(data.width), None, pearson, unconverged)
+
+
+def ridge_path(
+    data: Standardized, family: Family, penalties: Sequence[Penalty], tolerance: float
+) -> Iterator[Equation]:
+    """By products. Each fit starts where the last two point."""
+    newton = _start(data := data.in_memory(), family)
+    before = newton.theta
+    for penalty in penalties:
+        before, guess = newton.theta, 2 * newton.theta - before
+        newton.move_to(guess, penalty)
+        newton.products_left = _MOST_PRODUCTS
+        status = iterate(newton.steps(penalty, tolerance), tolerance, _MOST_STEPS)
+        if status is not Status.CONVERGED:
+            raise ScalebackError(f"{_STALLED} Give the ridge as a number.")
+        yield _equation(data, newton)
+
+
+def _start(data: Standardized, family: Family) -> NewtonCG:
+    products = _MOST_PRODUCTS
+    if data.width <= MAX_FEATURES:
+        factoring = data.width**3 * math.prod(family.shape) / (4 if family.least_squares else 1)
+        products = min(int(factoring / (data.source.fold(stored_cells, add) + 1)) + 50, products)
+    if not family.least_squares:
+        return NewtonCG(data, family, null_theta(data, family), products)
+    rows = replace(data, source=data.source.map(partial(_scaled_target, data.y)))
+    return NewtonCG(rows, family, np.zeros(data.width + 1), products)
+
+
+def _scaled_target(y: Scales, block: Block) -> Block:
+    """So that a huge offset costs the residuals no digits, and their squares can't overflow."""
+    centred = as_float64(block.y) - float(y.anchor) - float(y.offset)
+    return block._replace(y=centred / float(y.size) * float(not y.inert))
+
+
+def _equation(data: Standardized, newton: NewtonCG) -> Equation:
+    if newton.family.least_squares:
+        return data.equation(newton.theta[1:] * data.x.size + 0.0)
+    return Equation.of(newton.theta + 0.0, data.x.anchor)
+
+
+def _with_even_intercepts(line: Equation, data: Standardized, family: Family) -> Equation:
+    """Under a penalty no class is a reference."""
+    if not (family.shape and data.intercept):
+        return line
+    slopes: Floats = line.coefficients
+    return Equation.through(line.at_anchor - line.intercept.mean(), slopes, line.anchor)
