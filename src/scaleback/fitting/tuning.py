@@ -121,7 +121,7 @@ def _fold(
     whole: Design, options: Options, train: Design, left_out: tuple[int, int], *held: Held
 ) -> Fold:
     scale = penalty_scale(options, _scaling(train, options))
-    if whole.tally.filled:
+    if whole.tally.filled or (whole.data.is_wide and not options.lasso):
         return Fold(train.data, scale, held)
     # A path takes many passes, so spare each its copy.
     rows = whole.data.source.map(partial(weightless_in, left_out, options.folds))
@@ -131,6 +131,8 @@ def _fold(
 
 def _for_many_passes(design: Design) -> Design:
     data, count = design.data, design.data.source.count
+    if data.is_wide:
+        return design
     if design.family.least_squares or design.tally.filled or count * data.width > _GATHERED_CELLS:
         return design
     rows = data.source.sample(count)

@@ -57,7 +57,10 @@ class Curvature:
         x, visit = data.x, partial(_sums, family.row_loss, Equation.of(theta, data.x.anchor))
         with np.errstate(all="ignore"):  # a step too far has no finite loss, and is not taken
             sums, pieces = data.source.fold(visit, _merge)
-            means, of_rows = sums / data.weight, np.zeros((data.source.count, *pieces[0][1][0].shape))
+            means, of_rows = (
+                sums / data.weight,
+                np.zeros((data.source.count, *pieces[0][1][0].shape)),
+            )
             for rows, values in pieces:
                 of_rows[rows] = values / data.weight
             *gradient, first, second = means[2:].reshape(-1, data.width + 1)
@@ -156,7 +159,11 @@ def _sums(row_loss: RowLoss, line: Equation, block: Block) -> _Sums:
     sums = np.zeros((count + 2, theta.shape[-1]))
     for tile in tiles(block):
         rows = matrix(tile.x, tile.size, Shift(line.anchor))
-        eta = rows @ theta[..., 1:].T + theta[..., 0] if theta.ndim > 1 else rows @ theta[1:] + theta[0]
+        eta = (
+            rows @ theta[..., 1:].T + theta[..., 0]
+            if theta.ndim > 1
+            else rows @ theta[1:] + theta[0]
+        )
         eta = eta if tile.offset is None else eta + tile.offset
         with np.errstate(all="ignore"):
             terms = row_loss.terms(xp, eta, as_float64(tile.y), row_loss.parameter)
@@ -169,12 +176,16 @@ def _sums(row_loss: RowLoss, line: Equation, block: Block) -> _Sums:
             each = xp.reshape(weighted(terms.gradient, tile.weights), (tile.size, count))
             each = xp.concat([each, bend[:, None]], axis=1).T
             sums[:-1] += with_intercept(to_host(xp.sum(each, axis=1)), to_host(dot(each, rows)))
-            if is_sparse(rows) and SQUARES:  # a rare feature's few rows may curve far more or less than most
+            if (
+                is_sparse(rows) and SQUARES
+            ):  # a rare feature's few rows may curve far more or less than most
                 sums[-1, 1:] += bend @ rows.power(2)
         pieces.append((_places(tile), to_host(kept)))
     return np.concatenate([totals, sums.ravel()]), pieces
 
+
 SQUARES = True
+
 
 def _merge(a: _Sums, b: _Sums) -> _Sums:
     return a[0] + b[0], a[1] + b[1]

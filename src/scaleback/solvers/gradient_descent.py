@@ -75,7 +75,11 @@ class GradientDescent:
         if family.shape and penalty is None:  # the first class is the reference
             moves[: shape[-1]], flat = False, flat * (count - 1)
         elif family.shape:  # the same change to every class does nothing, unless a ridge minds it
-            flat = flat + data.intercept if ridge.any() else int(moves[: shape[-1]].sum()) + flat * (count - 1)
+            flat = (
+                flat + data.intercept
+                if ridge.any()
+                else int(moves[: shape[-1]].sum()) + flat * (count - 1)
+            )
 
         def spectrum_of(hessian: Hessian) -> Spectrum:
             assert isinstance(hessian, DenseHessian)

@@ -13,13 +13,16 @@ from scaleback.families.family import Family
 from scaleback.rows.devices import Floats
 from scaleback.rows.summary import Summary
 from scaleback.rows.threads import in_order, one_blas_thread
+from scaleback.rows.wide import in_memory
 from scaleback.solvers.factor import inverse_root
 from scaleback.solvers.joint_likelihood import likelihood_of
 from scaleback.solvers.lasso import lasso_path
 from scaleback.solvers.likelihood_path import Fold, follow_paths, summed_losses
 from scaleback.solvers.maximum_likelihood import null_theta
 from scaleback.solvers.penalty import Penalty
+from scaleback.solvers.row_space import RowSpace
 from scaleback.solvers.standardized import Standardized
+from scaleback.solvers.wide import ridge_path
 
 PATH_LENGTH = 100
 _TOLERANCE, _UNSHOWN_TOLERANCE, _LARGE_TOLERANCE = 5e-7, 1e-4, 1e-3
@@ -79,6 +82,9 @@ class Path(NamedTuple):
         tolerance = _TOLERANCE if shown else _UNSHOWN_TOLERANCE
         if data.summary.rows * data.width > _LARGE_CELLS:
             tolerance = _LARGE_TOLERANCE
+        if data.is_wide and not self.lassos.any():
+            yield from (self._wide_ridge_losses(fold, family, tolerance) for fold in folds)
+            return
         # Each fold at work holds a few square matrices, so few are at work together.
         squares = (math.prod(family.shape) * (data.width + 1)) ** 2
         folds, at_once = iter(folds), min(max(_SQUARES_AT_ONCE // squares, 1), 10)
@@ -94,6 +100,25 @@ class Path(NamedTuple):
                     score = partial(summed_losses, fold.train, family, thetas)
                     yield np.array([score(held.rows) for held in fold.held])
             del some
+
+    def _wide_ridge_losses(self, fold: Fold, family: Family, tolerance: float) -> Floats:
+        train, held = fold.train.in_memory(), [in_memory(own.rows) for own in fold.held]
+        batches: Iterable[Floats]
+        if (space := RowSpace.of(train, fold.penalty_scale)) is None:
+            lines = ridge_path(train, family, self.penalties(fold), tolerance)
+            batches = (line.theta[None] for line in lines)
+        else:
+            few = Fold(space.data.subset(np.arange(space.data.width)), space.penalty_scale, ())
+            if family.least_squares:
+                thetas = np.array(
+                    [few.train.equation(own).theta for own in self._least_squares_slopes(few)]
+                )
+            else:
+                (thetas,) = follow_paths([few], family, [self.penalties(few)], tolerance)
+            batches = space.restated(thetas)
+        with np.errstate(over="ignore", invalid="ignore"):  # the caller checks the losses
+            losses = [[summed_losses(train, family, own, rows) for rows in held] for own in batches]
+        return np.concatenate(losses, axis=1)
 
     def _least_squares_losses(self, fold: Fold) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):  # the caller checks the losses

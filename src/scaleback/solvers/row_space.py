@@ -4,7 +4,7 @@ Once each feature is scaled to the same penalty, the slopes are a combination of
 orthonormal basis of the rows, both the predictions and the penalty are as they were.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -55,7 +55,10 @@ class RowSpace:
         if size >= whole.width or not ratio.any():
             return None
         cells = whole.source.fold(stored_cells, add)
-        if size**2 > max(4 * cells, 1 << 22) or 8 * (5 * cells + _SQUARES_HELD * size**2) > memory():
+        if (
+            size**2 > max(4 * cells, 1 << 22)
+            or 8 * (5 * cells + _SQUARES_HELD * size**2) > memory()
+        ):
             return None
         share, basis = ratio / ratio.max(), None
         if (dense := whole.dense_rows(share)) is not None:
@@ -76,6 +79,13 @@ class RowSpace:
         """The same line, of the original features. Both sets of rows have their mean on it."""
         x, slopes = self.whole.x, self.combine(line.coefficients) * self.factor + 0.0
         return Equation.through(line.at(self.data.x.center) - slopes @ x.offset, slopes, x.anchor)
+
+    def restated(self, thetas: Floats) -> Iterator[Floats]:
+        """The `equation` of each θ along a path, a few at a time."""
+        at_once = max(1, (1 << 20) // self.whole.width)
+        for some in np.split(thetas, range(at_once, len(thetas), at_once)):
+            lines = Equation.of(some.reshape(-1, some.shape[-1]), self.data.x.anchor)
+            yield self.equation(lines).theta.reshape(*some.shape[:-1], -1)
 
 
 def _dense_basis(rows: Floats, intercept: bool) -> _Basis:
