@@ -176,15 +176,10 @@ def _sums(row_loss: RowLoss, line: Equation, block: Block) -> _Sums:
             each = xp.reshape(weighted(terms.gradient, tile.weights), (tile.size, count))
             each = xp.concat([each, bend[:, None]], axis=1).T
             sums[:-1] += with_intercept(to_host(xp.sum(each, axis=1)), to_host(dot(each, rows)))
-            if (
-                is_sparse(rows) and SQUARES
-            ):  # a rare feature's few rows may curve far more or less than most
+            if is_sparse(rows):  # a rare feature's few rows may curve far more or less than most
                 sums[-1, 1:] += bend @ rows.power(2)
         pieces.append((_places(tile), to_host(kept)))
     return np.concatenate([totals, sums.ravel()]), pieces
-
-
-SQUARES = True
 
 
 def _merge(a: _Sums, b: _Sums) -> _Sums:

@@ -177,7 +177,8 @@ class Standardized:
         """
         if not isinstance(held := in_memory(self.source), LocalSource):
             return None
-        if any(is_sparse(block.example) for block in (blocks := blocks_of(held))):
+        blocks = blocks_of(held)
+        if any(is_sparse(block.example) for block in blocks):
             return None
         x, at = self.x, 0
         factor = np.where(x.inert, 0.0, times / x.size)
