@@ -37,6 +37,7 @@ write("line", first_panels("trucks.csv", 2, scale="none", rate=0.01, steps=1500)
 write("plane", first_panels("flats.csv", 2, rate=0.01, steps=1000))
 write("compare", plot_comparison(compare_methods(EXAMPLES / "flats.csv", Options(), True)))
 write("boundary", first_panels("exams.csv", 2))
+write("regions", first_panels("fruit.csv", 2, validate=True))
 
 loose, tuned = (
     panels_for(scaleback.fit(EXAMPLES / "chips.csv", degree=6, ridge=ridge))

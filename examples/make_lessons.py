@@ -1,4 +1,4 @@
-"""Write the made-up tables that docs/tutorial.md uses."""
+"""Write the made-up tables that docs/tutorial.md and docs/models.md use."""
 
 from pathlib import Path
 
@@ -29,3 +29,16 @@ radius, angle = np.sqrt(rng.uniform(0, 1, 150)), rng.uniform(0, 2 * np.pi, 150)
 first, second = radius * np.cos(angle), radius * np.sin(angle)
 passed = 4 - 9 * (first**2 + second**2 + 0.5 * first * second) + rng.logistic(size=150) > 0
 write("chips.csv", "%.3f,%.3f,%d", test1=first, test2=second, passed=passed)
+
+kind = np.arange(150) % 3
+width = np.array([7.4, 6.0, 6.9])[kind] + rng.normal(0, 0.55, 150)
+height = np.array([7.2, 7.6, 8.9])[kind] + 0.3 * (width - 6.8) + rng.normal(0, 0.6, 150)
+fruit = np.array(["apple", "lemon", "pear"], dtype=object)[kind]
+write("fruit.csv", "%.1f,%.1f,%s", width=width, height=height, fruit=fruit)
+
+age, years = rng.randint(18, 80, 400), rng.uniform(0.5, 8, 400).round(1)
+area = rng.choice(np.array(["city", "rural", "town"], dtype=object), 400)
+rate = np.exp(0.3 - 0.025 * age - 0.7 * (area == "rural") - 0.3 * (area == "town"))
+write(
+    "claims.csv", "%d,%s,%.1f,%d", age=age, area=area, years=years, claims=rng.poisson(years * rate)
+)

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-Function = Literal["log", "log1p", "sqrt", "exp", "expm1", "positive_part", "clip", "sigmoid"]
+Function = Literal[
+    "log", "log1p", "sqrt", "exp", "expm1", "positive_part", "clip", "sigmoid", "nonnegative"
+]
 
 
 class Expression:
@@ -121,7 +123,10 @@ class Power(Expression):
 
 @dataclass(frozen=True)
 class Call(Expression):
-    """`log` is the natural logarithm, `positive_part` is max(x, 0), and `clip` stops it at 1."""
+    """`log` is the natural logarithm, `positive_part` is max(x, 0), and `clip` stops it at 1.
+
+    `nonnegative` is x itself, with no value below 0.
+    """
 
     function: Function
     argument: Expression

@@ -22,7 +22,10 @@ from scaleback.estimators import Classifier, Regressor, Scaler
 
 
 @pytest.mark.parametrize(
-    "estimator", [Scaler(), Scaler("robust"), Scaler("maxabs"), Regressor(), Classifier()], ids=repr
+    "estimator",
+    [Scaler(), Scaler("robust"), Scaler("maxabs"), Regressor(), Classifier()]
+    + [Regressor(model=name, ridge=1) for name in ("poisson", "gamma", "tweedie")],
+    ids=repr,
 )
 def test_scikit_learns_own_checks(estimator):
     results = check_estimator(estimator, on_skip=None)

@@ -94,10 +94,10 @@ def test_a_huge_offset_keeps_its_digits():
         (pre.MinMaxScaler(clip=True), lm.Ridge(), "'first'.*clips"),
         (pre.PowerTransformer(), lm.Ridge(), "'first'.*PowerTransformer.*not an affine"),
         (pre.FunctionTransformer(np.abs), lm.Ridge(), "'first'.*not an affine"),
-        (pre.StandardScaler(), lm.PoissonRegressor(), "'last'.*neither linear nor logistic"),
+        (pre.StandardScaler(), lm.TweedieRegressor(link="log"), "'last'.*none of these"),
         (pre.StandardScaler(), DecisionTreeRegressor(), "'last'.*not a linear model"),
         (pre.StandardScaler(), LinearSVC(), "'last'.*no probabilities"),
-        (pre.StandardScaler(), lm.SGDClassifier("modified_huber"), "'last'.*neither"),
+        (pre.StandardScaler(), lm.SGDClassifier("modified_huber"), "'last'.*none of these"),
         (pre.StandardScaler(), Regressor(degree=2), "'last'.*not a linear model"),
         (
             "passthrough",

@@ -198,24 +198,26 @@ def test_each_dialect_parses_with_its_names_and_levels_whole(dialect):
             assert texts >= set(cases.LEVELS)
 
 
+def translated(text, dialect):
+    tree = sqlglot.parse_one(f"SELECT {text}", PARSERS[dialect])
+    tree = tree.transform(lambda node: node.this if isinstance(node, exp.Collate) else node)
+    for kind in tree.find_all(exp.DataType):  # these engines' FLOAT has 64 bits
+        if kind.is_type("float"):
+            kind.set("this", exp.DataType.Type.DOUBLE)
+    return tree.sql("duckdb").removeprefix("SELECT ")
+
+
 @pytest.mark.parametrize("dialect", ["sqlserver", "bigquery", "snowflake", "spark"])
 def test_a_dialect_translated_to_duckdb_matches_predict(dialect):
-    def translated(text):
-        tree = sqlglot.parse_one(f"SELECT {text}", PARSERS[dialect])
-        tree = tree.transform(lambda node: node.this if isinstance(node, exp.Collate) else node)
-        for kind in tree.find_all(exp.DataType):  # these engines' FLOAT has 64 bits
-            if kind.is_type("float"):
-                kind.set("this", exp.DataType.Type.DOUBLE)
-        return tree.sql("duckdb").removeprefix("SELECT ")
-
     with closing(duckdb.connect()) as database:
         database.execute("SET TimeZone = 'UTC'")
         for maker in cases.SMALL:
             case = case_of(maker)
-            selected = translated(case.model.export("sql", dialect))
+            selected = translated(case.model.export("sql", dialect), dialect)
             case.check([value for (value,) in query(database, selected, case.rows)])
         recipe, rows, _ = cases.trees()
-        cases.check_trees(query(database, translated(sql.write(recipe, DIALECTS[dialect])), rows))
+        selected = translated(sql.write(recipe, DIALECTS[dialect]), dialect)
+        cases.check_trees(query(database, selected, rows))
 
 
 def test_names_that_differ_only_in_case_need_an_engine_that_tells_them_apart():

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from scaleback.errors import NEEDS_SKLEARN, ScalebackError
+from scaleback.errors import NEEDS_SKLEARN, ScalebackError, UsageError
 
 try:
     from sklearn.base import (
@@ -25,6 +25,7 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError(NEEDS_SKLEARN, name="sklearn") from error
 
 from scaleback.estimators import frames
+from scaleback.families import FAMILIES
 from scaleback.fitting.batches import Batches, add_batch
 from scaleback.fitting.design import prepare
 from scaleback.fitting.fit import screen_and_fit, warn_about
@@ -75,6 +76,8 @@ def _can_merge(estimator: Any) -> bool:
     given = estimator.get_params()
     screens = given.get("outliers", "off") != "off"
     is_sandwich = given.get("se", "auto") not in ("auto", "classical")
+    if given.get("model", "linear") != "linear":  # no summary holds any other loss
+        return False
     return not (given["scale"] == "robust" or screens or is_sandwich or given.get("formula"))
 
 
@@ -184,12 +187,13 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
         self, x: Any, y: Array, weights: Any, model: str
     ) -> Iterator[tuple[Dataset, Options]]:
         chosen = {field.name: getattr(self, field.name) for field in fields(self)}
+        chosen["model"] = model
         if self._reads_table:
-            options = _options(self, len(y), weights, model=model, names=None, **chosen)
+            options = _options(self, len(y), weights, names=None, **chosen)
             with frames.opened_whole(x, y, options) as (dataset, options):
                 yield with_groups(dataset, options), options
             return
-        options = _options(self, len(y), weights, model=model, **chosen)
+        options = _options(self, len(y), weights, **chosen)
         dataset = array_dataset(x, y, options)
         with _scikit_learn_errors(x), naming_cells(dataset):
             yield dataset, options
@@ -203,12 +207,13 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
         return self._per_row(data, self.model_.predictor.margins)
 
     def _per_row(self, data: Any, compute: Callable[[Block], Array]) -> Floats:
+        meta = np.empty((0, *self.model_.family.shape))
         if self._reads_table:
             table = self._table(data, reset=False)
-            return frames.for_every_row(table, self.model_.predictor.schema, compute)
+            return frames.for_every_row(table, self.model_.predictor.schema, compute, meta)
         x = _validated(self, data, reset=False)
         with _scikit_learn_errors(x):
-            values: Floats = map_rows(as_matrix(x), compute, np.empty(0))
+            values: Floats = map_rows(as_matrix(x), compute, meta)
         if np.isnan(values).any():
             assert_all_finite(x, input_name="X")
         return values
@@ -219,12 +224,25 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
         return tags
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
-    """Linear regression with the modelling keywords of `scaleback.fit`. `model_` is the `Model`."""
+    """Linear, Poisson, Gamma or Tweedie regression, with the modelling keywords of `scaleback.fit`.
+
+    `model_` is the `Model`.
+    """
+
+    model: str = "linear"
+    power: float | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        known = [name for name, family in FAMILIES.items() if not family.classes]
+        if self.model not in known:
+            raise UsageError(
+                f"model must be one of {', '.join(map(repr, known))}, not {self.model!r}. For "
+                "classes, use Classifier."
+            )
         x, y = self._inputs(X, y, y_numeric=True)
-        with self._opened(x, y, sample_weight, "linear") as (dataset, options):
+        with self._opened(x, y, sample_weight, self.model) as (dataset, options):
             design = prepare(dataset, options)
             self._adopt(screen_and_fit(dataset, design, options))
         self._seen = Batches.of(design)
@@ -253,23 +271,31 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
         check_is_fitted(self)
         return self._per_row(X, self.model_.predictor.means)
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.model != "linear"
+        return tags
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
-    """Logistic regression for two classes. `ridge=1` is scikit-learn's default, `C=1`."""
+    """Logistic regression; multinomial past two classes. `ridge=1` is scikit-learn's `C=1`."""
 
     ridge: float | str = 1.0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         x, y = self._inputs(X, y)
-        self.classes_, is_positive = _two_classes(y)
-        labels = tuple(self.classes_.tolist())
+        classes, codes = _classes(y, sample_weight)
+        labels = tuple(classes.tolist())
         target = Column("y", "category", tuple(map(str, labels)))
-        with self._opened(x, is_positive, sample_weight, "logistic") as (dataset, options):
+        name, positive = ("logistic", labels[1]) if len(labels) == 2 else ("multinomial", None)
+        with self._opened(x, codes, sample_weight, name) as (dataset, options):
             dataset = replace(dataset, target=target, labels=labels)
-            options = replace(options, positive=labels[1])
+            options = replace(options, positive=positive)
             model = screen_and_fit(dataset, prepare(dataset, options), options)
-        self.coef_, self.intercept_ = model.coefficients[None, :], np.array([model.intercept])
+        self.classes_ = classes[list(map(labels.index, model.classes or ()))]
+        self.coef_ = np.atleast_2d(model.coefficients)
+        self.intercept_ = np.array(model.intercept, ndmin=1)
         self._adopt(model)
         return self
 
@@ -277,33 +303,38 @@ class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
         return self._margins(X)
 
     def predict(self, X: Any) -> Array:
-        is_positive = self._margins(X) >= 0
-        return self.classes_[is_positive.view(np.int8)]
+        margins = self._margins(X)
+        chosen = margins.argmax(axis=1) if margins.ndim > 1 else (margins >= 0).view(np.int8)
+        return self.classes_[chosen]
 
     def predict_proba(self, X: Any) -> Floats:
-        margins = self._margins(X)
-        return np.asarray(self.model_.family.mean(np.column_stack([-margins, margins])))
+        margins = _each_class(self._margins(X))
+        return np.asarray(self.model_.family.mean(margins))
 
     def predict_log_proba(self, X: Any) -> Floats:
+        from scipy.special import log_expit, log_softmax
+
         margins = self._margins(X)
-        return -np.logaddexp(0, np.column_stack([margins, -margins]))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
+        logs = log_softmax(margins, axis=1) if margins.ndim > 1 else log_expit(_each_class(margins))
+        return np.asarray(logs)
 
 
-def _two_classes(y: Array) -> tuple[Array, Array]:
-    """The classes in order, and which rows have the second. Two need no sort of all the rows."""
+def _each_class(margins: Floats) -> Floats:
+    return margins if margins.ndim > 1 else np.column_stack([-margins, margins])
+
+
+def _classes(y: Array, weights: Any) -> tuple[Array, Array]:
+    """The classes in order, and each row's place among them. Two need no sort of all the rows."""
     is_other = y != y[0]
     other = is_other.argmax()
     is_second = y == y[other]
-    two = is_other[other] and np.array_equal(is_other, is_second)
-    check_classification_targets(y[[0, other, 0, other]] if two else y)
-    if not two:
-        count = len(np.unique(y))
-        raise ScalebackError(
-            f"Only binary classification is supported, and y has {count} class{'es' * (count > 1)}."
-        )
-    return (y[[0, other]], is_second) if y[0] < y[other] else (y[[other, 0]], ~is_second)
+    if is_other[other] and np.array_equal(is_other, is_second):
+        check_classification_targets(y[[0, other, 0, other]])
+        return (y[[0, other]], is_second) if y[0] < y[other] else (y[[other, 0]], ~is_second)
+    check_classification_targets(y)
+    weights = np.asarray(weights)
+    # A class of no weight is as if its rows were left out, and may leave just two.
+    classes = np.unique(y[weights != 0] if weights.shape == y.shape and weights.any() else y)
+    if len(classes) < 2:
+        raise ScalebackError("A classifier needs two classes or more, and y has 1 class.")
+    return classes, np.minimum(classes.searchsorted(y), len(classes) - 1)

@@ -79,10 +79,12 @@ def _warn_of(left_out: dict[str, str]) -> None:
         warnings.warn(f"Left out of the fit: {listed(reasons)}.", ScalebackWarning, stacklevel=7)
 
 
-def for_every_row(frame: Any, schema: Schema, compute: Callable[[Block], Array]) -> Floats:
+def for_every_row(
+    frame: Any, schema: Schema, compute: Callable[[Block], Array], meta: Floats
+) -> Floats:
     """`compute` of each row. One that has no value is an error."""
     strict = partial(_complete, frame, schema, compute)
-    return np.asarray(apply_to_rows(frame, schema, Options.of(), strict, np.empty(0)))
+    return np.asarray(apply_to_rows(frame, schema, Options.of(), strict, meta))
 
 
 def _complete(frame: Any, schema: Schema, compute: Callable[[Block], Array], block: Block) -> Array:

@@ -30,7 +30,10 @@ def multiplied_out(
     columns: Mapping[int, Column],
     centrings: Mapping[int, tuple[float, float]],
 ) -> tuple[tuple[Term, ...], Equation, Affine]:
-    """`theta` is the intercept and a slope for each input. `columns` are by their source."""
+    """`theta` is the intercept and a slope for each input, perhaps in a row for each class.
+
+    `columns` are by their source.
+    """
     origins = _origins(inputs, centrings)
     inputs = [about(polynomial, origins) for polynomial in inputs]
     terms, features = _terms({own for each in inputs for own in each if own}, columns, origins)
@@ -43,11 +46,16 @@ def multiplied_out(
     anchor = anchor_for(center, 4 * spread) * is_free
     anchors = {own[0].source: float(at) for own, at in zip(features, anchor, strict=True) if at}
 
-    shares: dict[Factors, list[float]] = defaultdict(list, {(): [theta[0]]})
-    for polynomial, slope in zip(inputs, theta[1:], strict=True):
-        for own, value in about(polynomial, anchors).items():
-            shares[own].append(slope * float(value))
-    unscaled = np.array([math.fsum(shares[own]) for own in [(), *features]])
+    anchored = [about(polynomial, anchors) for polynomial in inputs]
+
+    def gathered(row: Floats) -> list[float]:
+        shares: dict[Factors, list[float]] = defaultdict(list, {(): [row[0]]})
+        for polynomial, slope in zip(anchored, row[1:], strict=True):
+            for own, value in polynomial.items():
+                shares[own].append(slope * float(value))
+        return [math.fsum(shares[own]) for own in [(), *features]]
+
+    unscaled = np.reshape(list(map(gathered, np.atleast_2d(theta))), (*theta.shape[:-1], -1))
     return terms, Equation.of(unscaled, anchor + origin), Affine(center + origin, spread)
 
 

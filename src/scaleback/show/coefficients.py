@@ -9,6 +9,7 @@ import numpy as np
 from scaleback.inference.findings import Importance
 from scaleback.model.model import Model
 from scaleback.rows.devices import Floats
+from scaleback.show.classes import Row, equation_rows, reference_class
 from scaleback.show.formula import shown_estimates
 from scaleback.show.numbers import Grid, Words, number, p_value, ratio
 from scaleback.show.percents import ONE_PERCENT, change, per_percent
@@ -25,22 +26,30 @@ class Ranked(NamedTuple):
     review: Importance | None
 
 
-def coefficient_table(model: Model) -> Grid:
-    """A row for the intercept, then one per feature."""
+def coefficient_table(model: Model, full: bool = False) -> Grid:
+    """A row for the intercept, then one per feature; of several classes, for each in turn."""
     places = range(not model.training.has_intercept, len(model.features) + 1)
-    columns, names = _columns(model, places), ["(intercept)", *model.features][places.start :]
-    return Grid(["feature", *columns], list(map(list, zip(names, *columns.values(), strict=True))))
+    names, reference = ["(intercept)", *model.features][places.start :], reference_class(model)
+    rows: list[list[str]] = []
+    for label, row in equation_rows(model).items():
+        if label is None or label != reference:
+            columns = _columns(model, places, row)
+            if label is not None and not full:  # every class would repeat them
+                del columns["centre"], columns["spread"]
+            own = names if label is None else [f"{label}: {name}" for name in names]
+            rows += map(list, zip(own, *columns.values(), strict=True))
+    return Grid(["class: feature" if model.family.shape else "feature", *columns], rows)
 
 
-def _columns(model: Model, places: Iterable[int]) -> dict[str, list[str]]:
+def _columns(model: Model, places: Iterable[int], row: Row = ()) -> dict[str, list[str]]:
     """Cells by heading, for some of the estimates. The intercept's place is 0."""
     training, at = model.training, list(places)
 
     def spelt(values: Floats, digits: int = 6) -> list[str]:
         return [number(value, digits) for value in values[at].tolist()]
 
-    original, scaled = shown_estimates(model), training.scaled.copy()
-    rounding = original != model.predictor.equation.estimates
+    original, scaled = shown_estimates(model)[row], training.scaled[row].copy()
+    rounding = original != model.predictor.equation.estimates[row]
     scaled[1:][rounding[1:]] = 0.0
     if abs(scaled[0]) < 1e-13 * np.abs(scaled).max():
         scaled[0] = 0.0  # rounding, where centring makes it 0
@@ -51,18 +60,19 @@ def _columns(model: Model, places: Iterable[int]) -> dict[str, list[str]]:
         "original": spelt(original),
     }
     if training.descent is not None and (best := training.descent.optimum) is not None:
-        columns["optimum"] = spelt(best.estimates)
+        columns["optimum"] = spelt(best.estimates[row])
     inference = None if is_exact(model, model.metrics) else training.inference
     if inference is not None:
-        columns["std. error"] = spelt(np.where(rounding, math.nan, inference.standard_errors), 4)
-        columns["p"] = list(map(p_value, np.where(rounding, math.nan, inference.p_values)[at]))
+        tests = inference.standard_errors[row], inference.p_values[row]
+        errors, p_values = np.where(rounding, math.nan, tests)
+        columns["std. error"], columns["p"] = spelt(errors, 4), list(map(p_value, p_values[at]))
     if ratio_name := _effect_name(model):
         columns[ratio_name] = _effects(model, original, at)
     if model.family.transform:
         steps = np.where(per_percent(model)[at], " per 1%", "").tolist()
         columns[ratio_name] = list(map(str.__add__, columns[ratio_name], steps))
     if inference is not None:
-        ends = np.where(rounding, math.nan, inference.intervals())
+        ends = np.where(rounding, math.nan, [side[row] for side in inference.intervals()])
         low, high = (_effects(model, side, at) for side in ends)
         heading = "its 95% interval" if ratio_name else "95% interval"
         columns[heading] = [a and f"{a} to {b}" for a, b in zip(low, high, strict=True)]
@@ -70,6 +80,8 @@ def _columns(model: Model, places: Iterable[int]) -> dict[str, list[str]]:
 
 
 def _effect_name(model: Model) -> str:
+    if model.family.shape and reference_class(model) is None:
+        return ""  # only the difference between two classes' slopes is a log odds ratio
     return "effect" if model.family.transform else model.family.ratio_name or ""
 
 
@@ -78,7 +90,7 @@ def _effects(model: Model, estimates: Floats, places: Sequence[int]) -> list[str
     if model.family.transform:
         changes = estimates * np.where(per_percent(model), ONE_PERCENT, 1.0)
         return [change(changes[at]) if at else "" for at in places]
-    if not model.family.ratio_name:
+    if not _effect_name(model):
         return [number(estimates[at], 4) for at in places]
     return [ratio(estimates[at]) if at else "" for at in places]
 
@@ -99,11 +111,13 @@ def ranked_terms(model: Model) -> list[Ranked]:
     if reviews:
         order = {name: rank for rank, name in enumerate(reviews)}
         return sorted(terms, key=lambda term: order.get(term.name, len(order)))
-    return sorted(terms, key=lambda term: -np.abs(model.training.scaled[term.places]).sum())
+    return sorted(terms, key=lambda term: -np.abs(model.training.scaled[..., term.places]).sum())
 
 
 def term_table(model: Model, terms: list[Ranked], widest: int) -> Grid:
     """A row for each term, and beneath it one per feature if it has at most `widest`."""
+    if model.family.shape:
+        return _favoured_classes(model, terms)
     listed = [at for term in terms if len(term.places) <= widest for at in term.places]
     columns = _columns(model, listed)
     tests = columns.pop("p", None)
@@ -117,8 +131,7 @@ def term_table(model: Model, terms: list[Ranked], widest: int) -> Grid:
     estimates = shown_estimates(model)
 
     def start(name: str, review: Importance | None, p: str) -> list[str]:
-        weight = importance_text(review) + " *"[bool(review.stand_ins)] if review else ""
-        return [name, *[weight] * reviewed, *[p] * (tests is not None)]
+        return [name, *[_weight(review)] * reviewed, *[p] * (tests is not None)]
 
     def rows_of(term: Ranked) -> Iterator[list[str]]:
         name, places, review = term
@@ -142,6 +155,30 @@ def term_table(model: Model, terms: list[Ranked], widest: int) -> Grid:
 
     lead = ["term", *["importance "] * reviewed, *["p"] * (tests is not None)]
     return Grid([*lead, *headings], [row for term in terms for row in rows_of(term)])
+
+
+def _weight(review: Importance | None) -> str:
+    return importance_text(review) + " *"[bool(review.stand_ins)] if review else ""
+
+
+def _favoured_classes(model: Model, terms: list[Ranked]) -> Grid:
+    """For each term, the two classes that it parts most. No choice of a reference changes them."""
+    estimates, labels = model.predictor.equation.estimates, list(equation_rows(model))
+    gaps, names = np.ptp(estimates, axis=0), ["", *model.features]
+    sizes, baselines = np.ptp(model.training.scaled, axis=0), model.predictor.features.baselines
+    reviewed = any(term.review for term in terms)
+    tested = any(term.review and term.review.p is not None for term in terms)
+    rows = []
+    for name, places, review in terms:
+        at = max(places, key=sizes.item)
+        most, least = labels[estimates[:, at].argmax()], labels[estimates[:, at].argmin()]
+        effect = f"{most} over {least}: odds ratio {ratio(gaps[at])}"
+        if names[at] != name:
+            base = f" (vs {baselines[name]})" if name in baselines else ""
+            effect += f" for {names[at].removeprefix(f'{name}=')}{base}"
+        tests = [_weight(review)] * reviewed + [p_value(review.p if review else None)] * tested
+        rows.append([name, *tests, Words(effect if gaps[at] else "no class")])
+    return Grid(["term", *["importance "] * reviewed, *["p"] * tested, "favours"], rows)
 
 
 def importance_table(model: Model) -> Grid:

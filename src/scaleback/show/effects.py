@@ -3,12 +3,11 @@
 import numpy as np
 
 from scaleback.model.model import Model
-from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats
 from scaleback.show.export.recipe import Recipe
 from scaleback.show.form import spell_cell
 from scaleback.show.numbers import percent
-from scaleback.show.ranges import usual_row
+from scaleback.show.ranges import rates, usual_row
 from scaleback.show.wording import amount, typical_error
 
 _RARE = 0.02
@@ -24,7 +23,7 @@ def effects(model: Model, names: list[str]) -> dict[str, str]:
     inputs = {term.label(columns): term.inputs for term in model.predictor.terms}
     for name in names:
         read = set(inputs.get(name, ()))
-        if len(recipe.outputs) > 1 or len(read) != 1 or read <= seen:
+        if len(read) != 1 or read <= seen:
             continue
         seen |= read
         (j,) = read
@@ -32,13 +31,17 @@ def effects(model: Model, names: list[str]) -> dict[str, str]:
         values = _examples(np.asarray(sample.x[0][:, j], dtype=np.float64), is_category)
         rows = np.tile(usual, (len(values), 1))
         rows[:, j] = values
-        means = np.asarray(model.predictor.means(Block((rows,), range(len(rows)))))
+        means = rates(model.predictor, rows)
+        lead = ""
+        if model.family.shape and model.classes:
+            k = int(np.ptp(means, axis=0).argmax())
+            means, lead = means[:, k], f"{model.classes[k]}: "
         if len(means) < 2 or not np.ptp(means) > 0:
             continue
         ends = (means.argmin(), means.argmax()) if is_category else (0, -1)
         step = max(typical_error(model) or 0.0, float(np.ptp(means)) / 10)
         unit = f" {columns[j].unit}" if columns[j].unit else ""
-        found[name] = ", ".join(
+        found[name] = lead + ", ".join(
             f"{percent(means[at]) if model.classes else amount(model, means[at], step)} "
             f"{'for' if is_category else 'at'} "
             f"{spell_cell(recipe.columns[j], float(values[at]), 6).removesuffix('T00:00:00')}{unit}"

@@ -6,7 +6,8 @@ from scaleback.inference.covariance import Inference
 from scaleback.model.model import Model
 from scaleback.model.training import Descent, Rows, Suspect
 from scaleback.phrases import counted, listed, short_number
-from scaleback.show.formula import equation_words
+from scaleback.show.classes import mistakes
+from scaleback.show.formula import equations
 from scaleback.show.numbers import number
 from scaleback.show.penalty import spellings
 from scaleback.show.wording import is_exact, measures_text, solver_status
@@ -14,12 +15,15 @@ from scaleback.show.wording import is_exact, measures_text, solver_status
 
 def facts(model: Model, most: int = 12, baselines: bool = True) -> list[tuple[str, str]]:
     """Labelled sentences on the fit, its rows and its columns. Lists stop at `most` names."""
-    found = _quality(model)
+    found = _quality(model, most)
     if baselines and (levels := model.predictor.features.baselines):
         names = listed([f"{column}={level}" for column, level in levels.items()], most)
         found.append(("Baselines", f"{names} (what the other levels are measured against)"))
     if (inference := model.training.inference) is not None:
         found.append(("Errors", _errors(inference)))
+    if model.family.takes_exposure:  # the equation alone does not tell
+        exposure = f", with {name} as the exposure" if (name := model.predictor.exposure) else ""
+        found.append(("Model", f"{model.kind}{exposure}"))
     found.append(("Scaling", _scaling(model)))
     if (penalty := model.training.penalty) is not None:
         strengths = {"ridge": penalty.ridge, "lasso": penalty.lasso}
@@ -53,7 +57,7 @@ def facts(model: Model, most: int = 12, baselines: bool = True) -> list[tuple[st
     return found + [("Note", note) for note in model.notes]
 
 
-def _quality(model: Model) -> list[tuple[str, str]]:
+def _quality(model: Model, most: int) -> list[tuple[str, str]]:
     def spelt(measures: dict[str, Any]) -> str:
         return measures_text(measures | {"rmse": 0.0} if is_exact(model, measures) else measures)
 
@@ -63,13 +67,16 @@ def _quality(model: Model) -> list[tuple[str, str]]:
         if held_out.of_logarithm:
             text += f" of {model.target}; {spelt(held_out.of_logarithm)} of {response}"
         text += f" ({held_out.folds}-fold cross-validation)"
-        if model.classes and len(confusion := held_out.measures.get("confusion", ())) == 2:
+        confusion = held_out.measures.get("confusion", ())
+        if model.classes and len(confusion) == 2:
             (_, false), (missed, hit) = confusion
             text += (
                 f"; of {hit + missed:,.0f} rows in class {model.classes[1]} it finds {hit:,.0f}, "
                 f"with {counted(round(false), 'false alarm')}"
             )
         found.append(("Held out", text))
+        if model.classes and len(confusion) > 2:
+            found.append(("Mistakes", mistakes(model.classes, confusion, most)))
     elif model.training.not_validated:
         found.append(("Held out", model.training.not_validated))
     if model.metrics:
@@ -129,10 +136,10 @@ def suspects_heading(model: Model) -> str:
     )
 
 
-def other_equation(model: Model) -> tuple[str, list[str]] | None:
+def other_equation(model: Model) -> tuple[str, list[list[str]]] | None:
     """The equation on the other side of the suspects, with its label."""
     screening = model.training.screening
     if screening is None or screening.other is None or screening.other_features is None:
         return None
     label = "With them" if screening.dropped else "Without them"
-    return label, equation_words(model, screening.other, screening.other_features.names)
+    return label, equations(model, screening.other, screening.other_features.names)

@@ -10,12 +10,12 @@ from scaleback.families.linear import Linear
 from scaleback.inference.findings import Importance
 from scaleback.inference.student import critical_score
 from scaleback.model.model import Model
-from scaleback.show.export.recipe import Category, Quantity, Recipe
+from scaleback.show.export.recipe import Category, Quantity, Recipe, margins_of
 from scaleback.show.formula import exact
 from scaleback.show.influence import other_fit
 from scaleback.show.javascript import JavaScript
 from scaleback.show.numbers import number
-from scaleback.show.ranges import Range, column_range, usual_row
+from scaleback.show.ranges import Range, column_range, usual_exposure, usual_row
 from scaleback.show.wording import amount, typical_error
 
 _MOST_FIELDS = 300
@@ -31,15 +31,18 @@ def form_of(model: Model) -> dict[str, Any] | None:
         return None
     recipe, usual, fields = Recipe.of(model), usual_row(model), []
     for j, column in enumerate(recipe.columns):
-        value = None if usual is None else float(usual[j])
+        value = None if usual is None or j == len(usual) else float(usual[j])
+        if j == len(model.predictor.features.columns):  # no term uses it
+            value = usual_exposure(model)
         if isinstance(column, Category) or column.kind == "truth":
             own = {"type": "select", "levels": _levels(column), "value": round(value or 0)}
         else:
             own = _typed_field(column, column_range(model, j), value)
         fields.append({"name": column.name, "unit": model.predictor.schema.columns[j].unit, **own})
-    trees = {"means": list(recipe.outputs.values())}
+    trees = {"means": list((recipe.margins or recipe.outputs).values())}
     data = {
         "fields": fields,
+        "exposure": model.predictor.exposure and model.predictor.exposure_at,
         "classes": model.classes and list(map(str, model.classes)),
         "unit": amount(model, 1, 10).split("1", 1),
         "error": _error(model),
@@ -51,7 +54,9 @@ def form_of(model: Model) -> dict[str, Any] | None:
         trees["inverseLink"] = list(model.family.expressions(Input(0)).values())
         trees["features"] = [each for term in predictor.terms for each in term.expressions()]
     if other := other_fit(model):
-        trees["otherMeans"] = list(other.predictor.expressions().values())
+        trees["otherMeans"] = list(
+            (margins_of(other.predictor) or other.predictor.expressions()).values()
+        )
         fills = [column.fill for column in other.predictor.schema.columns]
         data["other"] = {"sources": other.sources, "codes": other.codes, "fills": fills}
     printer, leading = JavaScript(recipe), _leading_columns(model)
@@ -61,6 +66,7 @@ def form_of(model: Model) -> dict[str, Any] | None:
         "further": [j for j in range(len(fields)) if j not in leading],
         "titles": list(map(recipe.title, recipe.outputs)),
         "other": other and other.label,
+        "softmax": bool(recipe.margins),
         "scripts": {name: list(map(printer.text, each)) for name, each in trees.items()},
     }
 
@@ -80,18 +86,19 @@ def _leading_columns(model: Model) -> list[int]:
     ranked = [j for term in leading_terms(model, _LEADING_TERMS) for j in inputs.get(term.name, ())]
     if len(columns) <= 2 * _LEADING_TERMS or not ranked:
         return list(range(len(columns)))
-    return list(dict.fromkeys(ranked))
+    exposure = [model.predictor.exposure_at] if model.predictor.exposure else []
+    return list(dict.fromkeys([*exposure, *ranked]))
 
 
 def _error(model: Model) -> dict[str, Any] | None:
     """How far the linear predictor of a new row may be off: as in `interval`, or else roughly."""
     inference = model.training.inference
+    if not model.family.least_squares:
+        return None
     if inference and inference.covariance and len(model.features) <= _WIDEST_EXACT_RANGE:
         center, root, noise = inference.covariance
         reach = critical_score(_LEVEL, inference.df_resid) * noise
         return {"reach": reach, "center": center.tolist(), "root": root.T.tolist()}
-    if not model.family.least_squares:
-        return None
     # Held-out errors are in the target's units, which are the equation's only if it has no link.
     linked = model.family.inverse_link_text[0]
     error = model.metrics.get("rmse") if linked else typical_error(model)

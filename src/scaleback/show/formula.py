@@ -9,6 +9,7 @@ from scaleback.expression import Sum
 from scaleback.model.model import Model
 from scaleback.phrases import counted
 from scaleback.rows.devices import Floats
+from scaleback.show.classes import Row, equation_rows
 from scaleback.show.numbers import number
 from scaleback.solvers.equation import Equation
 from scaleback.terms.computed import Computed
@@ -18,7 +19,14 @@ _SHARE = 1e-7
 
 
 def left_side(model: Model) -> str:
-    return model.family.outcome(model.target)
+    return f"P({model.target} = k)" if model.family.shape else model.family.outcome(model.target)
+
+
+def _around(model: Model) -> tuple[str, str]:
+    """What stands before and after the sum of the terms."""
+    before, after = model.family.inverse_link_text
+    exposure = model.predictor.exposure
+    return (f"{exposure} * {before}" if exposure else before), after
 
 
 def shown_estimates(model: Model) -> Floats:
@@ -32,13 +40,13 @@ def shown_estimates(model: Model) -> Floats:
 
 
 def right_side(
-    model: Model, equation: Equation | None = None, names: list[str] | None = None
+    model: Model, equation: Equation | None, names: list[str] | None, row: Row
 ) -> list[str]:
     """The terms of `equation` (the model's own by default), each but the first with its sign.
 
     Slopes of 0 are left out. Only ASCII operators are used, so the text can be typed in.
     """
-    estimates = shown_estimates(model) if equation is None else equation.estimates
+    estimates = (shown_estimates(model) if equation is None else equation.estimates)[row]
     equation = equation or model.predictor.equation
     names = names or model.features
     slopes, anchor, reach = estimates[1:], equation.anchor, np.ones(len(names))
@@ -54,7 +62,8 @@ def right_side(
     allowed = _SHARE * model.family.eta_unit(model.training.target_deviation)
     constant = float(estimates[0])
     if 1e-15 * float(np.abs(slopes) @ reach) > allowed and anchor.any():
-        constant, reach = equation.at_anchor, np.abs(reach - np.abs(anchor)) + np.abs(anchor) / 128
+        constant = float(equation.theta[row][0])
+        reach = np.abs(reach - np.abs(anchor)) + np.abs(anchor) / 128
     else:
         anchor = 0 * anchor
     allowed /= np.count_nonzero(slopes) + 1
@@ -77,15 +86,24 @@ def _as_factors(model: Model, names: list[str]) -> list[str]:
     return [f"({name})" if name in sums else name for name in names]
 
 
-def equation_words(
+def equations(
     model: Model, equation: Equation | None = None, names: list[str] | None = None
-) -> list[str]:
-    """The whole equation, in pieces between which a line may break."""
-    terms = right_side(model, equation, names)
-    before, after = model.family.inverse_link_text
+) -> list[list[str]]:
+    """The equation, or the softmax and one for each class. A line may break between pieces."""
+    if model.family.shape:
+        return [[*softmax_words(model), "where"]] + [
+            [f"z[{label}] =", *right_side(model, equation, names, row)]
+            for label, row in equation_rows(model).items()
+        ]
+    terms, (before, after) = right_side(model, equation, names, ()), _around(model)
     terms[0] = before + terms[0]
     terms[-1] += after
-    return [f"{left_side(model)} =", *terms]
+    return [[f"{left_side(model)} =", *terms]]
+
+
+def softmax_words(model: Model) -> list[str]:
+    total = f"(the sum of exp(z) over the {model.family.shape[0]} classes),"
+    return [f"{left_side(model)} =", "exp(z[k]) /", total]
 
 
 def short_equation(model: Model, places: Iterable[int]) -> list[str]:
@@ -95,7 +113,7 @@ def short_equation(model: Model, places: Iterable[int]) -> list[str]:
     terms = [
         f"{'+-'[int(estimates[at] < 0)]} {number(abs(estimates[at]))} * {names[at]}" for at in kept
     ]
-    before, after = model.family.inverse_link_text
+    before, after = _around(model)
     more = counted(int(np.count_nonzero(estimates[1:])) - len(kept), "more term")
     start = f"{left_side(model)} = {before}{number(estimates[0])}"
     return [start, *terms, f"+ ...{after}", f"({more}: --full shows all)"]

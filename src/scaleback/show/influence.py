@@ -7,10 +7,11 @@ import numpy as np
 
 from scaleback.model.model import Model
 from scaleback.model.predictor import Predictor
-from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats
+from scaleback.show.classes import slope_names
 from scaleback.show.numbers import Grid, number, rounded
-from scaleback.show.wording import amount
+from scaleback.show.ranges import exposures, rates
+from scaleback.show.wording import amount, other_slopes
 
 _SLOPES_SHOWN = 5
 
@@ -29,7 +30,7 @@ class OtherFit(NamedTuple):
         for j, codes in enumerate(self.codes):
             if codes is not None:
                 own[:, j] = np.array(codes, dtype=np.float64)[own[:, j].astype(np.intp)]
-        return np.asarray(self.predictor.means(Block((own,), range(len(own)))))
+        return rates(self.predictor, own)
 
 
 def other_fit(model: Model) -> OtherFit | None:
@@ -54,7 +55,8 @@ def shift_in_words(model: Model, other: OtherFit) -> str | None:
     """How far the predictions for the other rows move."""
     if (sample := model.training.sample) is None:
         return None
-    shifts = np.abs(other.means(sample.x[0]) - model.predictor.means(sample))
+    shifts = np.abs(other.means(sample.x[0]) - rates(model.predictor, sample.x[0]))
+    shifts = shifts.reshape(sample.size, -1).max(axis=1) * exposures(sample)
     shifts = shifts[~np.isin(sample.row_numbers + 1, [each.row for each in model.suspects])]
     if not (shifts := shifts[np.isfinite(shifts)]).size:
         return None
@@ -68,15 +70,14 @@ def shift_in_words(model: Model, other: OtherFit) -> str | None:
 def moved_slopes(model: Model, other: OtherFit) -> Grid:
     """Those that move most, for their feature's spread. Others' baselines may not compare."""
     theirs, features = other.predictor, model.predictor.features
-    slopes = dict(zip(theirs.features.names, theirs.equation.coefficients.tolist(), strict=True))
-    own = model.coefficients
-    moved = np.array([slopes.get(name, np.nan) for name in features.names])
+    own, moved, names = model.coefficients, other_slopes(model), slope_names(model)
+    assert moved is not None
     if theirs.features.baselines != features.baselines:
-        moved[features.is_indicator] = np.nan
-    order = np.argsort(-np.abs(moved - own) * model.training.affine.spread, kind="stable")
+        moved[..., features.is_indicator] = np.nan
+    order = np.argsort(-np.abs(moved - own) * model.training.affine.spread, None, "stable")
     rows = [
-        [features.names[j], number(own[j], 4), number(moved[j], 4)]
+        [names[j], number(own.item(j), 4), number(moved.item(j), 4)]
         for j in order[:_SLOPES_SHOWN]
-        if np.isfinite(moved[j])
+        if np.isfinite(moved.item(j))
     ]
     return Grid(["slope of", "in this fit", other.label.lower()], rows)

@@ -10,6 +10,7 @@ _TEMPLATES = {
     "expm1": "finite(Math.expm1({0}))",
     "capped_exp": "Math.exp(Math.min({0}, 700))",
     "positive_part": "Math.max({0}, 0)",
+    "nonnegative": "finite({0} < 0 ? NaN : {0})",
     "clip": "Math.min(Math.max({0}, 0), 1)",
     "power": "finite(Math.pow({0}, {1}))",
     "quotient": "finite({a} / {b})",

@@ -6,6 +6,7 @@ import numpy as np
 
 from scaleback.model.model import Model
 from scaleback.phrases import counted, short_number
+from scaleback.show.classes import equation_rows
 from scaleback.show.numbers import Grid, number
 
 _TERMS_WRITTEN_OUT = 12
@@ -17,7 +18,8 @@ def scaling_back(model: Model) -> dict[str, Any]:
     def shown(value: float) -> str:
         return f"({number(value, 8)})" if value < 0 else number(value, 8)
 
-    affine, scaled = model.training.affine, model.training.scaled
+    label, row = equation_rows(model).popitem()  # of several classes, the last is the example
+    affine, scaled = model.training.affine, model.training.scaled[row]
     first = 0.0 if abs(scaled[0]) < 1e-13 * np.abs(scaled).max() else float(scaled[0])
     unit, shifts = shown(affine.target_spread), scaled[1:] * (affine.center / affine.spread)
     rows = [
@@ -33,7 +35,7 @@ def scaling_back(model: Model) -> dict[str, Any]:
             scaled[1:],
             affine.center,
             affine.spread,
-            model.coefficients,
+            model.coefficients[row],
             shifts,
             strict=True,
         )
@@ -43,7 +45,8 @@ def scaling_back(model: Model) -> dict[str, Any]:
     return {
         "terms": Grid(["feature", "θ′ × S / s", "= slope θ", "θ′ × c / s", "= shift"], rows),
         "intercept": f"({inside}) × {unit} + {shown(affine.target_center)}",
-        "result": number(model.intercept, 8),
+        "result": number(model.predictor.equation.estimates[row][0], 8),
+        "class": label,
     }
 
 

@@ -37,7 +37,9 @@ def spellings(model: Model) -> dict[str, str]:
     glmnet += "" if standard else ", standardize=FALSE"
     glmnet += "" if model.training.has_intercept else ", intercept=FALSE"
     of = f", with {family.response(model.target)} as y" if family.transform else ""
-    return {
-        "scikit-learn": f"{call}{no_intercept}){after}{of}",
-        "glmnet": f"{glmnet}){'' if raw or standard else after}{of}",
-    }
+    glmnet += f", offset=log({exposure})" if (exposure := model.predictor.exposure) else ""
+    found = {"glmnet": f"{glmnet}){'' if raw or standard else after}{of}"}
+    # scikit-learn has no exposure, and gives two classes one equation.
+    if call is None or exposure or family.shape == (2,):
+        return found
+    return {"scikit-learn": f"{call}{no_intercept}){after}{of}", **found}

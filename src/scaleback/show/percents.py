@@ -8,6 +8,7 @@ import numpy as np
 from scaleback.expression import Call
 from scaleback.model.model import Model
 from scaleback.phrases import listed
+from scaleback.show.classes import reference_class
 from scaleback.show.numbers import number
 from scaleback.terms.category import Category
 from scaleback.terms.computed import Computed
@@ -44,7 +45,7 @@ def _is_logarithm(term: Term) -> bool:
 
 
 def keys(model: Model) -> list[str]:
-    """Sentences on how to read the coefficients of a formula."""
+    """Sentences on how to read the coefficients."""
     features, found = model.predictor.features, []
     if model.family.transform:
         outcome = model.target if model.family.transform == "log" else f"1 + {model.target}"
@@ -56,6 +57,17 @@ def keys(model: Model) -> list[str]:
         uses = Counter(j for term in features.terms for j in set(term.inputs))
         if shared := [features.columns[j].name for j, count in uses.items() if count > 1]:
             found.append(f"Effects multiply where terms share a column: {listed(shared, 4)}.")
+    elif model.family.ratio_name and not model.classes:
+        per = f" per unit of {model.predictor.exposure}" if model.predictor.exposure else ""
+        found.append(
+            f"One more of a feature alone multiplies the mean {model.target}{per} by its factor."
+        )
+        if per_percent(model).any():
+            found.append("The coefficient of log(x) is the change in percent for 1% more of x.")
+    elif (reference := reference_class(model)) is not None:
+        found.append(f"Each class's coefficients and odds are against class {reference}.")
+    elif model.family.shape:
+        found.append("Only differences between the classes' coefficients have a meaning.")
     for term in features.terms:
         if isinstance(term, Spline):
             argument = term.argument.label(features.columns)

@@ -1,16 +1,27 @@
-"""The values that a column took in the rows that were fitted."""
+"""The values that the columns took in the fitted rows, and predictions for such rows."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from scaleback.model.model import Model
+from scaleback.model.predictor import Predictor
+from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats
 
 
 class Range(NamedTuple):
     low: float
     high: float
+
+
+def rates(predictor: Predictor, x: Floats) -> Floats:
+    """The predictions per unit of exposure, for rows of the features' columns."""
+    return np.asarray(predictor.per_unit.means(Block((x,), range(len(x)))))
+
+
+def exposures(sample: Block) -> Floats:
+    return np.ones(sample.size) if sample.offset is None else np.exp(np.asarray(sample.offset))
 
 
 def column_range(model: Model, column: int) -> Range | None:
@@ -31,3 +42,8 @@ def usual_row(model: Model) -> Floats | None:
     for j in model.predictor.features.categories:
         row[j] = np.bincount(x[:, j].astype(np.intp)).argmax()
     return row
+
+
+def usual_exposure(model: Model) -> float:
+    sample = model.training.sample
+    return 1.0 if sample is None else float(np.sort(exposures(sample))[sample.size // 2])

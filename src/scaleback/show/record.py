@@ -8,6 +8,7 @@ import numpy as np
 from scaleback.model.model import Model
 from scaleback.model.training import Screening
 from scaleback.rows.devices import Floats
+from scaleback.show.classes import reference_class
 from scaleback.show.penalty import spellings
 from scaleback.solvers.equation import Equation
 
@@ -19,6 +20,8 @@ def to_record(model: Model) -> dict[str, Any]:
         "target": model.target,
         "formula": model.training.formula,
         "transform": model.family.transform,
+        "power": getattr(model.family, "power", None),
+        "exposure": model.predictor.exposure,
         "classes": model.classes and list(model.classes),
         "features": model.features,
         **_line(model.predictor.equation),
@@ -51,7 +54,7 @@ def to_record(model: Model) -> dict[str, Any]:
         record["held_out"] = {"folds": held_out.folds, **held_out.measures}
     if model.predictor.equation.anchor.any():
         record["anchored"] = {
-            "level": model.predictor.equation.at_anchor,
+            "level": np.asarray(model.predictor.equation.at_anchor).tolist(),
             "anchor": model.predictor.equation.anchor.tolist(),
         }
     if (rows := model.rows) is not None:
@@ -71,10 +74,10 @@ def to_record(model: Model) -> dict[str, Any]:
         record["se"], record["clusters"] = inference.kind, list(inference.clusters) or None
         record["standard_errors"] = _split(inference.standard_errors)
         p_values = inference.p_values.copy()
-        p_values[1:][list(model.training.review.rounding)] = math.nan
+        p_values[..., 1:][..., list(model.training.review.rounding)] = math.nan
         record["p_values"] = _split(p_values)
         record["intervals"] = {"level": 0.95, "lower": _split(lower), "upper": _split(upper)}
-    if model.family.ratio_name:
+    if model.family.ratio_name and (not model.family.shape or reference_class(model) is not None):
         with np.errstate(over="ignore"):
             record[model.family.ratio_name.replace(" ", "_") + "s"] = _numbers(
                 np.exp(model.predictor.equation.coefficients)
@@ -103,14 +106,13 @@ def _screening(model: Model, screening: Screening) -> dict[str, Any]:
 
 
 def _line(equation: Equation) -> dict[str, Any]:
-    return {"intercept": float(equation.intercept), "coefficients": equation.coefficients.tolist()}
+    return _split(equation.estimates)
 
 
 def _split(values: Floats) -> dict[str, Any]:
-    first, *rest = _numbers(values)
-    return {"intercept": first, "coefficients": rest}
+    return {"intercept": _numbers(values[..., 0]), "coefficients": _numbers(values[..., 1:])}
 
 
-def _numbers(values: Floats) -> list[float | None]:
+def _numbers(values: Floats) -> Any:
     """What was not estimated is null."""
-    return [value if math.isfinite(value) else None for value in values.tolist()]
+    return np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist()

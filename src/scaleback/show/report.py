@@ -10,11 +10,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from scaleback.files import PathLike, replacing
 from scaleback.model.model import Model
 from scaleback.show import wording
+from scaleback.show.classes import confusion_table
 from scaleback.show.coefficients import coefficient_table
 from scaleback.show.effects import effects
 from scaleback.show.facts import facts, other_equation, suspect_line, suspects_heading
 from scaleback.show.form import form_of, leading_terms
-from scaleback.show.formula import equation_words, left_side
+from scaleback.show.formula import equations, left_side
 from scaleback.show.influence import moved_slopes, other_fit, shift_in_words
 from scaleback.show.layout import screen_width
 from scaleback.show.lesson import scaling_back, why_unconverged
@@ -45,8 +46,9 @@ def write_report(model: Model, path: PathLike) -> None:
         .render(
             **_summary(model, most_rows=300, most_suspects=50),
             target=model.target,
-            outcome=left_side(model),
+            outcome=_outcome(model),
             kind=model.kind,
+            exposure=model.predictor.exposure,
             ratio_name=model.family.ratio_name,
             key=keys(model),
             response=model.family.response(model.target),
@@ -56,7 +58,7 @@ def write_report(model: Model, path: PathLike) -> None:
             importance=_importance(model),
             importance_meaning=wording.IMPORTANCE_MEANING,
             measures=_measures(model),
-            confusion=confusion and wording.confusion_table(model.classes or (), confusion),
+            confusion=confusion and confusion_table(model.classes or (), confusion),
             swayed=other and not (training.screening and training.screening.dropped),
             shift=other and shift_in_words(model, other),
             moved=other and moved_slopes(model, other),
@@ -97,13 +99,14 @@ def _room(table: Grid, prose: Collection[str]) -> int:
 
 
 def _summary(model: Model, most_rows: int, most_suspects: int) -> dict[str, Any]:
-    suspects = model.suspects
+    suspects, equation = model.suspects, equations(model)
     return {
         "verdict": wording.verdict(model),
         "checks": model.training.review.checks,
         "matters": wording.what_matters(model),
         "failure": model.training.unconverged and wording.solver_status(model),
-        "equation": equation_words(model),
+        "equation": equation,
+        "length": sum(map(len, equation)),
         "coefficients": coefficient_table(model),
         "most_rows": most_rows,
         "facts": facts(model),
@@ -112,6 +115,13 @@ def _summary(model: Model, most_rows: int, most_suspects: int) -> dict[str, Any]
         "more_suspects": max(len(suspects) - most_suspects, 0),
         "other": other_equation(model),
     }
+
+
+def _outcome(model: Model) -> str:
+    if model.family.shape:
+        return "the probability of the class that moves most,"
+    exposure = model.predictor.exposure
+    return f"{model.target} per unit of {exposure}" if exposure else left_side(model)
 
 
 def _importance(model: Model) -> Grid:

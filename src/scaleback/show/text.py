@@ -6,6 +6,7 @@ from typing import Any
 
 from scaleback.model.model import Model
 from scaleback.phrases import counted
+from scaleback.show.classes import confusion_table
 from scaleback.show.coefficients import (
     Ranked,
     coefficient_table,
@@ -19,14 +20,13 @@ from scaleback.show.facts import (
     suspect_line,
     suspects_heading,
 )
-from scaleback.show.formula import equation_words, short_equation
+from scaleback.show.formula import equations, short_equation, softmax_words
 from scaleback.show.layout import aligned, labelled, wrapped
 from scaleback.show.numbers import Grid, Words, number
 from scaleback.show.percents import keys
 from scaleback.show.wording import (
     IMPORTANCE_MEANING,
     MEASURES,
-    confusion_table,
     largest_shift,
     solver_status,
     spelt_measures,
@@ -48,10 +48,13 @@ def describe(model: Model, full: bool = False) -> str:
     features = model.predictor.features
     widest = max((term.width for term in features.terms), default=0)
     if full or (max(len(features.columns), widest) <= _SMALL and features.width <= _SMALL_EXPANDED):
-        return _joined(_everything(model, full))
+        text = _joined(_everything(model, full))
+        if full or not model.family.shape or text.count("\n") < _HEIGHT:
+            return text
     terms = ranked_terms(model)
     findings, equation = _findings(model, 3, False), _equation(model, terms)
-    details, key = _details(model, 3, baselines=False), _key(model)
+    details = _details(model, 3, baselines=False)
+    key = [] if model.family.shape else _key(model)
     room = _HEIGHT - len(findings) - len(equation) - len(details) - len(key) - 3
     return _joined([findings, equation, _leading_terms(model, terms, room) + key, details])
 
@@ -67,10 +70,10 @@ def score_text(model: Model, score: Mapping[str, Any]) -> str:
 
 
 def _everything(model: Model, full: bool) -> list[list[str]]:
-    table = coefficient_table(model)
+    table = coefficient_table(model, full)
     paragraphs = [
         _findings(model, _ALL if full else 5, full),
-        wrapped(equation_words(model), later="    "),
+        _equation_lines(model),
         aligned(table, seam=table.headings.index("original") + 1) + _key(model),
     ]
     if full and model.training.review.columns:
@@ -107,7 +110,9 @@ def _suspects(model: Model, most: int, full: bool) -> list[str]:
     if len(suspects) > most:
         lines += labelled("", f"... and {len(suspects) - most:,} more: --full shows all")
     if (other := other_equation(model)) is not None:
-        equation = labelled("", [f"{other[0]}:", *other[1]], hanging=2)
+        first, *rest = other[1]
+        each = [f"{other[0]}:", *first], *rest
+        equation = [line for words in each for line in labelled("", words, hanging=2)]
         if not full and len(equation) > 2 and (shift := largest_shift(model)):
             ends = f"from {number(shift.own, 4)} to {number(shift.other, 4)}"
             moved = f"{other[0]}, the slope that moves most is that of {shift.feature}: {ends}."
@@ -116,8 +121,18 @@ def _suspects(model: Model, most: int, full: bool) -> list[str]:
     return lines
 
 
+def _equation_lines(model: Model) -> list[str]:
+    return [line for words in equations(model) for line in wrapped(words, later="    ")]
+
+
 def _equation(model: Model, terms: list[Ranked]) -> list[str]:
-    lines = wrapped(equation_words(model), later="    ")
+    if model.family.shape:
+        is_short = model.coefficients.size <= 2 * _SMALL_EXPANDED
+        if is_short and len(lines := _equation_lines(model)) <= 2 * _EQUATION_LINES:
+            return lines
+        rest = "where each class has its own linear z: --full shows them."
+        return wrapped([*softmax_words(model), *rest.split()], later="    ")
+    lines = _equation_lines(model)
     if len(lines) <= _EQUATION_LINES:
         return lines
     single = [term.places[0] for term in terms if len(term.places) == 1]
@@ -128,6 +143,7 @@ def _leading_terms(model: Model, terms: list[Ranked], room: int) -> list[str]:
     """Every level if there is room; else a line for each term, and as many terms as fit."""
     room = max(room, _FEWEST_TERMS + 3)
     for widest in (room, _SMALL, 3):
+        widest *= not model.family.shape  # with several classes, no level has a line
         rows = sum(1 + len(t.places) * (1 < len(t.places) <= widest) for t in terms)
         if rows < room and len(lines := _terms(model, terms, widest, 0)) <= room:
             return lines
@@ -144,6 +160,8 @@ def _leading_terms(model: Model, terms: list[Ranked], room: int) -> list[str]:
 def _terms(model: Model, terms: list[Ranked], widest: int, hidden: int) -> list[str]:
     lines = aligned(term_table(model, terms, widest))
     key = [f"... and {counted(hidden, 'more term')}."] if hidden else []
+    if model.family.shape:
+        key.append("An odds ratio is for one more of the term, in the two classes it parts most.")
     if any(term.review for term in terms):
         key.append(f"Importance is {IMPORTANCE_MEANING}.")
     if any(term.review and term.review.stand_ins for term in terms):

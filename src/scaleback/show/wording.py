@@ -4,10 +4,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from scaleback.inference.findings import Check, Importance
 from scaleback.model.model import Model
 from scaleback.phrases import counted, listed
-from scaleback.show.numbers import Grid, number, percent, rounded
+from scaleback.rows.devices import Floats
+from scaleback.show.classes import slope_names
+from scaleback.show.numbers import number, percent, rounded
 
 Tone = Literal["good", "weak", "bad"]
 
@@ -81,14 +85,6 @@ def measures_text(measures: Mapping[str, Any]) -> str:
     return ", ".join(f"{MEASURES[k].label} {text}" for k, text in spelt_measures(measures).items())
 
 
-def confusion_table(classes: Sequence[Any], confusion: Sequence[Sequence[float]]) -> Grid:
-    rows = [
-        [f"actual {label}", *(f"{count:,.10g}" for count in counts)]
-        for label, counts in zip(classes, confusion, strict=True)
-    ]
-    return Grid(["predicted:", *map(str, classes)], rows)
-
-
 def amount(model: Model, value: float, error: float | None = None) -> str:
     """A value of the target with its unit, rounded as `error` allows: `$33,000`, `4.2 kg`."""
     digits, unit = rounded(value, error), model.unit
@@ -119,22 +115,27 @@ def checks_of(model: Model) -> tuple[Check, ...]:
     return model.training.review.checks
 
 
-def largest_shift(model: Model) -> Shift | None:
-    training, screening = model.training, model.training.screening
+def other_slopes(model: Model) -> Floats | None:
+    """Those on the other side of the suspects, shaped as `coefficients`; NaN where it has none."""
+    screening = model.training.screening
     if screening is None or screening.other is None or screening.other_features is None:
         return None
-    others = dict(zip(screening.other_features.names, screening.other.coefficients, strict=True))
+    others = dict(zip(screening.other_features.names, screening.other.coefficients.T, strict=True))
+    absent = np.full(model.family.shape, np.nan)
+    return np.array([others.get(name, absent) for name in model.features]).T
+
+
+def largest_shift(model: Model) -> Shift | None:
+    training, own, others = model.training, model.coefficients, other_slopes(model)
+    if others is None or np.isnan(others).all():
+        return None
     unit = model.family.eta_unit(training.target_deviation) or 1.0
     spreads = training.affine.spread
     if training.method != "zscore" and training.low is not None and training.high is not None:
         spreads = (training.high - training.low) / 4  # near the standard deviation
-    slopes = zip(model.features, model.coefficients, spreads, strict=True)
-    shifts = (
-        Shift(name, own, others[name], abs(others[name] - own) * spread / unit)
-        for name, own, spread in slopes
-        if name in others
-    )
-    return max(shifts, key=lambda shift: shift.size, default=None)
+    sizes = np.abs(others - own) * spreads / unit
+    at = int(np.nanargmax(sizes))
+    return Shift(slope_names(model)[at], own.item(at), others.item(at), sizes.item(at))
 
 
 def verdict(model: Model) -> Verdict:
@@ -230,13 +231,15 @@ def _of_numbers(model: Model, own: Mapping[str, Any], guessing: Mapping[str, flo
 
 
 def _of_deviance(model: Model, own: Mapping[str, Any], guessing: Mapping[str, float]) -> Verdict:
+    guess = "guessing the mean"
+    if model.predictor.exposure:
+        guess = f"guessing one rate per unit of {model.predictor.exposure}"
     if (gain := own["d2"]) < _NOTHING:
-        return Verdict(
-            f"the model predicts {model.target} no better than guessing the mean.", "bad"
-        )
+        how = "hardly better" if gain > 0 else "no better" if gain > -0.1 else "worse"
+        return Verdict(f"the model predicts {model.target} {how} than {guess}.", "bad")
     return Verdict(
-        f"the model explains {'only ' * (gain < _LITTLE)}{percent(gain)} of the deviance of "
-        f"{model.target}, the misfit that guessing the mean leaves.",
+        f"the model explains {percent(gain)} of the deviance of "
+        f"{model.target}, the misfit that {guess} leaves.",
         _tone(gain),
     )
 

@@ -22,6 +22,7 @@ _TEMPLATES = {
     "exp": "EXP({0})",
     "capped_exp": "EXP(MIN(700,{0}))",
     "positive_part": "MAX(0,{0})",
+    "nonnegative": "IF({0}<0,NA(),{0})",
     "clip": "MEDIAN(0,{0},1)",
     # Excel would take an odd root of a negative number.
     "power": "IF(OR({a}>=0,{b}=INT({1})),POWER({0},{1}),NA())",

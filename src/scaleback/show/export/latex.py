@@ -30,6 +30,7 @@ _TEMPLATES = {
     "expm1": r"(\exp({0}) - 1)",
     "capped_exp": r"\exp({0})",
     "positive_part": r"\max({0}, 0)",
+    "nonnegative": "{a}",
     "quotient": r"\frac{{{0}}}{{{1}}}",
 }
 
@@ -84,13 +85,21 @@ class Latex(Printer):
 
 def write(recipe: Recipe) -> str:
     printer, lines = Latex(recipe), []
-    for label, tree in recipe.outputs.items():
+    if recipe.margins:
+        softmax = r"\frac{\exp(z_k)}{\sum_j \exp(z_j)}"
+        lines.append(f"P({_text(recipe.target)} = k) &= {softmax}")
+        lines += [f"z_{{{_text(k)}}} &= {printer.lines(z)}" for k, z in recipe.margins.items()]
+    for label, tree in () if recipe.margins else recipe.outputs.items():
         left = _text(recipe.target)
         left = left if label is None else f"P({left} = {_text(label)})"
+        times = ""
+        match tree:
+            case Product((Call("nonnegative", exposure), rate)):
+                times, tree = printer.text(exposure) + printer.times, rate
         if isinstance(tree, Call):  # a link function, around a sum that may be long
             link = printer.templates.get(tree.function, r"\frac{{1}}{{1 + e^{{-z}}}}")
             link = link[1:-1] if link.startswith("(") else link
-            lines.append(f"{left} &= {link.format('z', a='z')}")
+            lines.append(f"{left} &= {times}{link.format('z', a='z')}")
             left, tree = "z", tree.argument
         lines.append(f"{left} &= {printer.lines(tree)}")
     for passed, name in printer.shares.items():

@@ -41,6 +41,13 @@ _HELPERS = {
             cell = "nan" if "." in cell else cell.replace(",", ".")
         return float(cell)
 """,
+    "softmax": """\
+    def softmax(z):
+        top = max(z.values())
+        odds = {label: math.exp(value - top) for label, value in z.items()}
+        total = sum(odds.values())
+        return {label: value / total for label, value in odds.items()}
+""",
     "level": """\
     def level(name, places, caseless=False, numeric=False):
         text = str(row[name]).strip()
@@ -73,6 +80,7 @@ _TEMPLATES = {
     "expm1": "math.expm1({0})",
     "capped_exp": "math.exp(min({0}, 700))",
     "positive_part": "max({0}, 0.0)",
+    "nonnegative": "(math.nan if {0} < 0 else {0})",
     "clip": "min(max({0}, 0.0), 1.0)",
     "power": "math.pow({0}, {1})",
     "quotient": "({a} / {b})",
@@ -107,13 +115,17 @@ def write(recipe: Recipe) -> str:
     used = {"level"} if printer.categories else set()
     for quantity in printer.quantities.values():
         used |= {"number", _converter(quantity)}
+    used |= {"softmax"} if recipe.margins else set()
     helpers = "\n".join(source for name, source in _HELPERS.items() if name in used)
-    texts = {label: printer.text(tree) for label, tree in recipe.outputs.items()}
+    trees = recipe.margins or recipe.outputs
+    texts = {label: printer.text(tree) for label, tree in trees.items()}
     results, nothing = next(iter(texts.values())), "math.nan"
     if len(texts) > 1:
         results = "{" + ", ".join(f"{label!r}: {text}" for label, text in texts.items()) + "}"
         nothing = f"dict.fromkeys({list(texts)}, math.nan)"
     titles = ", ".join(map(recipe.title, texts))
+    if recipe.margins:
+        results, titles = f"softmax({results})", f"The probability of each {recipe.target}"
     return _FUNCTION.format(
         summary=f"{titles} for a mapping of column names to cells; nan where one is missing.",
         helpers=helpers.replace("GAPS", repr(recipe.gap_texts)),

@@ -3,13 +3,17 @@
 import math
 import re
 from collections import Counter
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from scaleback.errors import ScalebackError
-from scaleback.expression import Expression, Input, Lookup
+from scaleback.expression import Call, Expression, Input, Lookup
+from scaleback.families.linear import Linear
 from scaleback.model.model import Model
+from scaleback.model.predictor import Predictor
+from scaleback.solvers.equation import Equation
 from scaleback.tables.values import dates
 from scaleback.tables.values import spelling as sp
 from scaleback.tables.values.cells import TRUE_OR_FALSE, Gaps
@@ -58,19 +62,28 @@ class Recipe(NamedTuple):
     """In lower case, the texts that take a column's fill."""
     cancels: bool
     """Whether the terms are so much larger than their sum that each needs its last digits."""
+    margins: dict[str, Expression]
+    """Where `outputs` are a softmax, each class's linear predictor. They are far shorter."""
 
     @classmethod
     def of(cls, model: Model) -> "Recipe":
-        gaps, outputs = Gaps.of(model.predictor.schema.missing_value), model.predictor.expressions()
+        predictor = model.predictor
+        gaps, outputs = Gaps.of(predictor.schema.missing_value), predictor.per_unit.expressions()
+        columns = list(predictor.schema.columns)
+        if predictor.exposure is not None:
+            at = predictor.exposure_at
+            outputs = {k: Call("nonnegative", Input(at)) * rate for k, rate in outputs.items()}
+            columns[at] = columns[at]._replace(fill=None)
         return cls(
             model.target,
             outputs,
             tuple(
                 _category(column, gaps) if column.kind == "category" else _quantity(column, gaps)
-                for column in model.predictor.schema.columns
+                for column in columns
             ),
             tuple(dict.fromkeys([*_COMMON_GAPS, *map(str.lower, gaps.texts)])),
             _size_of_terms(model) > 100 * model.family.eta_unit(model.training.target_deviation),
+            margins_of(predictor),
         )
 
     def title(self, label: str | None) -> str:
@@ -90,6 +103,16 @@ class Recipe(NamedTuple):
                     f"{reader} cannot tell the columns {twin!r} and {column.name!r} apart. Rename "
                     "one and fit again."
                 )
+
+
+def margins_of(predictor: Predictor) -> dict[str, Expression]:
+    if not predictor.family.shape:
+        return {}
+    anchor, found = predictor.equation.anchor, {}
+    for label, theta in zip(predictor.family.classes or (), predictor.equation.theta, strict=True):
+        line = replace(predictor, equation=Equation.of(theta, anchor), family=Linear())
+        found[str(label)] = line.expressions()[None]
+    return found
 
 
 def _size_of_terms(model: Model) -> float:

@@ -11,6 +11,7 @@ from scaleback.show.formula import exact
 
 _LONGEST_CHAIN = 120
 """Each operator of a chain deepens the expression, and SQLite and DuckDB stop at 1,000."""
+_LONGEST_QUERY = 16e6
 _ONLY_PORTABLE = "CAST('' AS TEXT) <> 'other engines need a dialect'"
 """MySQL, BigQuery and Spark would read a name in double quotes as text. They refuse this cast."""
 _TINY = "ABS({0}) < 1e-4"
@@ -35,6 +36,7 @@ class Sql(Printer):
             f"ELSE {exp % 'NULL'} - 1 END",
             "capped_exp": exp % "1e304",
             "positive_part": "(({0} + ABS({0})) / 2)",
+            "nonnegative": "CASE WHEN {0} >= 0 THEN {0} END",
             "clip": "CASE WHEN {0} < 0 THEN 0e0 WHEN {0} > 1 THEN 1e0 ELSE {0} END",
             "power": "CASE WHEN {0} > 0 OR {0} = 0 AND {1} >= 0 OR {0} < 0 AND {1} = FLOOR({1}) "
             "THEN POWER({0}, {1}) END",
@@ -158,6 +160,13 @@ def write(recipe: Recipe, dialect: Dialect = PORTABLE) -> str:
     if not dialect.names_have_case:
         recipe.refuse_twins("SQL, unless its dialect is postgres or snowflake,")
     printer = Sql(recipe, dialect)
+    if recipe.margins:  # each probability repeats every class's sum, and twice over
+        size = sum(map(len, map(printer.text, recipe.margins.values()))) * 4 * len(recipe.margins)
+        if size > _LONGEST_QUERY:
+            raise ScalebackError(
+                f"SQL for {len(recipe.margins)} classes and these terms would take about "
+                f"{size / 1e6:,.0f} MB. Use `scaleback predict`, or export to python."
+            )
     texts = [printer.expression(tree) for tree in recipe.outputs.values()]
     if len(texts) > 1:
         names = (dialect.name(f"probability_{label}") for label in recipe.outputs)

@@ -20,6 +20,7 @@ Panel = Callable[[FigureBase], None]
 
 BLUE, ORANGE, GREEN, RED, INK, GREY = "#0072b2", "#e69f00", "#009e73", "#d62718", "#222", "#888"
 COLOURS = (BLUE, ORANGE, GREEN, "#cc79a7", "#56b4e9", "#8c564b", INK)
+CLASS_COLOURS = (*COLOURS, "#9467bd", "#bcbd22", GREY)
 PANEL_INCHES = (5.2, 4.0)
 DPI = 130
 _FORMATS = (".png", ".svg", ".pdf")

@@ -10,12 +10,24 @@ from numpy.typing import NDArray
 
 from scaleback.model.model import Model
 from scaleback.rows.devices import Floats
-from scaleback.show.plots.canvas import BLUE, COLOURS, GREY, ORANGE, add_legend, entry, new_axes
+from scaleback.show.plots.canvas import (
+    BLUE,
+    CLASS_COLOURS,
+    GREY,
+    INK,
+    ORANGE,
+    add_legend,
+    entry,
+    new_axes,
+)
+from scaleback.show.plots.lettering import shorten, shorten_all
 from scaleback.show.plots.points import Points, class_labels
 from scaleback.show.plots.ticks import mark_numbers
 
 _ROWS_PER_GROUP = 20
 _MOST_GROUPS = 10
+_MOST_NAMED = 12
+_MOST_CURVES = 5
 
 
 def draw_probabilities(model: Model, points: Points, place: FigureBase) -> None:
@@ -31,9 +43,41 @@ def draw_probabilities(model: Model, points: Points, place: FigureBase) -> None:
     add_legend(place, axes)
 
 
+def draw_confusion(model: Model, points: Points | None, place: FigureBase) -> None:
+    """On new rows if any were held out. Of very many classes, the commonest."""
+    classes, held_out = model.classes or (), model.training.held_out
+    if held_out is not None:
+        table = np.array(held_out.measures["confusion"], dtype=float)
+    else:
+        assert points is not None
+        table = np.zeros((len(classes), len(classes)))
+        np.add.at(table, (points.y.astype(np.intp), points.fitted.argmax(axis=1)), points.weights)
+    sizes = table.sum(axis=1)
+    shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_NAMED])
+    shares = (table / np.where(sizes, sizes, np.nan)[:, None])[np.ix_(shown, shown)]
+    title = f"Confusion on {'new' if held_out else 'fitted'} rows (% of each class)"
+    if len(shown) < len(classes):
+        title += f"\nthe {len(shown)} commonest of {len(classes)}"
+    target = shorten(model.target, 20)
+    axes = new_axes(place, title, f"predicted {target}", f"actual {target}")
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+    for (down, across), share in np.ndenumerate(shares):
+        if share >= 0.005:
+            look = {"color": "white" if share > 0.55 else INK, "fontsize": 8}
+            axes.text(across, down, f"{100 * share:.0f}", look, ha="center", va="center")
+    names = shorten_all([str(classes[k]) for k in shown], 14)
+    is_crowded = len(names) * max(map(len, names)) > 40
+    axes.set_xticks(range(len(names)), names)
+    for text in axes.get_xticklabels() if is_crowded else ():
+        text.set(rotation=40, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(names)), names)
+    axes.grid(False)
+
+
 def draw_calibration(model: Model, points: Points, place: FigureBase) -> None:
     """A point for each group of rows with like probabilities."""
-    axes = _square(place, "Calibration", "predicted probability", "share that were of the class")
+    across, up = "predicted probability", "share that were of the class"
+    axes = _square(model, place, "Calibration", across, up)
     for label, colour, chance, actual, weights in _each_class(model, points):
         count = min(max(len(chance) // _ROWS_PER_GROUP, 2), _MOST_GROUPS)
         # Cut by value, so that rows with one probability stay together.
@@ -46,7 +90,8 @@ def draw_calibration(model: Model, points: Points, place: FigureBase) -> None:
 
 
 def draw_roc(model: Model, points: Points, place: FigureBase) -> None:
-    axes = _square(place, "ROC curve", "other rows wrongly flagged", "rows of the class found")
+    across, up = "other rows wrongly flagged", "rows of the class found"
+    axes = _square(model, place, "ROC curve", across, up)
     for label, colour, chance, actual, weights in _each_class(model, points):
         cut = np.unique(-chance, return_inverse=True)[1]
         wrong, found = (np.bincount(cut, weights * each).cumsum() for each in (~actual, actual))
@@ -63,12 +108,14 @@ def _each_class(
     labels, chances = class_labels(model), points.fitted.reshape(len(points.y), -1)
     first = len(labels) - chances.shape[1]
     sizes = np.bincount(points.y.astype(np.intp), minlength=len(labels))[first:]
-    for at, colour in zip(np.argsort(-sizes, kind="stable"), COLOURS, strict=False):
-        which = first + at
+    for rank, at in enumerate(np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CURVES])):
+        which, colour = first + at, CLASS_COLOURS[at if len(sizes) <= len(CLASS_COLOURS) else rank]
         yield entry(labels[which]), colour, chances[:, at], points.y == which, points.weights
 
 
-def _square(place: FigureBase, title: str, across: str, up: str) -> Axes:
+def _square(model: Model, place: FigureBase, title: str, across: str, up: str) -> Axes:
+    if (count := len(model.classes or ())) > _MOST_CURVES:
+        title += f": the {_MOST_CURVES} commonest of {count} classes"
     axes = new_axes(place, title, across, up)
     axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
     for axis in (axes.xaxis, axes.yaxis):

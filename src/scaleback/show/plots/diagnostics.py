@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.figure import FigureBase
 
 from scaleback.model.model import Model
+from scaleback.show.classes import slope_names
 from scaleback.show.numbers import number
 from scaleback.show.plots.canvas import BLUE, GREY, add_legend, entry, new_axes
 from scaleback.show.plots.lettering import shorten, shorten_all
@@ -31,8 +32,14 @@ def draw_residuals(model: Model, points: Points, place: FigureBase) -> None:
     actual, fitted = points.y, points.fitted
     if model.family.transform:
         actual, fitted = getattr(np, model.family.transform)([actual, fitted])
-    points.scatter(axes, fitted, actual - fitted)
-    points.ring_suspects(axes, fitted, actual - fitted)
+    misses = actual - fitted
+    if not model.family.least_squares:  # the family expects plain residuals to fan out
+        terms, parameter = model.family.row_loss
+        eta = np.array(list(map(model.family.link, np.maximum(fitted, 1e-300))))
+        misses = np.sign(misses) * np.sqrt(2 * np.abs(terms(np, eta, actual, parameter).loss))
+        axes.set_ylabel("deviance residual", fontsize=10)
+    points.scatter(axes, fitted, misses)
+    points.ring_suspects(axes, fitted, misses)
     add_legend(place, axes)
 
 
@@ -54,11 +61,11 @@ def draw_importance(model: Model, place: FigureBase) -> None:
 
 def draw_coefficients(model: Model, place: FigureBase) -> None:
     """Slopes have different units, so the axis holds what each does to the target."""
-    slopes, names = model.coefficients, model.features
+    slopes, names = model.coefficients.ravel(), slope_names(model)
     span, over = model.training.affine.spread, "per spread of the feature"
     if model.training.low is not None and model.training.high is not None:
         span, over = model.training.high - model.training.low, "over the feature's range"
-    effects = slopes * span
+    effects = (model.coefficients * span).ravel()
     shown = np.argsort(-np.abs(effects), kind="stable")[:FEATURES_SHOWN]
     what = model.family.link_name.format(shorten(model.target, 20))
     axes = new_axes(place, "", f"change in {what}\n{over}", "")
@@ -71,7 +78,8 @@ def draw_coefficients(model: Model, place: FigureBase) -> None:
     places = np.arange(len(shown))
     axes.axvline(0, color=GREY, linewidth=1)
     if model.training.inference is not None:
-        lower, upper = (model.training.inference.intervals()[:, 1:] * span)[:, shown]
+        ends = model.training.inference.intervals()[..., 1:] * span
+        lower, upper = ends.reshape(2, -1)[:, shown]
         known = np.isfinite(lower + upper)
         axes.hlines(places[known], lower[known], upper[known], color=BLUE, linewidth=1.5)
     axes.plot(effects[shown], places, "o", color=BLUE, markersize=4.5)

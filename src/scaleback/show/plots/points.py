@@ -11,6 +11,7 @@ from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats
 from scaleback.show.plots.canvas import BLUE, RED, entry
 from scaleback.show.plots.lettering import shorten, shorten_all
+from scaleback.show.ranges import exposures, rates
 
 
 class Points(NamedTuple):
@@ -20,6 +21,8 @@ class Points(NamedTuple):
     fitted: Floats
     suspect: NDArray[np.bool_]
     suspects_label: str
+    rate: Floats
+    """`y` per unit of exposure, to set beside the equation."""
 
     @classmethod
     def of(cls, model: Model) -> "Points | None":
@@ -35,8 +38,9 @@ class Points(NamedTuple):
         )
         x, y = sample.x[0], np.asarray(model.family.original(sample.y))
         weights = np.ones(len(y)) if sample.weights is None else np.asarray(sample.weights)
-        fitted = np.asarray(model.predictor.means(sample))
-        return cls(x, y, weights, fitted, suspect, f"{fate}: {label}")
+        exposure = exposures(sample)
+        fitted = (rates(model.predictor, x).T * exposure).T
+        return cls(x, y, weights, fitted, suspect, f"{fate}: {label}", y / exposure)
 
     def scatter(self, axes: Any, *values: Floats, **look: Any) -> None:
         cloud = len(self.y) > 300  # as vectors, it would make a large and slow file
@@ -58,7 +62,7 @@ class Points(NamedTuple):
 
 def margins(model: Model, x: Floats) -> Floats:
     """The equation's value for rows of columns."""
-    return np.asarray(model.predictor.margins(Block((x,), range(len(x)))))
+    return np.asarray(model.predictor.per_unit.margins(Block((x,), range(len(x)))))
 
 
 def response(model: Model, x: Floats) -> Floats:

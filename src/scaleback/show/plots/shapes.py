@@ -3,12 +3,21 @@
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.colors import LinearSegmentedColormap, ListedColormap
 from matplotlib.figure import FigureBase
 
 from scaleback.model.model import Model
 from scaleback.rows.devices import Floats
-from scaleback.show.plots.canvas import BLUE, COLOURS, INK, ORANGE, add_legend, entry, new_axes
+from scaleback.show.plots.canvas import (
+    BLUE,
+    CLASS_COLOURS,
+    COLOURS,
+    INK,
+    ORANGE,
+    add_legend,
+    entry,
+    new_axes,
+)
 from scaleback.show.plots.lettering import shorten, shorten_all
 from scaleback.show.plots.points import Points, class_labels, margins, response
 from scaleback.show.plots.ticks import longest_label, mark_numbers
@@ -21,10 +30,10 @@ from scaleback.terms.numeric import Numeric
 
 def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:
     """One curve, or one for each level of the category."""
-    columns, categories = model.predictor.schema.columns, model.predictor.features.categories
+    columns, categories = model.predictor.features.columns, model.predictor.features.categories
     j = next(j for j in range(len(columns)) if j not in categories)
     straight = not model.family.inverse_link_text[0] and _is_flat(model)
-    up = shorten(model.family.outcome(shorten(model.target, 32)), 36)
+    up = shorten(_height(model), 36)
     axes = new_axes(place, f"The fitted {'line' if straight else 'curve'}", _label(model, j), up)
     along = _sweep(model, points, j, 300)
     levels = shorten_all(columns[categories[0]].levels, 14) if categories else []
@@ -37,9 +46,9 @@ def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:
         axes.plot(along, response(model, rows), linewidth=2, **look)
         if points is not None:
             own = points.x[:, categories[0]] == code if categories else slice(None)
-            points.scatter(axes, points.x[own, j], points.y[own], color=COLOURS[code])
+            points.scatter(axes, points.x[own, j], points.rate[own], color=COLOURS[code])
     if points is not None:
-        points.ring_suspects(axes, points.x[:, j], points.y)
+        points.ring_suspects(axes, points.x[:, j], points.rate)
     mark_numbers(axes.xaxis, dates=_is_calendar(columns[j]))
     add_legend(place, axes, title=_label(model, categories[0]) if categories else None)
 
@@ -54,16 +63,16 @@ def draw_surface(model: Model, points: Points | None, place: FigureBase) -> None
         across, along, height, color=ORANGE, alpha=0.3, shade=False, edgecolor=ORANGE, linewidth=0.3
     )
     if points is not None:
-        points.scatter(axes, *points.x.T, points.y, depthshade=False)
-        points.ring_suspects(axes, *points.x.T, points.y)
+        points.scatter(axes, *points.x.T, points.rate, depthshade=False)
+        points.ring_suspects(axes, *points.x.T, points.rate)
     # matplotlib neither moves a 3D axis's texts clear of each other nor makes room for them.
     for j, axis in enumerate((axes.xaxis, axes.yaxis)):
-        longest = _mark_in_depth(axis, _is_calendar(model.predictor.schema.columns[j]), 24, 0.5)
+        longest = _mark_in_depth(axis, _is_calendar(model.predictor.features.columns[j]), 24, 0.5)
         axis.set_label_text(_label(model, j, 22), fontsize=9)
         axis.set_rotate_label(True)
         axis.labelpad = 1.6 * longest - 4
     _mark_in_depth(axes.zaxis, False, 70, 1.3)
-    axes.text2D(-0.06, 0.82, shorten(model.target, 24), fontsize=9, transform=axes.transAxes)
+    axes.text2D(-0.06, 0.82, shorten(_height(model), 24), fontsize=9, transform=axes.transAxes)
     axes.view_init(elev=20, azim=-130)
     axes.set_box_aspect((4, 4, 3), zoom=0.95)
     add_legend(place, axes)
@@ -94,9 +103,54 @@ def draw_boundary(model: Model, points: Points | None, place: FigureBase) -> Non
     if np.nanmin(log_odds) < 0 < np.nanmax(log_odds):
         axes.contour(across, along, log_odds, levels=[0], colors=INK, linewidths=1.5)
         axes.plot([], [], color=INK, label=entry("P = 0.5"))
-    for axis, column in zip((axes.xaxis, axes.yaxis), model.predictor.schema.columns, strict=True):
-        mark_numbers(axis, dates=_is_calendar(column))
+    _mark_plane(model, axes)
     add_legend(place, axes, 2 if points is not None and points.suspect.any() else 3)
+
+
+def draw_curves(model: Model, points: Points | None, place: FigureBase) -> None:
+    """Each class's probability, with its rows as marks above."""
+    axes = new_axes(place, "The fitted curves", _label(model, 0), "probability")
+    along = _sweep(model, points, 0, 300)
+    chances = response(model, along[:, None])
+    for k, label in enumerate(class_labels(model, 16)):
+        axes.plot(along, chances[:, k], color=CLASS_COLOURS[k], linewidth=2, label=entry(label))
+        if points is not None:
+            own = points.x[points.y == k, 0]
+            axes.plot(own, np.full(len(own), 1.05 + 0.04 * k), "|", color=CLASS_COLOURS[k], ms=5)
+    axes.set_yticks(np.linspace(0, 1, 5), [f"{share}%" for share in range(0, 101, 25)])
+    mark_numbers(axes.xaxis, dates=_is_calendar(model.predictor.features.columns[0]))
+    add_legend(place, axes)
+
+
+def draw_regions(model: Model, points: Points | None, place: FigureBase) -> None:
+    axes = new_axes(place, "The likeliest class", _label(model, 0), _label(model, 1, 32))
+    across, along, eta = _grid(model, points, 240, margin=0.05)
+    likeliest = np.where(np.isnan(eta[..., 0]), np.nan, eta.argmax(axis=-1))
+    look: dict[str, Any] = {"vmin": -0.5, "vmax": len(CLASS_COLOURS) - 0.5, "alpha": 0.18}
+    box = across.min(), across.max(), along.min(), along.max()
+    look |= {"origin": "lower", "extent": box, "aspect": "auto", "interpolation": "nearest"}
+    axes.imshow(likeliest, ListedColormap(CLASS_COLOURS), **look)
+    axes.grid(False)
+    for k, label in enumerate(class_labels(model, 16)):
+        look = {"color": CLASS_COLOURS[k], "marker": "o^sDvP<X>*"[k]}
+        axes.scatter([], [], s=24, linewidths=0, label=entry(label), **look)
+        if points is not None:
+            points.scatter(axes, *points.x[points.y == k].T, **look)
+    if points is not None:
+        points.ring_suspects(axes, *points.x.T)
+    _mark_plane(model, axes)
+    add_legend(place, axes)
+
+
+def _mark_plane(model: Model, axes: Any) -> None:
+    columns = model.predictor.features.columns
+    for axis, column in zip((axes.xaxis, axes.yaxis), columns, strict=True):
+        mark_numbers(axis, dates=_is_calendar(column))
+
+
+def _height(model: Model) -> str:
+    outcome, exposure = model.family.outcome(shorten(model.target, 32)), model.predictor.exposure
+    return f"{outcome} / {exposure}" if exposure else outcome
 
 
 def _is_flat(model: Model) -> bool:
@@ -110,7 +164,7 @@ def _is_calendar(column: Column) -> bool:
 
 def _label(model: Model, j: int, most: int = 44) -> str:
     names = []
-    for column in model.predictor.schema.columns:
+    for column in model.predictor.features.columns:
         unit = "days" if column.style == DURATION else column.unit
         names.append(f"{column.name} ({unit})" if unit else column.name)
     return shorten_all(names, most)[j]
@@ -132,4 +186,4 @@ def _grid(
 ) -> tuple[Floats, Floats, Floats]:
     across, along = np.meshgrid(*(_sweep(model, points, j, count, margin) for j in (0, 1)))
     values = margins(model, np.column_stack([across.ravel(), along.ravel()]))
-    return across, along, values.reshape(across.shape)
+    return across, along, values.reshape(across.shape + model.family.shape)

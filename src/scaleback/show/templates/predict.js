@@ -1,11 +1,17 @@
 const byId = (id) => document.getElementById(id);
-const { fields, classes, unit, error, other } = JSON.parse(byId("model").textContent);
+const { fields, classes, unit, error, other, exposure } = JSON.parse(byId("model").textContent);
 const form = document.querySelector("form");
 const inputs = fields.map((_, j) => byId(`field${j}`));
 
 function finite(value) {
   if (!Number.isFinite(value)) throw new RangeError();
   return value;
+}
+
+function softmax(z) {
+  const odds = z.map((each) => Math.exp(each - Math.max(...z)));
+  const total = odds.reduce((sum, each) => sum + each);
+  return odds.map((each) => each / total);
 }
 
 // Text is parsed here, since a browser's own number field reads 0,5 by its locale, or as 5.
@@ -54,7 +60,8 @@ function bounds(values) {
 function otherResults(typed) {
   const values = other.sources.map((j, k) =>
     other.codes[k] ? other.codes[k][typed[j]] : typed[j] ?? other.fills[k]);
-  return values.includes(null) ? null : attempt(() => otherMeans(values));
+  const times = exposure === null ? 1 : typed[exposure];
+  return values.includes(null) ? null : attempt(() => otherMeans(values).map((m) => m * times));
 }
 
 // To the second digit of the error, as in the page's sentences, and to twelve digits at most.
