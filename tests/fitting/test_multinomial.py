@@ -233,7 +233,7 @@ def test_scores_and_residuals_pass_over_gaps_and_unseen_labels(tmp_path):
         model.predict(new, threshold=0.3)
 
 
-@pytest.mark.parametrize("options", [{}, {"ridge": 3}, {"ridge": 1, "lasso": 0.01}])
+@pytest.mark.parametrize("options", [{}, {"ridge": 3}, {"lasso": 0.01}])
 def test_descent_reaches_the_optimum(options):
     x, y = make(14, 200, classes=3)
     walked = fit(x, y, solver="gd", **options)

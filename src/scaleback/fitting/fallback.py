@@ -26,12 +26,12 @@ def solved(problem: Problem) -> Solved:
     except SeparableError as error:
         if not may_fall_back(problem):
             raise
-        cause = error.cause
+        cause, names = error.cause, set(error.names[:6])
     features = problem.design.features
     named = (
         term
         for term, at in zip(features.terms, features.places, strict=True)
-        if any(repr(name) in cause for name in features.names[at])
+        if names.intersection(features.names[at])
     )
     columns = dict.fromkeys(features.columns[j].name for term in named for j in term.inputs)
     message = (

@@ -52,6 +52,8 @@ def line_from_summary(train: Standardized) -> Equation | None:
 
 def error_from_summary(line: Equation, rows: Summary) -> float | None:
     """The line's root mean squared error on some rows, where their summary holds its digits."""
+    if rows.cross.ndim == 1:
+        return None
     varies = rows.high > rows.low
     vector = np.append(-line.coefficients, 1.0) * rows.unit * varies
     level = line.at(rows.origin[:-1])
@@ -69,6 +71,8 @@ def refit_together(
     A fold that does not close in fast is left out, for the solver that can tell why.
     """
     if family.shape or whole.unconverged or whole.inflation.max(initial=0) > _CANCELLED:
+        return {}
+    if data.is_wide:
         return {}
     anchor, found = data.x.anchor, {}
     start = whole.equation.anchored(anchor).theta
