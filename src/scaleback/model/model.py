@@ -271,7 +271,7 @@ class Model:
         """`names` are those of the columns that `compute` makes, if it makes several."""
         options, meta = Options.for_reading(reading), np.empty((0, len(names)) if names else 0)
         result = apply_to_rows(data, self.predictor.schema, options, compute, meta)
-        if is_table(result):
+        if names and is_table(result):
             result.columns = names
         if isinstance(result, np.ndarray) and (empty := np.count_nonzero(np.isnan(result))):
             message = (

@@ -12,12 +12,13 @@ from scaleback.rows.backends.interface import RowLoss, RowTerms
 from scaleback.rows.backends.tiles import Shift, dot, matrix, tiles, weighted
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_device_of, to_host
+from scaleback.rows.summary import Summary, summarize
 from scaleback.solvers.affine import Affine
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.hessian import DenseHessian, Hessian
 from scaleback.solvers.objective import Evaluation, Likelihood
 from scaleback.solvers.penalty import Penalty
-from scaleback.solvers.standardized import Standardized
+from scaleback.solvers.standardized import Standardized, standardize
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,32 @@ class JointLikelihood(Likelihood):
     def with_hessian(self, theta: Floats, expected: bool = False) -> tuple[Evaluation, Hessian]:
         if isinstance(self.stand_in, Hessian):
             return self.evaluate(theta), self.stand_in
-        x, rows = self.data.x, self.stand_in or self.data
+        x, rows, line = self.data.x, self.stand_in or self.data, self.equation(theta)
         affine = Affine(x.offset, x.size)
-        visit = partial(_hessian, self.family.row_loss, self.equation(theta), affine)
-        curvature = rows.source.total(visit) / rows.weight
-        return self.evaluate(theta), DenseHessian(affine, np.ones(theta.shape[-1]), curvature)
+        if self.stand_in is None and _may_have_far_cells(rows):
+            # Scaled by the rows in doubt, so that one far out on its own side costs no digits.
+            doubtful = rows.source.map(partial(_by_doubt, self.family, line), rows=1 << 14)
+            own = standardize(doubtful.fold(summarize, Summary.merge), x.precision, rows.intercept)[
+                0
+            ]
+            affine = Affine(
+                (own.anchor - x.anchor) + own.offset, np.where(own.inert, x.size, own.size)
+            )
+        curvature = rows.source.total(partial(_hessian, self.family.row_loss, line, affine))
+        floor = np.append(1.0, np.minimum(affine.spread / x.size, 1))
+        return self.evaluate(theta), DenseHessian(affine, floor, curvature / rows.weight)
+
+
+def _may_have_far_cells(data: Standardized) -> bool:
+    """Whether a few rows could hold nearly all of some column's variance."""
+    reach = np.maximum(data.x.high - data.x.center, data.x.center - data.x.low) / data.x.size
+    return bool((reach * reach > max(data.summary.rows / 20, 16)).any())
+
+
+def _by_doubt(family: Family, line: Equation, block: Block) -> Block:
+    chances = family.mean(line.evaluate(block))
+    doubt = namespace(chances).sum(chances * (1 - chances), axis=1) + 1e-30
+    return block._replace(y=None, weights=weighted(doubt, block.weights))
 
 
 def likelihood_of(data: Standardized, family: Family) -> Likelihood:
