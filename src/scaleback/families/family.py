@@ -28,6 +28,8 @@ class Family(ABC):
     """Whether the variance that the family assumes is so often wrong that errors are robust."""
     takes_exposure: ClassVar[bool] = False
     """Whether the link is the logarithm, so that a block's `offset` multiplies the mean."""
+    even_information: ClassVar[bool] = False
+    """Whether `information` weighs every row by 1, whatever the coefficients."""
     max_curvature: ClassVar[float | None] = None
     """A bound on the loss's second derivative. Gradient descent needs one."""
     largest_eta: ClassVar[float] = math.inf
@@ -47,11 +49,17 @@ class Family(ABC):
     """What the exponential of a coefficient is called, where it means something."""
     plots: ClassVar[tuple[str, ...]] = ("curve", "surface", "agreement", "residuals")
     glmnet_name: ClassVar[str | None] = None
+    """With `{power}` where the family has one."""
 
     @staticmethod
     @abstractmethod
     def row_terms(xp: Any, eta: Array, y: Array, parameter: float) -> RowTerms:
         """The loss and its derivatives in η. `RowLoss` says what it may use."""
+
+    @property
+    def title(self) -> str:
+        """As in "a linear regression"."""
+        return self.name
 
     @property
     def shape(self) -> tuple[int, ...]:

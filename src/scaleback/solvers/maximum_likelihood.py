@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -22,6 +23,7 @@ from scaleback.solvers.kronecker import KroneckerHessian
 from scaleback.solvers.loop import Status, iterate
 from scaleback.solvers.newton import FLAT, Newton
 from scaleback.solvers.null_model import mean_rate
+from scaleback.solvers.objective import Evaluation, Likelihood
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.separation import Separation, SeparationError
 from scaleback.solvers.solution import InverseHessian, Solution
@@ -53,14 +55,15 @@ def maximize_likelihood(data: Standardized, family: Family, penalty: Penalty | N
     # Where passes are dear, hand over sooner: the true Hessian's step is worth several.
     is_true = getattr(newton.objective, "stand_in", None) is None
     near = _NEAR if is_true and data.summary.rows * data.width > 10**6 else TOLERANCE
+    information = _Information(newton.objective)
+    if penalty is None and near == _NEAR and information.takes_a_pass:
+        newton.verify = information.evaluate
     steps = _watched(newton, Separation(data, family, kept), penalty, near)
     converged = iterate(steps, TOLERANCE, MOST_HESSIANS) is Status.CONVERGED
 
     theta, inverse = newton.optimum if converged else newton.theta, None
     if converged and penalty is None:
-        hessian = newton.hessian
-        if family.information != family.row_loss:
-            hessian = newton.objective.with_hessian(theta, expected=True)[1]
+        hessian = information.at(newton)
         assert isinstance(hessian, DenseHessian)
         root = hessian.inverse_root(newton.free, theta.shape) / math.sqrt(data.weight)
         inverse = InverseHessian(data.x.anchor + hessian.affine.center, root)
@@ -71,6 +74,33 @@ def maximize_likelihood(data: Standardized, family: Family, penalty: Penalty | N
     loss, _, error = newton.here
     metrics, unconverged = family.measures(loss, error), None if converged else _STALLED
     return Solution(equation, aliased, metrics, inflation, inverse, math.sqrt(error), unconverged)
+
+
+@dataclass
+class _Information:
+    """The expected Hessian, which standard errors come from, as in R."""
+
+    objective: Likelihood
+    latest: tuple[Floats, Hessian] | None = None
+
+    @property
+    def takes_a_pass(self) -> bool:
+        family = self.objective.family
+        return family.information != family.row_loss and not family.even_information
+
+    def evaluate(self, theta: Floats) -> Evaluation:
+        here, hessian = self.objective.with_hessian(theta, expected=True)
+        self.latest = theta, hessian
+        return here
+
+    def at(self, newton: Newton) -> Hessian:
+        if self.objective.family.even_information:
+            return DenseHessian.uniform(self.objective.data, 1.0)
+        if not self.takes_a_pass:
+            return newton.hessian
+        if self.latest is not None and self.latest[0] is newton.theta:
+            return self.latest[1]
+        return self.objective.with_hessian(newton.optimum, expected=True)[1]
 
 
 def _watched(

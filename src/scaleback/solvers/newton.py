@@ -1,6 +1,6 @@
 """Newton's method, with cheap quasi-Newton steps between Hessians."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -28,6 +28,8 @@ class Newton:
     hessian: Hessian
     proposal: Step | None = None
     """The next step. Once that is negligible it is taken on trust, which spares a pass."""
+    verify: Callable[[Floats], Evaluation] | None = None
+    """Stands in for `evaluate` in what is likely to be the last pass, to gather more on it."""
 
     def steps(self, penalty: Penalty | None, near: float, certify: bool = True) -> Iterator[float]:
         """Yield the length of each proposal. With `certify`, only of those from a true Hessian.
@@ -47,7 +49,7 @@ class Newton:
                 yield (step := self._propose(penalty)).length
                 if step.length <= near:
                     self.theta = self.theta + step.change
-                    self.here = self.objective.evaluate(self.theta)
+                    self.here = (self.verify or self.objective.evaluate)(self.theta)
                     yield (step := self._propose(penalty)).length
                 flat = step.decrement < FLAT
 

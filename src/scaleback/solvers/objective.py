@@ -12,9 +12,9 @@ from scaleback.rows.backends import backend_for
 from scaleback.rows.backends.interface import LossSums, RowLoss
 from scaleback.rows.backends.tiles import Shift
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Floats, namespace, to_host
-from scaleback.rows.summary import Summary, summarize
+from scaleback.rows.devices import Floats
 from scaleback.solvers.affine import Affine
+from scaleback.solvers.curvature import merge_curved, sums_and_summary
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.hessian import DenseHessian, Hessian
 from scaleback.solvers.standardized import Standardized, standardize
@@ -63,8 +63,8 @@ class Likelihood:
 
     def with_hessian(self, theta: Floats, expected: bool = False) -> tuple[Evaluation, Hessian]:
         data, row_loss = self.data, self.family.information if expected else self.family.row_loss
-        visit = partial(_sums_and_summary, row_loss, self.equation(theta))
-        sums, summary = data.source.fold(visit, _merge)
+        visit = partial(sums_and_summary, row_loss, self.equation(theta), data.x.low, data.x.high)
+        sums, summary = data.source.fold(visit, merge_curved)
         # Centred and scaled by the Hessian's own weights, so that an outlier far out on its own
         # side costs no digits.
         own, gram = standardize(summary, data.x.precision, data.intercept)
@@ -100,18 +100,3 @@ def loss_of(row_loss: RowLoss, line: Equation, block: Block, **per_row: bool) ->
 
 def _sums(row_loss: RowLoss, line: Equation, block: Block) -> Floats:
     return loss_of(row_loss, line, block).sums
-
-
-def _sums_and_summary(row_loss: RowLoss, line: Equation, block: Block) -> tuple[Floats, Summary]:
-    sums, _, weights = loss_of(row_loss, line, block, hessian_weights=True)
-    assert weights is not None
-    weighted = block._replace(y=None, weights=weights + 1e-300)
-    summary = summarize(weighted)
-    if (summary.unit > 1).any():  # a cell so large that even that weight would count
-        (positions,) = namespace(weights).nonzero(weights)
-        summary = summarize(weighted.take(to_host(positions))) if len(positions) else summary
-    return sums, summary
-
-
-def _merge(a: tuple[Floats, Summary], b: tuple[Floats, Summary]) -> tuple[Floats, Summary]:
-    return a[0] + b[0], a[1].merge(b[1])

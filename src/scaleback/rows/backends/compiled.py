@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from scaleback.rows.backends.interface import LossSums, Products, RowLoss
+from scaleback.rows.backends.interface import LEAST_WEIGHT, LossSums, Products, RowLoss
 from scaleback.rows.backends.machine import (
     COLUMN,
     LANES,
@@ -44,6 +44,7 @@ from scaleback.rows.double_double import DoubleDouble
 _WIDEST = 500
 """Past this many columns BLAS is the faster way to multiply."""
 _BLAS_ROWS = 4200
+_NO_COLUMNS = np.empty(0)
 
 
 def kernel_inputs(block: Block, parts: tuple[Array, ...], shift: Shift) -> tuple[Any, list[Array]]:
@@ -154,12 +155,22 @@ def _products(
         for at in range(0, COLUMN, STEP):
             total = total + load(weights + at)
         add_to(np.int64(totals.ctypes.data) + 4 * STEP * width, total)
-        out = np.int64(pairs.ctypes.data)
-        for a in range(groups):
-            for b in range(a + 1):
-                four_by_four(left + 4 * a * PITCH, right + 4 * b * PITCH, out)
-                out += 16 * STEP
-    for i in range(4 * groups):
+        _add_pairs(left, right, groups, pairs)
+    _gather_pairs(pairs, cross)
+
+
+@kernel
+def _add_pairs(left: Any, right: Any, groups: int, pairs: Floats) -> None:
+    out = np.int64(pairs.ctypes.data)
+    for a in range(groups):
+        for b in range(a + 1):
+            four_by_four(left + 4 * a * PITCH, right + 4 * b * PITCH, out)
+            out += 16 * STEP
+
+
+@kernel
+def _gather_pairs(pairs: Floats, cross: Floats) -> None:
+    for i in range(len(cross)):
         for j in range(i + 1):
             entry = 0.0
             for lane in range(LANES):
@@ -257,17 +268,44 @@ def loss(
     gradients: bool = False,
     hessian_weights: bool = False,
 ) -> LossSums:
+    return _loss_pass(block, shift, slopes, level, row_loss, (gradients, hessian_weights))[0]
+
+
+def loss_and_products(
+    block: Block, shift: Shift, slopes: Floats, level: float, row_loss: RowLoss, origin: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """`loss`'s sums and, from the same reading of the rows, sums under its Hessian weights: of the
+    shifted x less `origin` with the weight last, and of their cross-products.
+    """
+    check_lengths(block.width, origin)
+    found, sums, cross = _loss_pass(block, shift, slopes, level, row_loss, (False, False), origin)
+    return found.sums, sums, cross[: block.width, : block.width]
+
+
+def _loss_pass(
+    block: Block,
+    shift: Shift,
+    slopes: Floats,
+    level: float,
+    row_loss: RowLoss,
+    keep: tuple[bool, bool],
+    origin: Floats = _NO_COLUMNS,
+) -> tuple[LossSums, Floats, Floats]:
     check_lengths(width_of(block.with_target()) - 1, shift.origin, slopes)
     extra = () if block.offset is None else (block.offset,)  # a last feature, of slope 1
     inputs, _alive = kernel_inputs(block, (*block.x, *extra, block.y), shift)
     totals, width = aligned_zeros(4 + len(slopes), LANES), len(slopes)
-    kept = [np.empty((block.size + TILE) * wanted) for wanted in (gradients, hessian_weights)]
+    kept = [np.empty((block.size + TILE) * wanted) for wanted in keep]
     work = scratch(5)
     work[4] = row_loss.parameter
     slopes = np.append(slopes, np.ones(len(extra)))
-    _loss(*inputs, slopes, float(level), Traced(row_loss.terms), work, totals, *kept)
+    groups = -(-len(origin) // 4)
+    sums, cross = aligned_zeros(len(origin) + 1, LANES), np.empty((4 * groups, 4 * groups))
+    pairs = aligned_zeros(groups * (groups + 1) // 2, 4, 4, LANES)
+    curved = np.array(origin), scratch(4 * groups), sums, pairs, cross
+    _loss(*inputs, slopes, float(level), Traced(row_loss.terms), work, totals, *kept, *curved)
     first, second = (each[: block.size] if len(each) else None for each in kept)
-    return LossSums(totals.sum(axis=1)[: 3 + width], first, second)
+    return LossSums(totals.sum(axis=1)[: 3 + width], first, second), sums.sum(axis=1), cross
 
 
 @kernel
@@ -283,6 +321,11 @@ def _loss(
     totals: Floats,
     gradients: Floats,
     hessian_weights: Floats,
+    origin: Floats,
+    heavy: Floats,
+    sums: Floats,
+    pairs: Floats,
+    cross: Floats,
 ) -> None:
     """`work` has a column for each of the `RowTerms`, then one that holds the parameter."""
     width, out, terms = len(slopes), np.int64(totals.ctypes.data), np.int64(work.ctypes.data)
@@ -310,6 +353,25 @@ def _loss(
             for at in range(0, COLUMN, STEP):
                 total = fma(load(cells + j * PITCH + at), load(terms + PITCH + at), total)
             add_to(out + (3 + j) * STEP, total)
+        if len(origin):
+            _weigh(cells, terms + 2 * PITCH, origin, np.int64(heavy.ctypes.data), sums)
+            _add_pairs(np.int64(heavy.ctypes.data), cells, len(cross) // 4, pairs)
+    _gather_pairs(pairs, cross)
+
+
+@kernel
+def _weigh(cells: Any, weights: Any, origin: Floats, heavy: Any, sums: Floats) -> None:
+    """Centre the tile in place, and write it to `heavy` times the weights."""
+    out, total = np.int64(sums.ctypes.data), splat(0.0)
+    for at in range(0, COLUMN, STEP):
+        total = total + store(weights + at, load(weights + at) + splat(LEAST_WEIGHT))
+    add_to(out + len(origin) * STEP, total)
+    for j in range(len(origin)):
+        column, center, total = cells + j * PITCH, splat(origin[j]), splat(0.0)
+        for at in range(0, COLUMN, STEP):
+            centred = store(column + at, load(column + at) - center)
+            total = total + store(heavy + j * PITCH + at, centred * load(weights + at))
+        add_to(out + j * STEP, total)
 
 
 def group_sums(block: Block, shift: Shift, groupings: list[tuple[Indices, int]]) -> list[Floats]:

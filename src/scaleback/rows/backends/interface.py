@@ -10,6 +10,9 @@ from scaleback.rows.block import Block
 from scaleback.rows.devices import Array, Floats, Indices
 from scaleback.rows.double_double import DoubleDouble
 
+LEAST_WEIGHT = 1e-300
+"""Added to Hessian weights, so that a column varies even where they all underflow."""
+
 
 class RowTerms(NamedTuple):
     """What each row contributes, before its weight."""
