@@ -49,7 +49,6 @@ class Family(ABC):
     """What the exponential of a coefficient is called, where it means something."""
     plots: ClassVar[tuple[str, ...]] = ("curve", "surface", "agreement", "residuals")
     glmnet_name: ClassVar[str | None] = None
-    """With `{power}` where the family has one."""
 
     @staticmethod
     @abstractmethod

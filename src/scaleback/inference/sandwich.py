@@ -4,6 +4,7 @@ It is in the coordinates of the classical covariance's root, where the classical
 identity.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,6 +17,7 @@ from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats, as_float64, namespace, to_device_of
 from scaleback.rows.source import Source
 from scaleback.rows.summary import Summary, summarize
+from scaleback.solvers.curvature import in_one_reading
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.objective import loss_of
 from scaleback.solvers.solution import InverseHessian, Solution
@@ -33,6 +35,8 @@ class Scores:
     anchor: Floats
     offset: Floats
     root: Floats
+    squares: Callable[[], Summary] | None = None
+    """Gives the summary of `source` under its squared weights, where it has weights."""
 
     @classmethod
     def of(
@@ -49,14 +53,16 @@ class Scores:
         offset = np.where(center == x.center, x.offset, center - x.anchor)  # the first is unrounded
         if root.ndim == 2 and solution.inflation.max(initial=1) < _INFLATION:
             weigh = partial(_by_gradient, row_loss, line, unit, per_count)
-            return cls(data.source.map(weigh), x.anchor, offset, root)
+            visit = partial(_by_squared_gradient, row_loss, line, unit, per_count, x.low, x.high)
+            squares = partial(data.source.fold, visit, Summary.merge)
+            return cls(data.source.map(weigh), x.anchor, offset, root, squares)
         width = root.shape[-1]
         whiten = partial(_whitened, row_loss, line, unit, per_count, x.anchor, offset, root)
         source = data.source.map(whiten, rows=max(256, (1 << 20) // width))
         return cls(source, np.zeros(width), np.zeros(width), np.eye(width + 1, width, -1))
 
     def robust_meat(self) -> Floats:
-        summary = self.source.fold(_summarize_squared, Summary.merge)
+        summary = self.squares() if self.squares else self.source.fold(summarize, Summary.merge)
         mean = (summary.origin - self.anchor) + summary.offset - self.offset
         level, rest = self.root[0] + mean @ self.root[1:], self.root[1:] * summary.unit[:, None]
         meat: Floats = rest.T @ summary.cross @ rest + summary.weight * np.outer(level, level)
@@ -112,7 +118,16 @@ def _rooted(block: Block, per_count: bool) -> Block:
     return block._replace(weights=namespace(block.weights).sqrt(as_float64(block.weights)))
 
 
-def _summarize_squared(block: Block) -> Summary:
-    if block.weights is None:
-        return summarize(block)
-    return summarize(block._replace(weights=block.weights * block.weights))
+def _by_squared_gradient(
+    row_loss: RowLoss,
+    line: Equation,
+    unit: float,
+    per_count: bool,
+    low: Floats,
+    high: Floats,
+    block: Block,
+) -> Summary:
+    if found := in_one_reading(row_loss, line, low, high, _rooted(block, per_count), unit):
+        return found[1]
+    block = _by_gradient(row_loss, line, unit, per_count, block)
+    return summarize(block._replace(weights=namespace(block.weights).square(block.weights)))

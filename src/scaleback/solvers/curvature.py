@@ -21,7 +21,7 @@ def sums_and_summary(
     row_loss: RowLoss, line: Equation, low: Floats, high: Floats, block: Block
 ) -> Curved:
     """`low` and `high` bound the features in all blocks."""
-    if (found := _in_one_reading(row_loss, line, low, high, block)) is not None:
+    if (found := in_one_reading(row_loss, line, low, high, block)) is not None:
         return found
     sums, _, weights = backend_for(block).loss(
         block, Shift(line.anchor), line.coefficients, line.at_anchor, row_loss, False, True
@@ -39,17 +39,26 @@ def merge_curved(a: Curved, b: Curved) -> Curved:
     return a[0] + b[0], a[1].merge(b[1])
 
 
-def _in_one_reading(
-    row_loss: RowLoss, line: Equation, low: Floats, high: Floats, block: Block
+def in_one_reading(
+    row_loss: RowLoss, line: Equation, low: Floats, high: Floats, block: Block, unit: float = 0.0
 ) -> Curved | None:
-    """None where the back end can't, or the columns need `summarize`'s care to keep digits."""
+    """None where the back end can't, or the columns need `summarize`'s care to keep digits.
+
+    With a `unit`, the summary's weights are the squares of the rows' gradients in that unit.
+    """
     fused = getattr(backend_for(block), "loss_and_products", None)
     if fused is None or block.width > _WIDEST_FUSED or abs(np.frexp(high - low)[1]).max() > 200:
         return None
     few = gather([block.take(np.arange(0, block.size, max(1, block.size // 9)))])
     origin = np.sort(few.x[0], axis=0)[few.size // 2]
     sums, moments, cross = fused(
-        block, Shift(line.anchor), line.coefficients, line.at_anchor, row_loss, origin - line.anchor
+        block,
+        Shift(line.anchor),
+        line.coefficients,
+        line.at_anchor,
+        row_loss,
+        origin - line.anchor,
+        unit,
     )
     weight = float(moments[-1])
     offset = moments[:-1] / weight

@@ -272,13 +272,23 @@ def loss(
 
 
 def loss_and_products(
-    block: Block, shift: Shift, slopes: Floats, level: float, row_loss: RowLoss, origin: Floats
+    block: Block,
+    shift: Shift,
+    slopes: Floats,
+    level: float,
+    row_loss: RowLoss,
+    origin: Floats,
+    unit: float,
 ) -> tuple[Floats, Floats, Floats]:
     """`loss`'s sums and, from the same reading of the rows, sums under its Hessian weights: of the
     shifted x less `origin` with the weight last, and of their cross-products.
+
+    With a `unit` other than 0, the weights are the squares of the gradients in that unit.
     """
     check_lengths(block.width, origin)
-    found, sums, cross = _loss_pass(block, shift, slopes, level, row_loss, (False, False), origin)
+    found, sums, cross = _loss_pass(
+        block, shift, slopes, level, row_loss, (False, False), origin, unit
+    )
     return found.sums, sums, cross[: block.width, : block.width]
 
 
@@ -290,6 +300,7 @@ def _loss_pass(
     row_loss: RowLoss,
     keep: tuple[bool, bool],
     origin: Floats = _NO_COLUMNS,
+    unit: float = 0.0,
 ) -> tuple[LossSums, Floats, Floats]:
     check_lengths(width_of(block.with_target()) - 1, shift.origin, slopes)
     extra = () if block.offset is None else (block.offset,)  # a last feature, of slope 1
@@ -302,7 +313,7 @@ def _loss_pass(
     groups = -(-len(origin) // 4)
     sums, cross = aligned_zeros(len(origin) + 1, LANES), np.empty((4 * groups, 4 * groups))
     pairs = aligned_zeros(groups * (groups + 1) // 2, 4, 4, LANES)
-    curved = np.array(origin), scratch(4 * groups), sums, pairs, cross
+    curved = np.array(origin), float(unit), scratch(4 * groups), sums, pairs, cross
     _loss(*inputs, slopes, float(level), Traced(row_loss.terms), work, totals, *kept, *curved)
     first, second = (each[: block.size] if len(each) else None for each in kept)
     return LossSums(totals.sum(axis=1)[: 3 + width], first, second), sums.sum(axis=1), cross
@@ -322,6 +333,7 @@ def _loss(
     gradients: Floats,
     hessian_weights: Floats,
     origin: Floats,
+    unit: float,
     heavy: Floats,
     sums: Floats,
     pairs: Floats,
@@ -353,6 +365,10 @@ def _loss(
             for at in range(0, COLUMN, STEP):
                 total = fma(load(cells + j * PITCH + at), load(terms + PITCH + at), total)
             add_to(out + (3 + j) * STEP, total)
+        if unit:
+            for at in range(0, COLUMN, STEP):
+                score = load(terms + PITCH + at) / splat(unit)
+                store(terms + 2 * PITCH + at, score * score)
         if len(origin):
             _weigh(cells, terms + 2 * PITCH, origin, np.int64(heavy.ctypes.data), sums)
             _add_pairs(np.int64(heavy.ctypes.data), cells, len(cross) // 4, pairs)
