@@ -61,6 +61,10 @@ class Family(ABC):
         return self.name
 
     @property
+    def glmnet_family(self) -> str | None:
+        return self.glmnet_name
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """Of one row's η: a number, or one for each class."""
         return ()
@@ -123,8 +127,8 @@ class Family(ABC):
         return {}
 
     @abstractmethod
-    def sklearn_call(self, ridge: float, lasso: float, weight: float) -> str:
-        """scikit-learn's estimator for this penalty, up to its closing bracket."""
+    def sklearn_call(self, ridge: float, lasso: float, weight: float) -> str | None:
+        """scikit-learn's estimator for this penalty, if it has one, up to its closing bracket."""
 
     def predictions(self, eta: Array, gappy: bool = False) -> Array:
         """What `predict` gives. With `gappy`, its dtype can hold a gap even if there is none."""

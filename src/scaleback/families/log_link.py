@@ -30,6 +30,10 @@ class LogLink(Family):
     ratio_name = "factor"
     largest_eta = math.log(sys.float_info.max)
 
+    @property
+    def title(self) -> str:
+        return self.name.capitalize()
+
     def link(self, mean: float) -> float:
         return math.log(mean)
 
@@ -65,7 +69,9 @@ class LogLink(Family):
     def outside(self, y: Array) -> Array:
         return y < 0 if self.takes_zero else y <= 0
 
-    def sklearn_call(self, ridge: float, lasso: float, weight: float) -> str:
+    def sklearn_call(self, ridge: float, lasso: float, weight: float) -> str | None:
+        if lasso:
+            return None
         return f'TweedieRegressor(power={self.power:g}, link="log", alpha={ridge / weight:.9g}'
 
     def recession(self, y: Array) -> Array | None:

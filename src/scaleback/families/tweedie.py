@@ -29,6 +29,14 @@ class Tweedie(LogLink):
         return RowTerms(loss, gradient, above * expected + below * observed, error)
 
     @property
+    def title(self) -> str:
+        return f"Tweedie (power {self.power:g})"
+
+    @property
+    def glmnet_family(self) -> str:
+        return f"statmod::tweedie(var.power={self.power:g}, link.power=0)"
+
+    @property
     def row_loss(self) -> RowLoss:
         return RowLoss(Tweedie.row_terms, self.power)
 

@@ -33,7 +33,7 @@ def spellings(model: Model) -> dict[str, str]:
     # glmnet standardises a gaussian target inside, which divides its ridge by that deviation.
     curved = ridge / m * family.eta_unit(model.training.penalty.target_size)
     glmnet = f"glmnet(alpha={lasso / (lasso + curved or _LEAST):.9g}, lambda={lasso + curved:.9g}"
-    glmnet += f", family={family.glmnet_name}" if family.glmnet_name else ""
+    glmnet += f", family={family.glmnet_family}" if family.glmnet_family else ""
     glmnet += "" if standard else ", standardize=FALSE"
     glmnet += "" if model.training.has_intercept else ", intercept=FALSE"
     of = f", with {family.response(model.target)} as y" if family.transform else ""

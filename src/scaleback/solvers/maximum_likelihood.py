@@ -18,12 +18,17 @@ from scaleback.rows.summary import Summary, summarize
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.factor import Factor, factorize
 from scaleback.solvers.hessian import DenseHessian, Hessian
-from scaleback.solvers.joint_likelihood import JointLikelihood, class_shares, likelihood_of
+from scaleback.solvers.joint_likelihood import (
+    JointLikelihood,
+    class_shares,
+    likelihood_of,
+    symmetric,
+)
 from scaleback.solvers.kronecker import KroneckerHessian
 from scaleback.solvers.loop import Status, iterate
 from scaleback.solvers.newton import FLAT, Newton
 from scaleback.solvers.null_model import mean_rate
-from scaleback.solvers.objective import Evaluation, Likelihood
+from scaleback.solvers.objective import Evaluation
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.separation import Separation, SeparationError
 from scaleback.solvers.solution import InverseHessian, Solution
@@ -33,6 +38,8 @@ TOLERANCE = 1e-8
 MOST_HESSIANS = 850
 """Each adds 1 to the log odds of a far row, whose pull is gone by 745 whatever its size."""
 _NEAR = 3e-5
+_NARROW, _NEAR_IF_NARROW = 32, 1e-3
+"""With so few features a Hessian costs little more than a gradient, so it can be taken twice."""
 _ILL_CONDITIONED = 1e9
 _WIDEST_DENSE, _WIDEST_JOINT = 600, 5000
 """Coefficients of all classes together: for a ridge to use their whole Hessian, and for any fit."""
@@ -55,22 +62,23 @@ def maximize_likelihood(data: Standardized, family: Family, penalty: Penalty | N
     # Where passes are dear, hand over sooner: the true Hessian's step is worth several.
     is_true = getattr(newton.objective, "stand_in", None) is None
     near = _NEAR if is_true and data.summary.rows * data.width > 10**6 else TOLERANCE
-    information = _Information(newton.objective)
-    if penalty is None and near == _NEAR and information.takes_a_pass:
-        newton.verify = information.evaluate
+    information = _Information(newton)
+    if near == _NEAR and data.width <= _NARROW and not family.shape:
+        near = _NEAR_IF_NARROW
+        if penalty is None and not family.even_information:
+            newton.verify = information.evaluate
     steps = _watched(newton, Separation(data, family, kept), penalty, near)
     converged = iterate(steps, TOLERANCE, MOST_HESSIANS) is Status.CONVERGED
 
     theta, inverse = newton.optimum if converged else newton.theta, None
     if converged and penalty is None:
-        hessian = information.at(newton)
+        hessian = information.at_optimum()
         assert isinstance(hessian, DenseHessian)
         root = hessian.inverse_root(newton.free, theta.shape) / math.sqrt(data.weight)
         inverse = InverseHessian(data.x.anchor + hessian.affine.center, root)
     equation = newton.objective.equation(theta)
-    if family.shape and penalty is not None and data.intercept:  # no class is a reference
-        value, slopes, anchor, intercept = equation
-        equation = Equation.through(value - intercept.mean(), slopes, anchor)
+    if family.shape and penalty is not None:  # no class is a reference
+        equation = symmetric(equation, penalty, data.intercept)
     loss, _, error = newton.here
     metrics, unconverged = family.measures(loss, error), None if converged else _STALLED
     return Solution(equation, aliased, metrics, inflation, inverse, math.sqrt(error), unconverged)
@@ -80,27 +88,32 @@ def maximize_likelihood(data: Standardized, family: Family, penalty: Penalty | N
 class _Information:
     """The expected Hessian, which standard errors come from, as in R."""
 
-    objective: Likelihood
+    newton: Newton
     latest: tuple[Floats, Hessian] | None = None
 
     @property
-    def takes_a_pass(self) -> bool:
-        family = self.objective.family
-        return family.information != family.row_loss and not family.even_information
+    def is_newtons(self) -> bool:
+        family = self.newton.objective.family
+        return family.information == family.row_loss
 
     def evaluate(self, theta: Floats) -> Evaluation:
-        here, hessian = self.objective.with_hessian(theta, expected=True)
+        """The pass after a short step, which also takes the Hessian unless the last will do."""
+        objective, step = self.newton.objective, self.newton.proposal
+        if self.is_newtons and step is not None and step.length < _NEAR / 10:
+            return objective.evaluate(theta)
+        here, hessian = objective.with_hessian(theta, expected=True)
         self.latest = theta, hessian
         return here
 
-    def at(self, newton: Newton) -> Hessian:
-        if self.objective.family.even_information:
-            return DenseHessian.uniform(self.objective.data, 1.0)
-        if not self.takes_a_pass:
-            return newton.hessian
+    def at_optimum(self) -> Hessian:
+        newton, objective = self.newton, self.newton.objective
+        if objective.family.even_information:
+            return DenseHessian.uniform(objective.data, 1.0)
         if self.latest is not None and self.latest[0] is newton.theta:
             return self.latest[1]
-        return self.objective.with_hessian(newton.optimum, expected=True)[1]
+        return (
+            newton.hessian if self.is_newtons else objective.with_hessian(newton.optimum, True)[1]
+        )
 
 
 def _watched(
