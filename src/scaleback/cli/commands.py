@@ -84,7 +84,7 @@ def predict(given: Namespace) -> None:
         if given.row:
             _check_typed(model, block)
         values = model.predictor.margins(block)
-        gaps = np.isnan(values)
+        gaps = np.isnan(values).reshape(block.size, -1)[:, 0]
         if given.row and gaps.any() and (terms := model.predictor.undefined(block)):
             raise ScalebackError(f"There is no prediction: {terms[0]} has no value for this row.")
         empties.append(int(gaps.sum()))
