@@ -22,7 +22,7 @@ CHOICES = {
     "outliers": ("report", "drop", "off"),
     "decimal": (".", ","),
 }
-MAX_FEATURES = 10_000
+MAX_FEATURES, MAX_PENALISED_FEATURES = 10_000, 10_000_000
 MOST_CLASSES = 100
 _WHOLE_NUMBERS = {
     "ddof": (0, 10**9),
@@ -33,6 +33,12 @@ _WHOLE_NUMBERS = {
 _LISTS = ("features", "ignore", "categorical", "names", "missing_value", "start")
 _ADDRESS = r"local|\w+://.+|\S*:\d+"
 _SWITCHES = ("header", "scale_target", "intercept", "validate")
+
+
+def feature_limit(most: int) -> str:
+    """The end of a sentence that refuses more features."""
+    more = f" A --ridge or --lasso allows {MAX_PENALISED_FEATURES:,}." * (most == MAX_FEATURES)
+    return f"the limit is {most:,} features.{more}"
 
 
 class Reading(TypedDict, total=False):
@@ -136,6 +142,10 @@ class Options:
     @property
     def cluster_columns(self) -> list[str]:
         return _cluster_columns(self.se)
+
+    @property
+    def max_features(self) -> int:
+        return MAX_PENALISED_FEATURES if self.ridge or self.lasso else MAX_FEATURES
 
     @property
     def fills_gaps(self) -> bool:

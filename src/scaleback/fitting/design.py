@@ -25,6 +25,7 @@ from scaleback.fitting.messages import column_names, naming_cells, out_of_range,
 from scaleback.fitting.rare_levels import RareLevels
 from scaleback.fitting.tally import Tally, tally_rows
 from scaleback.fitting.target import check_model, choose_family, only_value
+from scaleback.fitting.width import goes_wide
 from scaleback.options import Options
 from scaleback.phrases import listed
 from scaleback.rows.block import Block, gather
@@ -85,7 +86,8 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
     features = _features(dataset, levels, options)
     if not features.width:
         raise _no_features(dataset)
-    tally, summary = _first_pass(dataset, raw, features, options)
+    wide = alone and goes_wide(dataset.source, features, options)
+    tally, summary = _first_pass(dataset, raw, features, options, wide)
     dirty = bool(tally.lost.rows or tally.weightless or tally.filled)
     rows = complete_rows(raw, columns) if dirty else raw
 
@@ -96,13 +98,13 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
         family, recode = choose_family(dataset, options, rows, summary, tally.lost)
         if recode is not None:
             raw, rows = raw.map(recode), rows.map(recode)
-            tally, summary = _first_pass(dataset, raw, features, options)
+            tally, summary = _first_pass(dataset, raw, features, options, wide)
     if not (options.ridge or options.lasso or options.descends):
         rare = RareLevels.of(features, family, rows, options.counts is not None)
         if rare.are_few and rare.baselines:  # the other levels would be measured against infinity
             unfit = [(pure.term.column, pure.levels) for pure in rare.found]
             features = _features(dataset, levels.passing_over(unfit), options)
-            tally, summary = _first_pass(dataset, raw, features, options)
+            tally, summary = _first_pass(dataset, raw, features, options, wide)
     source = features.expanded(rows)
     if source is not dataset.source and _is_tiny(dataset.source, features.width):
         whole = source.sample(raw.count)  # made once, rather than on each pass
@@ -119,7 +121,9 @@ def _features(dataset: Dataset, levels: Levels, options: Options) -> Features:
     if options.formula is not None:
         return formula_features(dataset, levels, options)
     baselines = levels.baselines(options.baseline)
-    return Features.of(levels.columns, options.degree, options.intercept, baselines)
+    return Features.of(
+        levels.columns, options.degree, options.intercept, baselines, options.max_features
+    )
 
 
 def _is_tiny(source: Source, width: int) -> bool:
@@ -128,9 +132,9 @@ def _is_tiny(source: Source, width: int) -> bool:
 
 
 def _first_pass(
-    dataset: Dataset, raw: Source, features: Features, options: Options
+    dataset: Dataset, raw: Source, features: Features, options: Options, wide: bool
 ) -> tuple[Tally, Summary]:
-    tally = tally_rows(raw, features, options.fold_count, gaps_allowed=options.missing != "error")
+    tally = tally_rows(raw, features, options.fold_count, options.missing != "error", wide)
     if tally is not None and 2 * tally.lost.rows > raw.count - tally.weightless:
         raise too_many_gaps(dataset, tally.lost)
     if tally is None or tally.is_empty:

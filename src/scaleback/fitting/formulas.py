@@ -183,7 +183,7 @@ def formula_features(dataset: Dataset, levels: Levels, options: Options) -> Feat
         if frozenset(own) not in covered:
             made[factors[0] if len(factors) == 1 else Interaction(tuple(factors))] = None
             covered.append(frozenset(own))
-    refuse_too_many(sum(term.width for term in made))
+    refuse_too_many(sum(term.width for term in made), options.max_features)
     return Features(columns, tuple(made))
 
 

@@ -32,7 +32,7 @@ def splits_of(design: Design, count: int) -> Iterator[Split]:
     """A fold that holds no usable row is passed over."""
     by_fold = design.tally.by_fold
     if len(by_fold) != count:
-        by_fold = _summaries(design.data.source, count)
+        by_fold = _summaries(design.data.source, count, design.data.is_wide)
     if design.summary.rows < count or sum(each is not None for each in by_fold) < 2:
         raise FoldError(f"{count} folds need more rows than {design.summary.rows}.")
     for fold in (fold for fold in range(count) if by_fold[fold] is not None):
@@ -42,7 +42,7 @@ def splits_of(design: Design, count: int) -> Iterator[Split]:
         if design.tally.filled:  # the held-out rows must not shape the means that fill the gaps
             features = replace(features, columns=with_fills(unfilled, features.columns))
             rows = complete_rows(design.unfilled, features.columns)
-            parts = _summaries(source := features.expanded(rows), count)
+            parts = _summaries(source := features.expanded(rows), count, design.data.is_wide)
         held, others = parts[fold], [*parts[:fold], None, *parts[fold + 1 :]]
         summary = reduce(merge_summaries, others)
         assert held is not None and summary is not None
@@ -62,12 +62,12 @@ def splits_of(design: Design, count: int) -> Iterator[Split]:
         yield Split(fold, train, held, source.map(inside))
 
 
-def _summaries(source: Source, count: int) -> list[Summary | None]:
-    return source.fold(partial(_summarize_each, count), _merge_each)
+def _summaries(source: Source, count: int, wide: bool) -> list[Summary | None]:
+    return source.fold(partial(_summarize_each, count, wide), _merge_each)
 
 
-def _summarize_each(count: int, block: Block) -> list[Summary | None]:
-    return [summarize(part) if part.size else None for part in rows_by_fold(count, block)]
+def _summarize_each(count: int, wide: bool, block: Block) -> list[Summary | None]:
+    return [summarize(part, wide) if part.size else None for part in rows_by_fold(count, block)]
 
 
 def _merge_each(a: list[Summary | None], b: list[Summary | None]) -> list[Summary | None]:

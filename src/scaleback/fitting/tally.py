@@ -91,10 +91,14 @@ def merge_summaries(a: Summary | None, b: Summary | None) -> Summary | None:
     return b if a is None else a if b is None else a.merge(b)
 
 
-def tally_rows(rows: Source, features: Features, folds: int, gaps_allowed: bool) -> Tally | None:
-    size = min(SAMPLE_ROWS, max(100, (1 << 16) // len(features.columns)))
+def tally_rows(
+    rows: Source, features: Features, folds: int, gaps_allowed: bool, wide: bool = False
+) -> Tally | None:
+    """The summaries of a `wide` table are diagonal."""
+    width, fills = len(features.columns), fills_of(features.columns)
+    size = min(SAMPLE_ROWS, max(100, (1 << 16) // width), 1 + (1 << 20) // width)
     sample = partial(pick, size, rows.count)
-    visit = partial(_tally, features, fills_of(features.columns), gaps_allowed, folds, sample)
+    visit = partial(_tally, features, fills, gaps_allowed, folds, sample, wide)
     if not features.are_columns:
         rows = rows.map(_same, rows=features.rows_at_a_time)
     return rows.try_fold(visit, Tally.merge)
@@ -110,6 +114,7 @@ def _tally(
     gaps_allowed: bool,
     folds: int,
     sample: Any,
+    wide: bool,
     block: Block,
 ) -> Tally:
     precision = precision_of(block)
@@ -118,7 +123,7 @@ def _tally(
 
     def tally_of(rows: Block, *account: Any) -> Tally:
         parts = rows_by_fold(folds, rows)
-        by_fold = [summarize(features.expand(part)) if part.size else None for part in parts]
+        by_fold = [summarize(features.expand(part), wide) if part.size else None for part in parts]
         chosen = tuple(sample(rows)) if rows.size else ()
         return Tally(by_fold, precision, whole, len(weightless), chosen, *account)
 

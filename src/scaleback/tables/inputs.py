@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from scaleback.errors import ScalebackError, UsageError
-from scaleback.options import MAX_FEATURES, Options
+from scaleback.options import Options, feature_limit
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Array, is_sparse, namespace, to_device_of, to_host
 from scaleback.rows.source import LocalSource, Source
@@ -56,8 +56,8 @@ def array_dataset(data: Any, y: Any, options: Options) -> Dataset:
     size, width = x.shape
     if not size or not width:
         raise ScalebackError(f"X is empty: it has {size} rows and {width} columns.")
-    if width > MAX_FEATURES and y is not None:
-        raise ScalebackError(f"X has {width:,} features, and the limit is {MAX_FEATURES:,}.")
+    if width > (most := options.max_features) and y is not None:
+        raise ScalebackError(f"X has {width:,} features, and {feature_limit(most)}")
     if isinstance(options.weights, str | int):
         raise UsageError("An array has no column names: give weights or counts as an array.")
     if isinstance(options.exposure, str | int):

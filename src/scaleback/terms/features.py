@@ -9,7 +9,7 @@ from itertools import accumulate, combinations_with_replacement, groupby, pairwi
 import numpy as np
 
 from scaleback.errors import ScalebackError
-from scaleback.options import MAX_FEATURES
+from scaleback.options import MAX_FEATURES, feature_limit
 from scaleback.rows.block import Block, select_columns
 from scaleback.rows.devices import Array, Floats, is_sparse
 from scaleback.rows.double_double import EPSILON
@@ -36,6 +36,7 @@ class Features:
         degree: int = 1,
         intercept: bool = True,
         baselines: Mapping[int, int] | None = None,
+        most: int = MAX_FEATURES,
     ) -> "Features":
         """Columns in their order, then products. With no intercept, one keeps every level."""
         terms, numeric = list(_each_column(len(columns))), []
@@ -49,7 +50,7 @@ class Features:
             else:
                 numeric.append(j)
         count += math.comb(len(numeric) + degree, degree) - 1
-        refuse_too_many(count)
+        refuse_too_many(count, most)
         for power in range(2, degree + 1):
             terms += map(Monomial, combinations_with_replacement(numeric, power))
         return cls(tuple(columns), tuple(terms))
@@ -150,12 +151,12 @@ class Features:
         return rows if self.are_columns else rows.map(self.expand, rows=self.rows_at_a_time)
 
 
-def refuse_too_many(count: int) -> None:
-    if count > MAX_FEATURES:
+def refuse_too_many(count: int, most: int = MAX_FEATURES) -> None:
+    if count > most:
         shown = f"{count:,}" if count < 10**12 else "over a trillion"
         raise ScalebackError(
-            f"That makes {shown} features, and the limit is {MAX_FEATURES:,}. Choose fewer "
-            "columns with --features or --ignore, or fewer products."
+            f"That makes {shown} features, and {feature_limit(most)} Choose fewer columns "
+            "with --features or --ignore, or fewer products."
         )
 
 

@@ -8,7 +8,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from scaleback.errors import ScalebackError, UsageError
-from scaleback.options import MAX_FEATURES, MOST_CLASSES, Options
+from scaleback.options import MAX_FEATURES, MOST_CLASSES, Options, feature_limit
 from scaleback.tables.formats.names import Finder, listing, names_a_date, names_an_identifier
 from scaleback.tables.values import dates
 from scaleback.tables.values import spelling as sp
@@ -99,12 +99,12 @@ def select(
             f"Column {names[index]!r} is in --categorical, but it is no feature: it is "
             f"{(beside | left_out)[index]}. Make it one, or take it out of --categorical."
         )
-    if len(features) > MAX_FEATURES:
+    if len(features) > (most := options.max_features):
         count = sum(not (i in unnamed or names_an_identifier(names[i])) for i in features)
-        if count > MAX_FEATURES:
+        if count > most:
             raise ScalebackError(
-                f"The table has {count:,} columns to use, and the limit is {MAX_FEATURES:,} "
-                "features. Choose fewer with --features or --ignore."
+                f"The table has {count:,} columns to use, and {feature_limit(most)} Choose fewer "
+                "with --features or --ignore."
             )
     return Selection(names, unnamed, target, weights, features, categorical, left_out, exposure)
 
