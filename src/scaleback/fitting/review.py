@@ -9,12 +9,13 @@ import numpy as np
 from scaleback.fitting.design import Design
 from scaleback.fitting.rare_levels import separated_checks
 from scaleback.inference.findings import Check, HeldOut, Review
+from scaleback.inference.gram_parts import GramParts
 from scaleback.model.training import Screening, Training
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.solution import Solution
 
 _WIDEST_KEPT = 4000
-"""A wider fit is reviewed at once, which costs little beside its solve and frees its matrices."""
+"""With a wider Gram matrix a fit is reviewed at once, which costs little and frees the matrix."""
 
 
 def with_review(
@@ -50,7 +51,8 @@ def with_review(
         weight=rest.weight,
         x=rest.x,
         y=data.y,
-        gram=rest.gram,
+        gram=np.empty((0, 0)) if data.is_wide else rest.gram,
+        gram_parts=_gram_parts(design, solution) if data.is_wide else None,
         with_target=rest.with_target,
         target_mean=float(data.summary.origin[-1] + data.summary.offset[-1]),
         target_deviation=training.target_deviation,
@@ -64,9 +66,16 @@ def with_review(
         lost_rows=lost.rows,
         lost_sums=lost.target_sums,
     )
-    if data.width > _WIDEST_KEPT:
+    if data.width > _WIDEST_KEPT and not data.is_wide:
         reviewer = partial(Review, *reviewer())
     return replace(training, reviewer=reviewer)
+
+
+def _gram_parts(design: Design, solution: Solution) -> GramParts:
+    data, family = design.data, design.family
+    slopes = solution.equation.coefficients * data.x.size
+    slopes = np.atleast_2d(slopes / (data.y.size if family.least_squares else 1.0))
+    return GramParts.of(data, design.features, slopes, max(len(slopes) - 1, 1))
 
 
 def _review(screened: tuple[Check, ...], **evidence: Any) -> Review:

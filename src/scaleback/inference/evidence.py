@@ -10,6 +10,7 @@ import numpy as np
 from scaleback.families.family import Family
 from scaleback.inference.covariance import Inference
 from scaleback.inference.findings import HeldOut
+from scaleback.inference.gram_parts import WIDEST_INVERSE, GramParts
 from scaleback.rows.backends.interface import RowTerms
 from scaleback.rows.backends.tiles import Shift, matrix, weighted
 from scaleback.rows.block import Block
@@ -19,9 +20,6 @@ from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.solution import Solution
 from scaleback.solvers.standardized import Scales
 from scaleback.terms.features import Features
-
-WIDEST_INVERSE = 2000
-"""A review inverts no matrix of more features than this."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +39,8 @@ class Evidence:
     gram: Floats
     with_target: Floats
     """These four as in `Standardized`."""
+    gram_parts: GramParts | None
+    """Of a wide fit, whose `gram` is empty."""
     target_mean: float
     target_deviation: float
     solution: Solution
@@ -99,8 +99,8 @@ class Evidence:
         """`with_target` as a row. Several classes have one each, from the sample."""
         if not self.family.shape:
             return self.with_target[None]
-        sums = np.zeros((*self.family.shape, len(self.gram)))
-        for piece in self.sample.split(max(1, (1 << 20) // len(self.gram))):
+        sums = np.zeros((*self.family.shape, len(self.x.size)))
+        for piece in self.sample.split(max(1, (1 << 20) // len(self.x.size))):
             rows = matrix(self.features.expand(piece).x, piece.size, Shift(self.x.anchor))
             marks = (
                 np.eye(len(sums))[np.asarray(piece.y, dtype=np.intp)] - self.shares
@@ -113,7 +113,7 @@ class Evidence:
     @cached_property
     def inverse_gram(self) -> Floats | None:
         """With a ridge just large enough that aliased features share a slope."""
-        if len(self.gram) > WIDEST_INVERSE:
+        if self.gram_parts is not None or len(self.gram) > WIDEST_INVERSE:
             return None
         root = steady_inverse_root(self.gram)
         return root @ root.T

@@ -5,9 +5,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from scaleback.inference.evidence import WIDEST_INVERSE, Evidence, steady_inverse_root
+from scaleback.inference.evidence import Evidence, steady_inverse_root
 from scaleback.inference.findings import Importance
+from scaleback.inference.gram_parts import GramParts, is_invertible
 from scaleback.inference.student import joint_tail
+from scaleback.options import MAX_FEATURES
 from scaleback.rows.devices import Floats, Indices
 
 _TRACE = 1e-5
@@ -18,6 +20,8 @@ _MOST_HIDDEN = 5
 
 def importances(fit: Evidence, rounding: tuple[int, ...] = ()) -> tuple[Importance, ...]:
     """The most important first. Slopes that are `rounding` count as 0, and have no test."""
+    if fit.gram_parts is not None:
+        return _of_wide_fit(fit, fit.gram_parts)
     features, slopes = fit.features, np.atleast_2d(fit.slopes).copy()
     slight = np.isin(np.arange(slopes.shape[1]), rounding)
     slopes[:, slight] = 0.0
@@ -108,22 +112,56 @@ def _rises(fit: Evidence, slopes: Floats, tests: list[tuple[Indices, Floats]]) -
     if (inverse := fit.solution.inverse_hessian) is not None:
         root, free = _of_slopes(fit, inverse.root), slopes[-fit.equations :]
         return np.array([_wald(*_contrasted(free, root, *test)) / fit.weight for test in tests])
+    active = np.flatnonzero(fit.estimated)
+    if is_invertible(len(active), fit.equations):
+        return _refitted_rises(fit, slopes, fit.gram[np.ix_(active, active)], tests)
+    bend = _bend(fit)
+    spreads = (slopes[:, j] @ fit.gram[np.ix_(j, j)] @ slopes[:, j].T for j, _ in tests)
+    return np.array([np.vdot(bend, spread) for spread in spreads])
+
+
+def _refitted_rises(
+    fit: Evidence, slopes: Floats, among: Floats, tests: list[tuple[Indices, Floats]]
+) -> Floats:
+    """`among` is the Gram matrix of the estimated features."""
     active, rises = np.flatnonzero(fit.estimated), np.zeros(len(tests))
+    tests = [(active.searchsorted(own), contrasts) for own, contrasts in tests]
+    ridge = 0.0 * active if fit.penalty is None else fit.penalty.weights(fit.x.size)[0][active]
     # Along each of these axes the classes are a problem apart.
     bends, axes = np.linalg.eigh(_bend(fit))
-    for bend, turned in list(zip(bends.clip(1e-12), axes.T @ slopes, strict=True))[
-        -fit.equations :
-    ]:
-        if fit.equations * len(active) ** 3 > WIDEST_INVERSE**3:
-            rises += [bend * turned[j] @ fit.gram[np.ix_(j, j)] @ turned[j] for j, _ in tests]
-            continue
-        hessian = fit.gram[np.ix_(active, active)]
-        if fit.penalty is not None:
-            hessian += np.diag(fit.penalty.weights(fit.x.size)[0][active] / bend)
-        root = np.zeros((1, len(fit.gram), len(active)))
-        root[0, active] = steady_inverse_root(hessian) / math.sqrt(bend)
+    each = list(zip(bends.clip(1e-12), axes.T @ slopes[:, active], strict=True))
+    for bend, turned in each[-fit.equations :]:
+        root = steady_inverse_root(among + np.diag(ridge / bend))[None] / math.sqrt(bend)
         rises += [_wald(*_contrasted(turned[None], root, *test)) for test in tests]
     return rises
+
+
+def _of_wide_fit(fit: Evidence, parts: GramParts) -> tuple[Importance, ...]:
+    """It has a penalty, so no tests and no aliases; and too few rows to find stand-ins by."""
+    features, slopes, count = fit.features, np.atleast_2d(fit.slopes), len(fit.features.terms)
+    owners = np.arange(count)
+    if not features.are_columns:
+        owners = owners.repeat([term.width for term in features.terms])
+    active = np.flatnonzero(fit.estimated)
+    dfs = np.bincount(owners[active], minlength=count)
+    if parts.among is None:
+        bend = _bend(fit)
+        rises = np.bincount(owners, (bend @ slopes * slopes).sum(axis=0), count)
+        rises[list(parts.spreads)] = [np.vdot(bend, own) for own in parts.spreads.values()]
+    else:
+        owns, rises = np.split(active, dfs[dfs > 0].cumsum())[:-1], np.zeros(count)
+        tests = [(own, np.eye(len(own))) for own in owns]
+        rises[dfs > 0] = _refitted_rises(fit, slopes, parts.of_active(), tests)
+    shares = np.nan_to_num(rises / 2 / fit.guessing_loss, posinf=0.0, neginf=0.0)
+    alone = np.bincount(owners, np.square(fit.with_targets).sum(axis=0), count)
+    order = np.lexsort((-alone, -shares))[:MAX_FEATURES]
+    found = zip(
+        order.tolist(), (dfs[order] * fit.equations).tolist(), shares[order].tolist(), strict=True
+    )
+    return tuple(
+        Importance(features.terms[t].label(features.columns), df, share, None)
+        for t, df, share in found
+    )
 
 
 def _bend(fit: Evidence) -> Floats:

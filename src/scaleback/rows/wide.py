@@ -1,7 +1,7 @@
 """Tables whose Gram matrix would outweigh their cells: how to tell, hold and multiply them."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from operator import add
@@ -65,10 +65,16 @@ def in_memory(source: Source) -> Source:
     """The rows `packed`: once if they fit in a share of the memory, else on each pass."""
     if 12 * source.fold(stored_cells, add) > memory() / 4:
         return source.map(packed)
-    blocks = blocks_of(source)
+    blocks = [piece for block in blocks_of(source) for piece in _shared_out(block)]
     # Threads repay their start only over many cells.
     large = sum(map(stored_cells, blocks)) > 1 << 20
     return LocalSource(blocks, source.count, large and namespace(blocks[0].example) is np)
+
+
+def _shared_out(block: Block) -> Iterator[Block]:
+    """Sparse rows in pieces for the threads, each worth the vectors that it returns."""
+    pieces = stored_cells(block) // max(1 << 20, 12 * block.width) if block.large else 0
+    return block.split(-(-block.size // max(1, pieces // 2 * 2)))
 
 
 def blocks_of(source: Source) -> list[Block]:

@@ -14,7 +14,7 @@ import numpy as np
 from scaleback.families.family import Family
 from scaleback.rows.backends import can_compile
 from scaleback.rows.backends.interface import RowLoss
-from scaleback.rows.backends.tiles import Shift, dot, matrix, tiles, weighted
+from scaleback.rows.backends.tiles import Shift, dot, matrix, tiles, weighted, with_values
 from scaleback.rows.block import Block
 from scaleback.rows.devices import (
     Array,
@@ -28,7 +28,7 @@ from scaleback.rows.devices import (
 from scaleback.rows.double_double import EPSILON
 from scaleback.rows.wide import there_and_back
 from scaleback.solvers.affine import Affine
-from scaleback.solvers.equation import Equation, with_intercept
+from scaleback.solvers.equation import Equation
 from scaleback.solvers.objective import Evaluation
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.standardized import Standardized
@@ -104,7 +104,7 @@ class NewtonCG:
             if steepness <= slight:
                 yield 0.0
             first = first or steepness
-            share = tolerance if self.family.least_squares else min(0.1, (steepness / first) ** 0.3)
+            share = tolerance if self.family.least_squares else min(0.3, (steepness / first) ** 0.3)
             step = self._solve(gradient, ridge, max(share * steepness, slight / 2))
             if _length(step) <= tolerance * size:  # a rough solve would fall short of the truth
                 step = self._solve(gradient, ridge, 1e-4 * steepness)
@@ -154,32 +154,41 @@ def _places(block: Block) -> slice | np.ndarray:
 
 
 def _sums(row_loss: RowLoss, line: Equation, block: Block) -> _Sums:
-    xp, theta = namespace(block.y), to_device_of(block.y, line.theta)
-    count, totals, pieces = math.prod(theta.shape[:-1]), np.zeros(2), []
-    sums = np.zeros((count + 2, theta.shape[-1]))
+    xp, thetas = namespace(block.y), to_device_of(block.y, np.atleast_2d(line.theta))
+    totals, sums, pieces = np.zeros(2), np.zeros((len(thetas) + 2, thetas.shape[1])), []
     for tile in tiles(block):
         rows = matrix(tile.x, tile.size, Shift(line.anchor))
-        eta = (
-            rows @ theta[..., 1:].T + theta[..., 0]
-            if theta.ndim > 1
-            else rows @ theta[1:] + theta[0]
-        )
+        eta = dot(rows, thetas[:, 1:].T) + thetas[:, 0]
+        eta = eta if len(thetas) > 1 else eta[:, 0]
         eta = eta if tile.offset is None else eta + tile.offset
         with np.errstate(all="ignore"):
             terms = row_loss.terms(xp, eta, as_float64(tile.y), row_loss.parameter)
             totals += [float(xp.sum(weighted(v, tile.weights))) for v in (terms.loss, terms.error)]
             kept = bend = weighted(terms.hessian_weight, tile.weights)
-            if theta.ndim > 1:
+            if len(thetas) > 1:
                 chances = terms.hessian_weight
                 kept = xp.concat([xp.sum(bend, axis=1)[:, None], chances], axis=1)
                 bend = xp.mean(bend * (1.0 - chances), axis=1)
-            each = xp.reshape(weighted(terms.gradient, tile.weights), (tile.size, count))
-            each = xp.concat([each, bend[:, None]], axis=1).T
-            sums[:-1] += with_intercept(to_host(xp.sum(each, axis=1)), to_host(dot(each, rows)))
-            if is_sparse(rows):  # a rare feature's few rows may curve far more or less than most
-                sums[-1, 1:] += bend @ rows.power(2)
+            each = xp.reshape(weighted(terms.gradient, tile.weights), (tile.size, -1))
+            each = xp.concat([each, bend[:, None]], axis=1)
+            sums[:-1, 0] += to_host(xp.sum(each, axis=0))
+            sums[:, 1:] += _column_sums(rows, each, block.large)
         pieces.append((_places(tile), to_host(kept)))
     return np.concatenate([totals, sums.ravel()]), pieces
+
+
+def _column_sums(rows: Array, each: Array, large: bool) -> Floats:
+    """`each.T @ rows`, then the last again with squared cells, where the rows are sparse.
+
+    There a rare feature's few rows may curve far more or less than most.
+    """
+    if large and each.shape[1] == 2 and can_compile():
+        from scaleback.rows.backends.compiled_sparse import gradient_and_moments
+
+        return gradient_and_moments(rows, each)
+    sums = to_host(dot(each.T, rows))
+    squares = each[:, -1] @ with_values(rows, rows.data**2) if is_sparse(rows) else 0 * sums[0]
+    return np.vstack([sums, squares])
 
 
 def _merge(a: _Sums, b: _Sums) -> _Sums:

@@ -109,3 +109,22 @@ def _hessian_product(
         total[0] += curved
         for cell in range(start, stop):
             sums[np.uint32(indices[cell])] += curved * values[cell]
+
+
+def gradient_and_moments(rows: Array, each: Floats) -> Floats:
+    """For the two columns of `each`, a and b: Σ a·x, Σ b·x and Σ b·x² of every column x."""
+    check_lengths(rows.shape[0], each)
+    sums = np.zeros((rows.shape[1], 3))
+    _moments(*read_only(rows.indptr, rows.indices, rows.data, np.ascontiguousarray(each)), sums)
+    return sums.T
+
+
+@kernel
+def _moments(starts: Array, indices: Array, values: Floats, each: Floats, sums: Floats) -> None:
+    for row in range(len(each)):
+        first, second = each[row, 0], each[row, 1]
+        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            j, value = np.uint32(indices[cell]), values[cell]
+            sums[j, 0] += first * value
+            sums[j, 1] += second * value
+            sums[j, 2] += second * value * value
