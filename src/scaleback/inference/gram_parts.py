@@ -30,8 +30,8 @@ class GramParts(NamedTuple):
             return cls(None, {t: _spread(data, slopes, at) for t, at in several.items()})
         if not len(active):
             return cls(np.empty((0, 0)), {})
-        if data.summary.rows < len(active) and (dense := data.narrowed(active).dense_rows()):
-            rows, weights = dense[0], dense[1].weights
+        if data.summary.rows < len(active) and (dense := data.dense_rows()):
+            rows, weights = dense[0].take(active, axis=1), dense[1].weights
             shares = (np.ones(len(rows)) if weights is None else weights) / data.weight
             rows *= np.sqrt(shares)[:, None]
             return cls(rows, {})
