@@ -13,6 +13,7 @@ from scaleback.model.training import Regularization
 from scaleback.options import Options
 from scaleback.phrases import listed
 from scaleback.solvers.affine import Affine
+from scaleback.solvers.class_separation import maximize_classes
 from scaleback.solvers.least_squares import solve_least_squares
 from scaleback.solvers.maximum_likelihood import maximize_likelihood
 from scaleback.solvers.penalty import Penalty
@@ -96,6 +97,8 @@ class Problem:
         try:
             if rare.found:
                 return rare.solve(design.data)
+            if design.family.shape:
+                return maximize_classes(design.data, design.family)
             return maximize_likelihood(design.data, design.family, None)
         except SeparationError as error:
             names = rare.pure_cells() or [design.features.names[j] for j in error.features]
