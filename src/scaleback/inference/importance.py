@@ -144,12 +144,13 @@ def _of_wide_fit(fit: Evidence, parts: GramParts) -> tuple[Importance, ...]:
         owners = owners.repeat([term.width for term in features.terms])
     active = np.flatnonzero(fit.estimated)
     dfs = np.bincount(owners[active], minlength=count)
+    rises = np.zeros(count)
     if parts.among is None:
         bend = _bend(fit)
-        rises = np.bincount(owners, (bend @ slopes * slopes).sum(axis=0), count)
+        rises += np.bincount(owners, (bend @ slopes * slopes).sum(axis=0), count)
         rises[list(parts.spreads)] = [np.vdot(bend, own) for own in parts.spreads.values()]
     else:
-        owns, rises = np.split(active, dfs[dfs > 0].cumsum())[:-1], np.zeros(count)
+        owns = np.split(active, dfs[dfs > 0].cumsum())[:-1]
         tests = [(own, np.eye(len(own))) for own in owns]
         rises[dfs > 0] = _refitted_rises(fit, slopes, parts.of_active(), tests)
     shares = np.nan_to_num(rises / 2 / fit.guessing_loss, posinf=0.0, neginf=0.0)
