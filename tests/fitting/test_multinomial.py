@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import linprog
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix, log_loss
@@ -275,3 +276,51 @@ def test_large_tables_meet_the_conditions_too(options):
     z, misses = (x - x.mean(axis=0)) / x.std(axis=0, ddof=1), model.residuals(x, y)
     pull = options.get("ridge", 0) * np.c_[np.zeros(5), model.training.scaled[:, 1:]]
     assert_allclose((misses.T @ add_constant(z) - pull) / len(y), 0, atol=2e-9)
+
+
+def has_no_optimum(x, y):
+    """Whether a linear program finds a direction that helps some row and harms none."""
+    rows, marks = add_constant((x - x.mean(axis=0)) / x.std(axis=0)), np.eye(y.max() + 1)[:, 1:]
+    gains = np.concatenate([np.einsum("ik,ij->ikj", marks[y] - mark, rows) for mark in marks])
+    gains = gains.reshape(len(gains), -1)
+    return -linprog(-gains.sum(axis=0), -gains, np.zeros(len(gains)), bounds=(-1, 1)).fun > 1e-6
+
+
+def test_the_ridge_comes_in_just_where_there_is_no_optimum():
+    verdicts = []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(rng.choice([30, 80]), rng.integers(1, 5)))
+        eta = 3 * x @ rng.normal(size=(x.shape[1], 5)) + rng.gumbel(size=(len(x), 5))
+        y = np.unique(eta.argmax(axis=1), return_inverse=True)[1]
+        model = fit(x, y)
+        verdicts.append(has_no_optimum(x, y))
+        assert (model.status, model.training.penalty is not None) == ("converged", verdicts[-1])
+    assert 10 < sum(verdicts) < 50
+
+
+def test_a_far_row_on_its_own_side_changes_nothing():
+    x, y = make(18)
+    theirs = newton(x[1:], y[1:])
+    x[0, 0], y[0] = 1e10 * x[:, 0].std(), np.append(0, theirs.params[1]).argmax()
+    model = fit(x, y)
+    assert_allclose(estimates(model)[1:], theirs.params.T, rtol=1e-7)
+    assert_allclose(model.standard_errors[1:], theirs.bse.T[:, 1:], rtol=1e-6)
+
+
+def test_a_lasso_of_an_even_number_of_classes_has_one_answer():
+    x, y = make(19, classes=4)
+    model, limit = fit(x, y, lasso=1e-3), fit(x, y, lasso=1e-3, ridge=1e-4)
+    assert_allclose(model.training.scaled, limit.training.scaled, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:Dropped")
+def test_gaps_that_go_with_a_class_are_pointed_out():
+    table = frame(20, 1000)
+    gaps = np.random.default_rng(0).random(1000) < 0.3
+    assert not scaleback.fit(table.assign(b=table["b"].mask(gaps))).checks
+    gaps &= (table["kind"] == "x").to_numpy()
+    (check,) = scaleback.fit(table.assign(b=table["b"].mask(gaps))).checks
+    assert (check["kind"], check["columns"]) == ("dropped_rows_differ", ["b"])
+    share = 100 * (table["kind"][~gaps] == "x").mean()
+    assert f"kind is x in 100% of them, against {share:.3g}%" in check["message"]

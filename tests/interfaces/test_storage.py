@@ -89,3 +89,13 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(ScalebackError, match="No space left"):
         fit([1, 2, 3], [3, 4, 6]).save(path)
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
+
+
+def test_the_manual_lists_every_saved_key():
+    from scaleback.model import codec, saved
+
+    manual = (Path(__file__).parents[2] / "docs/format.md").read_text(encoding="utf-8")
+    parts = [*vars(saved).values(), *saved.FORMATS.values()]
+    parts += [r for part in parts if isinstance(part, codec.Choice) for r in part.records.values()]
+    keys = {key for part in parts if isinstance(part, codec.Record) for key in part.keys}
+    assert len(keys) > 100 and not [key for key in keys if f"`{key}`" not in manual]

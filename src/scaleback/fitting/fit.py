@@ -14,6 +14,7 @@ from scaleback.families.scores import class_guessing
 from scaleback.fitting.design import Design, opened, prepare
 from scaleback.fitting.fallback import may_fall_back, solved
 from scaleback.fitting.gradient_descent import run_descent
+from scaleback.fitting.lost_classes import with_lost_classes
 from scaleback.fitting.messages import column_names, out_of_range, warn_of_totals
 from scaleback.fitting.problem import Problem
 from scaleback.fitting.ranges import hidden_ranges
@@ -119,7 +120,8 @@ def fit_design(
         inference = _inference(problem, solution, sampling, notes)
     metrics, guessing = against_guessing(design.data, design.family, solution.metrics)
     if design.family.shape:
-        guessing = class_guessing(class_shares(design.data, *design.family.shape).tolist())
+        shares = class_shares(design.data, *design.family.shape)
+        guessing, design = class_guessing(shares.tolist()), with_lost_classes(design, shares)
     baseline = {"baseline_accuracy": guessing["accuracy"]} if design.family.classes else {}
     held_out, not_validated = validate(problem, solution) if options.validates else (None, None)
     training = Training(

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from scaleback.rows.devices import Floats
+
 
 class HeldOut(NamedTuple):
     """Measures over every row, each under the fit that did not see it."""
@@ -24,6 +26,16 @@ class Importance(NamedTuple):
     p: float | None
     stand_ins: tuple[str, ...] = ()
     """The terms that would take its place, where it matters though its importance is small."""
+
+
+class LostClasses(NamedTuple):
+    """The rows that gaps cost: those that lack each column, the target's last, and then all."""
+
+    weights: Floats
+    """A row for each class."""
+    squared_weights: Floats
+    shares: Floats
+    """Of the classes, among the rows that were fitted."""
 
 
 class Check(NamedTuple):

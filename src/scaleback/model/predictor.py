@@ -134,9 +134,10 @@ class Predictor:
 
     def choices(self, block: Block) -> Array:
         """Of several classes, the place of each row's likeliest; NaN where `margins` is."""
-        eta = self.margins(block)
-        xp = namespace(eta)
-        return xp.where(xp.isnan(eta[:, 0]), np.nan, as_float64(xp.argmax(eta, axis=1)))
+        xp, found = namespace(block.example), []
+        for eta in map(self.margins, block.split((1 << 20) // self.family.shape[0])):
+            found.append(xp.where(xp.isnan(eta[:, 0]), np.nan, as_float64(xp.argmax(eta, axis=1))))
+        return xp.concat(found)
 
     def bounds(self, covariance: Covariance, multiplier: float, block: Block) -> Array:
         values = self.margins(block)

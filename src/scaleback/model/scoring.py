@@ -38,7 +38,7 @@ def score(family: Family, pieces: Iterator[Pairs]) -> tuple[dict[str, Any], int]
     """The measures, and how many rows they leave out."""
     total: Scores | None = None
     seen = left_out = 0
-    for eta, y, offset in pieces:
+    for eta, y, offset in _in_small_pieces(pieces):
         known = ~(np.isnan(eta[:, 0] if family.shape else eta) | np.isnan(y))
         if offset is not None:
             known &= offset > -np.inf
@@ -67,6 +67,15 @@ def score(family: Family, pieces: Iterator[Pairs]) -> tuple[dict[str, Any], int]
     if not all(np.isfinite(value).all() for value in measures.values()):
         raise ScalebackError("A target is infinite, or an error passes float64's limit of 1.8e308.")
     return {"rows": total.rows, **measures}, left_out
+
+
+def _in_small_pieces(pieces: Iterator[Pairs]) -> Iterator[Pairs]:
+    """Scoring takes several copies of each class's linear predictor."""
+    for eta, y, offset in pieces:
+        size = (1 << 19) // math.prod(eta.shape[1:])
+        for start in range(0, len(y), size):
+            rows = slice(start, start + size)
+            yield Pairs(eta[rows], y[rows], None if offset is None else offset[rows])
 
 
 def residuals(family: Family, piece: Pairs) -> Floats:

@@ -1,37 +1,55 @@
 """Whether the rows that gaps cost are like those that were fitted."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from scaleback.inference.checks.wording import amount, named
 from scaleback.inference.evidence import Evidence
-from scaleback.inference.findings import Check
+from scaleback.inference.findings import Check, LostClasses
 
 
 def dropped_rows_differ(fit: Evidence) -> list[Check]:
-    classes = fit.family.classes
-    if not np.ndim(fit.lost_sums) or fit.lost_rows < 0.01 * fit.rows or len(classes or "") > 2:
+    classes, lost = fit.family.classes, fit.lost_sums
+    if fit.lost_rows < 0.01 * fit.rows or isinstance(lost, float):
         return []
-    weight, total, squares = fit.lost_sums
+    if not isinstance(lost, LostClasses):
+        return _differ(fit, lost, fit.target_mean, fit.target_deviation, classes and classes[1])
+    # Each class against the rest, the most affected first. The more are tried, the higher the bar.
+    weight, shares = lost.weights.sum(axis=0), lost.shares
+    spreads, bar = np.sqrt(shares * (1 - shares)), math.sqrt(9 + 2 * math.log(len(shares) - 1))
+    for k in np.argsort(-np.abs(lost.weights[:, -1] / weight[-1] - shares) / spreads):
+        sums, label = (weight, lost.weights[k], lost.squared_weights), (classes or ())[k]
+        if found := _differ(fit, sums, shares[k], spreads[k], label, bar):
+            return found
+    return []
+
+
+def _differ(
+    fit: Evidence, sums: Any, mean: float, deviation: float, label: Any, bar: float = 3.0
+) -> list[Check]:
+    """`mean` and `deviation` are of the fitted rows' target, or of their being in this class."""
+    classes, (weight, total, squares) = fit.family.classes, sums
     means, counts = total / weight, weight * weight / squares
-    spread = np.full(len(means), fit.target_deviation)
+    spread = np.full(len(means), deviation)
     if classes:  # a few cases of a rare class are no proof
         spread = np.fmax(spread, np.sqrt(means * (1 - means)))
-    apart = (means - fit.target_mean) / spread
+    apart = (means - mean) / spread
     scores = np.nan_to_num(apart / np.sqrt(1 / counts + 1 / fit.rows)) * np.sign(apart[-1])
-    if not (scores[-1] > 3 and abs(apart[-1]) > 0.15 and counts[-1] > 4.5):
+    if not (scores[-1] > bar and abs(apart[-1]) > 0.15 and counts[-1] > 4.5):
         return []
     own = scores[:-2]
     worst = [j for j in np.argsort(-own)[:3] if own[j] >= min(3, own.max())]
     names = tuple(fit.features.columns[j].name for j in worst)
     if classes:
         contrast = (
-            f"{fit.target} is {classes[1]} in {100 * means[-1]:.3g}% of them, against "
-            f"{100 * fit.target_mean:.3g}% of the rest"
+            f"{fit.target} is {label} in {100 * means[-1]:.3g}% of them, against "
+            f"{100 * mean:.3g}% of the rest"
         )
     else:
         contrast = (
-            f"their {fit.target} averages {amount(means[-1])}, against "
-            f"{amount(fit.target_mean)} in the rest"
+            f"their {fit.target} averages {amount(means[-1])}, against {amount(mean)} in the rest"
         )
     message = (
         f"The rows dropped for gaps, chiefly in {named(names)}, are not like the others: "
