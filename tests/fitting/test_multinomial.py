@@ -324,3 +324,14 @@ def test_gaps_that_go_with_a_class_are_pointed_out():
     assert (check["kind"], check["columns"]) == ("dropped_rows_differ", ["b"])
     share = 100 * (table["kind"][~gaps] == "x").mean()
     assert f"kind is x in 100% of them, against {share:.3g}%" in check["message"]
+
+
+@pytest.mark.parametrize("options", [{}, {"positive": "High"}, {"ridge": "auto"}])
+def test_a_table_of_counts_is_validated_as_its_people_would_be(rdataset, options):
+    table = rdataset("MASS", "housing")
+    people = table.loc[table.index.repeat(table["Freq"])].drop(columns="Freq")
+    model = scaleback.fit(table, target="Sat", counts="Freq", validate=True, **options)
+    plain = scaleback.fit(people, target="Sat", validate=True, **options)
+    assert model.held_out["log_loss"] == pytest.approx(plain.held_out["log_loss"], rel=0.005)
+    assert np.sum(model.held_out["confusion"]) == len(people)
+    assert not model.checks

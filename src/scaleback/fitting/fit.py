@@ -11,6 +11,7 @@ from typing import Any
 
 from scaleback.errors import ScalebackError, ScalebackWarning, UsageError
 from scaleback.families.scores import class_guessing
+from scaleback.fitting.counts import dealt_out
 from scaleback.fitting.design import Design, opened, prepare
 from scaleback.fitting.fallback import may_fall_back, solved
 from scaleback.fitting.gradient_descent import run_descent
@@ -33,6 +34,7 @@ from scaleback.options import Options
 from scaleback.phrases import counted
 from scaleback.rows.devices import indices_of
 from scaleback.rows.summary import all_finite
+from scaleback.rows.threads import one_blas_thread
 from scaleback.solvers.joint_likelihood import class_shares
 from scaleback.solvers.null_model import against_guessing
 from scaleback.solvers.solution import Solution
@@ -65,7 +67,10 @@ def fit_with(data: Any, y: Any, options: Options, progress: Progress | None = No
 
 def screen_and_fit(dataset: Dataset, design: Design, options: Options) -> Model:
     # For a very wide fit, the solve is worth BLAS's threads.
-    with dataset.source.quiet_blas() if design.data.width <= 1200 else nullcontext():
+    quiet = dataset.source.quiet_blas if design.data.width <= 1200 else nullcontext
+    if design.family.shape and 100 < design.family.shape[0] * design.data.width <= 600:
+        quiet = one_blas_thread  # the steps' many small solves would only wait for its threads
+    with quiet():
         if options.outliers == "off":
             return fit_design(dataset, design, options)
         return _fit_screened(dataset, design, options)
@@ -93,7 +98,9 @@ def fit_design(
     dataset: Dataset, design: Design, options: Options, screening: Screening | None = None
 ) -> Model:
     assert dataset.target is not None
-    sampling, problem = sampling_of(dataset, design, options), Problem.of(design, options)
+    sampling, for_folds = sampling_of(dataset, design, options), dealt_out(design, options)
+    problem = Problem.of(for_folds, options)
+    problem.design = design
     descent, checks = None, tuple[Check, ...]()
     if may_fall_back(problem) or not options.descends:
         problem, solution, checks = solved(problem)
@@ -123,7 +130,9 @@ def fit_design(
         shares = class_shares(design.data, *design.family.shape)
         guessing, design = class_guessing(shares.tolist()), with_lost_classes(design, shares)
     baseline = {"baseline_accuracy": guessing["accuracy"]} if design.family.classes else {}
-    held_out, not_validated = validate(problem, solution) if options.validates else (None, None)
+    held_out, not_validated = None, None
+    if options.validates:
+        held_out, not_validated = validate(replace(problem, design=for_folds), solution)
     training = Training(
         has_intercept=options.intercept,
         method=options.scale,

@@ -11,6 +11,8 @@ def no_signal(fit: Evidence) -> list[Check]:
     if fit.solution.unconverged:
         return []
     guess = "the classes' shares" if fit.family.classes else f"the average {fit.target}"
+    if fit.sample.offset is not None:
+        guess = "one rate for all rows"
     gain = 0.0
     if fit.held_out is not None:
         gain = 1 - fit.loss_in(fit.held_out.measures) / fit.loss_in(fit.held_out.guessing)
