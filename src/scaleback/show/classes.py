@@ -1,6 +1,7 @@
 """What there is to say of a model with an equation for each class."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -59,12 +60,12 @@ def mistakes(classes: Sequence[Any], confusion: Sequence[Sequence[float]], most:
         return "none"
     actual, taken = divmod(int(wrong.argmax()), len(classes))
     text = (
-        f"most often {classes[actual]} is taken for {classes[taken]} "
+        f"most often '{classes[actual]}' is taken for '{classes[taken]}' "
         f"({_count(wrong.max())} of its {_count(table[actual].sum())} rows)"
     )
-    lost = np.flatnonzero(table.any(axis=1) & (table.diagonal() == 0))
-    if len(lost):
-        text += f"; it finds no row of {listed([str(classes[k]) for k in lost.tolist()], most)}"
+    is_lost = table.any(axis=1) & (table.diagonal() == 0)
+    if lost := [f"'{label}'" for label in compress(classes, is_lost)]:
+        text += f"; it finds no row of {listed(lost, most)}"
     return text
 
 

@@ -172,13 +172,23 @@ def _favoured_classes(model: Model, terms: list[Ranked]) -> Grid:
     for name, places, review in terms:
         at = max(places, key=sizes.item)
         most, least = labels[estimates[:, at].argmax()], labels[estimates[:, at].argmin()]
-        effect = f"{most} over {least}: odds ratio {ratio(gaps[at])}"
+        step = _step(model, at - 1)
+        effect = f"'{most}' over '{least}': odds ratio {ratio(gaps[at] * step)}"
+        effect += f" per {number(step)}" * (step != 1)
         if names[at] != name:
             base = f" (vs {baselines[name]})" if name in baselines else ""
             effect += f" for {names[at].removeprefix(f'{name}=')}{base}"
         tests = [_weight(review)] * reviewed + [p_value(review.p if review else None)] * tested
         rows.append([name, *tests, Words(effect if gaps[at] else "no class")])
     return Grid(["term", *["importance "] * reviewed, *["p"] * tested, "favours"], rows)
+
+
+def _step(model: Model, j: int) -> float:
+    """A power of ten that the feature spans. One more of it may be far too much, or nothing."""
+    low, high = model.training.low, model.training.high
+    if low is None or high is None or not 0 < (span := high[j] - low[j]) < math.inf:
+        return 1.0
+    return 1.0 if 1 <= span < 100 else 10.0 ** math.floor(math.log10(span / 3))
 
 
 def importance_table(model: Model) -> Grid:

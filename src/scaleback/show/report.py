@@ -48,6 +48,7 @@ def write_report(model: Model, path: PathLike) -> None:
             target=model.target,
             outcome=_outcome(model),
             kind=model.kind,
+            of_means=model.family.takes_exposure,
             exposure=model.predictor.exposure,
             ratio_name=model.family.ratio_name,
             key=keys(model),

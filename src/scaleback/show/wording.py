@@ -234,13 +234,14 @@ def _of_deviance(model: Model, own: Mapping[str, Any], guessing: Mapping[str, fl
     guess = "guessing the mean"
     if model.predictor.exposure:
         guess = f"guessing one rate per unit of {model.predictor.exposure}"
-    if (gain := own["d2"]) < _NOTHING:
+    # Rare events are mostly chance, so a small gain on new rows is still worth having.
+    if (gain := own["d2"]) < (_NEGLIGIBLE if model.training.held_out else _NOTHING):
         how = "hardly better" if gain > 0 else "no better" if gain > -0.1 else "worse"
         return Verdict(f"the model predicts {model.target} {how} than {guess}.", "bad")
     return Verdict(
         f"the model explains {percent(gain)} of the deviance of "
         f"{model.target}, the misfit that {guess} leaves.",
-        _tone(gain),
+        "good" if gain >= _LITTLE else "weak",
     )
 
 

@@ -21,11 +21,9 @@ from scaleback.show.plots.canvas import (
     new_axes,
 )
 from scaleback.show.plots.lettering import shorten, shorten_all
-from scaleback.show.plots.points import Points, class_labels
+from scaleback.show.plots.points import Points, class_labels, group_means, groups_by
 from scaleback.show.plots.ticks import mark_numbers
 
-_ROWS_PER_GROUP = 20
-_MOST_GROUPS = 10
 _MOST_NAMED = 12
 _MOST_CURVES = 5
 
@@ -79,12 +77,7 @@ def draw_calibration(model: Model, points: Points, place: FigureBase) -> None:
     across, up = "predicted probability", "share that were of the class"
     axes = _square(model, place, "Calibration", across, up)
     for label, colour, chance, actual, weights in _each_class(model, points):
-        count = min(max(len(chance) // _ROWS_PER_GROUP, 2), _MOST_GROUPS)
-        # Cut by value, so that rows with one probability stay together.
-        group = np.searchsorted(np.quantile(chance, np.arange(1, count) / count), chance)
-        sizes, said, found = (np.bincount(group, weights * each) for each in (1, chance, actual))
-        held = sizes > 0
-        means = (each[held] / sizes[held] for each in (said, found))
+        means = group_means(groups_by(chance), weights, chance, 1.0 * actual)
         axes.plot(*means, "o-", color=colour, markersize=4.5, linewidth=1.2, label=label)
     _add_diagonal(place, axes, "as predicted")
 

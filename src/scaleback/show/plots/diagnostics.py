@@ -8,7 +8,7 @@ from scaleback.show.classes import slope_names
 from scaleback.show.numbers import number
 from scaleback.show.plots.canvas import BLUE, GREY, add_legend, entry, new_axes
 from scaleback.show.plots.lettering import shorten, shorten_all
-from scaleback.show.plots.points import Points
+from scaleback.show.plots.points import Points, group_means, groups_by
 from scaleback.show.plots.ticks import mark_numbers
 
 FEATURES_SHOWN = 15
@@ -21,6 +21,21 @@ def draw_agreement(model: Model, points: Points, place: FigureBase) -> None:
     axes.plot(ends, ends, color=GREY, linewidth=1, label=entry("predicted = actual"))
     points.scatter(axes, points.y, points.fitted)
     points.ring_suspects(axes, points.y, points.fitted)
+    add_legend(place, axes)
+
+
+def draw_group_means(model: Model, points: Points, place: FigureBase) -> None:
+    """One count or amount is mostly chance, so rows with like predictions are set together."""
+    target = shorten(model.target, 20) + " per unit" * bool(model.predictor.exposure)
+    axes = new_axes(place, "Groups of rows", f"predicted {target}", f"actual {target}")
+    said, found = points.fitted / points.exposure, points.y / points.exposure
+    weights, group = points.weights * points.exposure, groups_by(said)
+    shares = weights / np.bincount(group, weights)[group]
+    errors = np.sqrt(np.bincount(group, (shares * (found - said)) ** 2))[np.unique(group)]
+    said, found = group_means(group, weights, said, found)
+    axes.plot(said, said, color=GREY, linewidth=1, label=entry("as predicted"))
+    label = entry("a group's mean, ± 2 standard errors")
+    axes.errorbar(said, found, 2 * errors, fmt="o", color=BLUE, ms=4.5, lw=1, label=label)
     add_legend(place, axes)
 
 

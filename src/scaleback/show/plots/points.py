@@ -8,10 +8,13 @@ from numpy.typing import NDArray
 from scaleback.model.model import Model
 from scaleback.phrases import counted
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Floats
+from scaleback.rows.devices import Floats, Indices
 from scaleback.show.plots.canvas import BLUE, RED, entry
 from scaleback.show.plots.lettering import shorten, shorten_all
 from scaleback.show.ranges import exposures, rates
+
+_ROWS_PER_GROUP = 20
+_MOST_GROUPS = 10
 
 
 class Points(NamedTuple):
@@ -21,8 +24,7 @@ class Points(NamedTuple):
     fitted: Floats
     suspect: NDArray[np.bool_]
     suspects_label: str
-    rate: Floats
-    """`y` per unit of exposure, to set beside the equation."""
+    exposure: Floats
 
     @classmethod
     def of(cls, model: Model) -> "Points | None":
@@ -40,7 +42,7 @@ class Points(NamedTuple):
         weights = np.ones(len(y)) if sample.weights is None else np.asarray(sample.weights)
         exposure = exposures(sample)
         fitted = (rates(model.predictor, x).T * exposure).T
-        return cls(x, y, weights, fitted, suspect, f"{fate}: {label}", y / exposure)
+        return cls(x, y, weights, fitted, suspect, f"{fate}: {label}", exposure)
 
     def scatter(self, axes: Any, *values: Floats, **look: Any) -> None:
         cloud = len(self.y) > 300  # as vectors, it would make a large and slow file
@@ -58,6 +60,17 @@ class Points(NamedTuple):
                 linewidths=1.2 if count <= 20 else 0.7,
                 label=entry(self.suspects_label),
             )
+
+
+def groups_by(values: Floats) -> Indices:
+    """Up to ten groups of about equal size. Rows with one value stay together."""
+    count = min(max(len(values) // _ROWS_PER_GROUP, 2), _MOST_GROUPS)
+    return np.searchsorted(np.quantile(values, np.arange(1, count) / count), values)
+
+
+def group_means(group: Indices, weights: Floats, *values: Floats) -> list[Floats]:
+    sizes = np.bincount(group, weights)
+    return [np.bincount(group, weights * each)[sizes > 0] / sizes[sizes > 0] for each in values]
 
 
 def margins(model: Model, x: Floats) -> Floats:

@@ -19,7 +19,14 @@ from scaleback.show.plots.canvas import (
     new_axes,
 )
 from scaleback.show.plots.lettering import shorten, shorten_all
-from scaleback.show.plots.points import Points, class_labels, margins, response
+from scaleback.show.plots.points import (
+    Points,
+    class_labels,
+    group_means,
+    groups_by,
+    margins,
+    response,
+)
 from scaleback.show.plots.ticks import longest_label, mark_numbers
 from scaleback.show.ranges import column_range
 from scaleback.tables.values.dates import DURATION
@@ -34,7 +41,10 @@ def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:
     j = next(j for j in range(len(columns)) if j not in categories)
     straight = not model.family.inverse_link_text[0] and _is_flat(model)
     up = shorten(_height(model), 36)
-    axes = new_axes(place, f"The fitted {'line' if straight else 'curve'}", _label(model, j), up)
+    # A brief exposure gives one row a wild rate, which would flatten the picture.
+    is_grouped = bool(model.predictor.exposure) and points is not None and len(points.y) > 100
+    title = f"The fitted {'line' if straight else 'curve'}{', and groups of rows' * is_grouped}"
+    axes = new_axes(place, title, _label(model, j), up)
     along = _sweep(model, points, j, 300)
     levels = shorten_all(columns[categories[0]].levels, 14) if categories else []
     for code, level in enumerate(levels or [None]):
@@ -46,9 +56,14 @@ def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:
         axes.plot(along, response(model, rows), linewidth=2, **look)
         if points is not None:
             own = points.x[:, categories[0]] == code if categories else slice(None)
-            points.scatter(axes, points.x[own, j], points.rate[own], color=COLOURS[code])
+            x, y = points.x[own, j], (points.y / points.exposure)[own]
+            if is_grouped and len(x):
+                weights = (points.weights * points.exposure)[own]
+                axes.plot(*group_means(groups_by(x), weights, x, y), "o", color=COLOURS[code], ms=4)
+            else:
+                points.scatter(axes, x, y, color=COLOURS[code])
     if points is not None:
-        points.ring_suspects(axes, points.x[:, j], points.rate)
+        points.ring_suspects(axes, points.x[:, j], points.y / points.exposure)
     mark_numbers(axes.xaxis, dates=_is_calendar(columns[j]))
     add_legend(place, axes, title=_label(model, categories[0]) if categories else None)
 
@@ -63,8 +78,8 @@ def draw_surface(model: Model, points: Points | None, place: FigureBase) -> None
         across, along, height, color=ORANGE, alpha=0.3, shade=False, edgecolor=ORANGE, linewidth=0.3
     )
     if points is not None:
-        points.scatter(axes, *points.x.T, points.rate, depthshade=False)
-        points.ring_suspects(axes, *points.x.T, points.rate)
+        points.scatter(axes, *points.x.T, points.y, depthshade=False)
+        points.ring_suspects(axes, *points.x.T, points.y)
     # matplotlib neither moves a 3D axis's texts clear of each other nor makes room for them.
     for j, axis in enumerate((axes.xaxis, axes.yaxis)):
         longest = _mark_in_depth(axis, _is_calendar(model.predictor.features.columns[j]), 24, 0.5)
@@ -72,7 +87,7 @@ def draw_surface(model: Model, points: Points | None, place: FigureBase) -> None
         axis.set_rotate_label(True)
         axis.labelpad = 1.6 * longest - 4
     _mark_in_depth(axes.zaxis, False, 70, 1.3)
-    axes.text2D(-0.06, 0.82, shorten(_height(model), 24), fontsize=9, transform=axes.transAxes)
+    axes.text2D(-0.06, 0.82, shorten(model.target, 24), fontsize=9, transform=axes.transAxes)
     axes.view_init(elev=20, azim=-130)
     axes.set_box_aspect((4, 4, 3), zoom=0.95)
     add_legend(place, axes)
