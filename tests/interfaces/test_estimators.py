@@ -42,6 +42,20 @@ def test_one_changed_line_gives_the_same_predictions_in_original_units():
     assert ours.predict(x).tolist() == theirs.predict(x).tolist() == ours.model_.predict(x).tolist()
 
 
+def test_a_class_of_no_weight_is_left_out():
+    x, y = make_classes(0)
+    labels, weights = np.where(np.arange(400) < 50, 2, y), np.arange(400) >= 50
+    ours, without = Classifier().fit(x, labels, weights), Classifier().fit(x[50:], y[50:])
+    assert ours.classes_.tolist() == [0, 1]
+    np.testing.assert_allclose(ours.predict_proba(x), without.predict_proba(x))
+
+
+def test_a_regressor_refuses_classes_and_only_a_linear_one_grows():
+    with pytest.raises(ValueError, match="use Classifier"):
+        Regressor(model="logistic").fit(*make_classes(0))
+    assert not hasattr(Regressor(model="poisson"), "partial_fit")
+
+
 def test_in_a_parallel_search_with_names_weights_and_pickle():
     x, y = make_line(1)
     frame, weights = pd.DataFrame(x, columns=list("abcd")), np.arange(200) % 3 + 1

@@ -115,6 +115,17 @@ def test_steps_without_an_equation_are_named(step, final, message):
         unscale(pipeline.fit(x, 1 * (y > 5)))
 
 
+def test_several_classes_through_levels_and_products():
+    x, y = make_line(0)
+    table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1] + 1e6, "zone": np.resize(list("pqr"), 200)})
+    steps = make_column_transformer((pre.OneHotEncoder(), ["zone"]), remainder=pre.StandardScaler())
+    pipeline = make_pipeline(steps, pre.PolynomialFeatures(), lm.LogisticRegression())
+    pipeline.fit(table, np.array(["low", "mid", "top"])[np.digitize(y, [4, 6])])
+    model = unscale(pipeline)
+    np.testing.assert_allclose(model.probability(table), pipeline.predict_proba(table), rtol=1e-8)
+    assert model.predict(table).tolist() == pipeline.predict(table).tolist()
+
+
 def encoded(levels):
     table = pd.DataFrame({"zone": np.resize(levels, 12)})
     return table, make_pipeline(pre.OneHotEncoder(), lm.Ridge()).fit(table, np.arange(12) % 3 * 10)

@@ -161,7 +161,9 @@ def _terms(model: Model, terms: list[Ranked], widest: int, hidden: int) -> list[
     lines = aligned(term_table(model, terms, widest))
     key = [f"... and {counted(hidden, 'more term')}."] if hidden else []
     if model.family.shape:
-        key.append("Each odds ratio is of the two classes that more of the term parts most.")
+        key.append(
+            "The odds are of the class that gains most from a term, over the one that loses most."
+        )
     if any(term.review for term in terms):
         key.append(f"Importance is {IMPORTANCE_MEANING}.")
     if any(term.review and term.review.stand_ins for term in terms):
