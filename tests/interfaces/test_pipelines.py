@@ -118,7 +118,7 @@ def test_steps_without_an_equation_are_named(step, final, message):
 def test_several_classes_through_levels_and_products():
     x, y = make_line(0)
     table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1] + 1e6, "zone": np.resize(list("pqr"), 200)})
-    steps = make_column_transformer((pre.OneHotEncoder(), ["zone"]), remainder=pre.StandardScaler())
+    steps = ColumnTransformer([("z", pre.OneHotEncoder(), ["zone"])], remainder=Scaler())
     pipeline = make_pipeline(steps, pre.PolynomialFeatures(), lm.LogisticRegression())
     pipeline.fit(table, np.array(["low", "mid", "top"])[np.digitize(y, [4, 6])])
     model = unscale(pipeline)

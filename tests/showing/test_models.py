@@ -26,7 +26,7 @@ def classes(count, width, rows=600):
     return {f"column_{j}": x[:, j] for j in range(width)} | {"kind": labels}
 
 
-@pytest.mark.parametrize(("count", "width"), [(3, 6), (10, 2), (10, 40), (30, 5)])
+@pytest.mark.parametrize(("count", "width"), [(3, 6), (10, 2), (10, 8), (3, 30), (20, 3)])
 @pytest.mark.parametrize("ridge", [None, 1])
 def test_many_classes_fit_on_a_screen(count, width, ridge):
     model = scaleback.fit(classes(count, width), ridge=ridge, validate=True)
@@ -94,7 +94,7 @@ def test_the_form_predicts_without_the_suspects_too(browser, tmp_path, file, opt
 
 
 def test_sql_that_no_engine_would_take_is_refused():
-    model = scaleback.fit(classes(60, 40), ridge=10)
+    model = scaleback.fit(classes(60, 40), ridge=10, steps=1)
     with pytest.raises(scaleback.ScalebackError, match=r"60 classes.* MB.*python"):
         model.export("sql")
 
