@@ -22,8 +22,8 @@ def facts(model: Model, most: int = 12, baselines: bool = True) -> list[tuple[st
     if (inference := model.training.inference) is not None:
         found.append(("Errors", _errors(inference)))
     if model.family.takes_exposure:  # the equation alone does not tell
-        exposure = f", with {name} as the exposure" if (name := model.predictor.exposure) else ""
-        found.append(("Model", f"{model.kind}{exposure}"))
+        exposure = f"; the exposure is {name}" if (name := model.predictor.exposure) else ""
+        found.append(("Model", model.family.title + exposure))
     found.append(("Scaling", _scaling(model)))
     if (penalty := model.training.penalty) is not None:
         strengths = {"ridge": penalty.ridge, "lasso": penalty.lasso}

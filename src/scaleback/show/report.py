@@ -47,7 +47,7 @@ def write_report(model: Model, path: PathLike) -> None:
             **_summary(model, most_rows=300, most_suspects=50),
             target=model.target,
             outcome=_outcome(model),
-            kind=model.kind,
+            kind=model.family.title,
             of_means=model.family.takes_exposure,
             exposure=model.predictor.exposure,
             ratio_name=model.family.ratio_name,
