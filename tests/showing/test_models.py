@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from showing.test_plots import assert_legible, panel
 from showing.test_report import Page
+from sklearn.linear_model import LogisticRegression
 
 import scaleback
 from scaleback.show.classes import confusion_table, mistakes
@@ -94,7 +95,8 @@ def test_the_form_predicts_without_the_suspects_too(browser, tmp_path, file, opt
 
 
 def test_sql_that_no_engine_would_take_is_refused():
-    model = scaleback.fit(classes(60, 40), ridge=10, steps=1)
+    table = pl.DataFrame(classes(60, 40))
+    model = scaleback.unscale(LogisticRegression(tol=0.1).fit(table.drop("kind"), table["kind"]))
     with pytest.raises(scaleback.ScalebackError, match=r"60 classes.* MB.*python"):
         model.export("sql")
 

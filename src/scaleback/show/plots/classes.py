@@ -77,7 +77,7 @@ def draw_calibration(model: Model, points: Points, place: FigureBase) -> None:
     across, up = "predicted probability", "share that were of the class"
     axes = _square(model, place, "Calibration", across, up)
     for label, colour, chance, actual, weights in _each_class(model, points):
-        means = group_means(groups_by(chance), weights, chance, 1.0 * actual)
+        means = group_means(groups_by(chance), weights, chance, actual.astype(float))
         axes.plot(*means, "o-", color=colour, markersize=4.5, linewidth=1.2, label=label)
     _add_diagonal(place, axes, "as predicted")
 
