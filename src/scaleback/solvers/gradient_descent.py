@@ -12,7 +12,7 @@ from scaleback.families.family import Family
 from scaleback.rows.devices import Floats
 from scaleback.rows.double_double import EPSILON
 from scaleback.solvers.affine import Affine
-from scaleback.solvers.hessian import DenseHessian, Hessian
+from scaleback.solvers.coordinates import Coordinates, RowBasis
 from scaleback.solvers.joint_likelihood import likelihood_of
 from scaleback.solvers.loop import iterate
 from scaleback.solvers.objective import Evaluation, Objective, Quadratic, Scaled
@@ -81,24 +81,17 @@ class GradientDescent:
                 else int(moves[: shape[-1]].sum()) + flat * (count - 1)
             )
 
-        def spectrum_of(hessian: Hessian) -> Spectrum:
-            assert isinstance(hessian, DenseHessian)
-            return Spectrum.of(hessian.matrix, hessian.lift(local)[:, moves], ridge[moves], flat)
-
-        most = family.max_curvature
-        bound = DenseHessian.uniform(
-            data, most * (np.eye(count) - 1 / count) if family.shape else most
-        )
-        near = spectrum = spectrum_of(bound)
-        likelihood, optimum = likelihood_of(data, family), None
-        objective: Objective = Scaled(likelihood, local, shape)
-        if exact is not None:
-            optimum = affine.coefficients_of(exact.equation).ravel()
-            if family.least_squares:
-                objective = _quadratic(data, local, bound, exact, optimum, ridge, lasso)
-            else:
-                near = spectrum_of(likelihood.with_hessian(exact.equation.theta)[1])
-        return cls(objective, ridge, lasso, moves, optimum, near, spectrum.largest)
+        objective: Objective = Scaled(likelihood_of(data, family), local, shape)
+        whole = Coordinates(data, local, moves, ridge, flat)
+        view = RowBasis.of(whole, family) or whole
+        near = bound = view.spectrum(family)
+        optimum = None if exact is None else affine.coefficients_of(exact.equation).ravel()
+        if exact is not None and optimum is not None and family.least_squares:
+            at_optimum = _at_optimum(data, local, exact, optimum, ridge, lasso)
+            objective = Quadratic(optimum, at_optimum, view.hessian())
+        elif exact is not None:
+            near = view.spectrum(family, exact.equation.theta)
+        return cls(objective, ridge, lasso, moves, optimum, near, bound.largest)
 
     @property
     def max_rate(self) -> float:
@@ -107,7 +100,7 @@ class GradientDescent:
     @property
     def auto_rate(self) -> float:
         """The fastest for the steepest and the flattest direction together, kept clear of 2/L."""
-        flattest = float(self.spectrum.values.min(initial=self.steepest))
+        flattest = min(self.spectrum.smallest, self.steepest)
         return 2 / (self.steepest + max(flattest, self.steepest / 20))
 
     def cost(self, theta: Floats) -> float:
@@ -147,8 +140,7 @@ class GradientDescent:
         """From the optimum, relatively, less any part along which the cost is flat."""
         if self.optimum is None:
             return math.inf
-        away, vectors = (theta - self.optimum)[self.moves], self.spectrum.vectors
-        return self._size(away if len(vectors.T) == len(away) else vectors @ (away @ vectors))
+        return self._size(self.spectrum.unless_flat((theta - self.optimum)[self.moves]))
 
     def steps_from(self, theta: Floats, rate: float) -> int | None:
         """How many steps remain, were the curvature that of the optimum all the way."""
@@ -171,21 +163,18 @@ class GradientDescent:
         return (max(whole, floor), max(slopes, floor)) if slopes else (max(whole, 1.0),) * 2
 
 
-def _quadratic(
+def _at_optimum(
     data: Standardized,
     affine: Affine,
-    hessian: DenseHessian,
     exact: Solution,
     optimum: Floats,
     ridge: Floats,
     lasso: Floats,
-) -> Quadratic:
-    # At the optimum the loss's gradient balances the penalty's; a slope held at 0 keeps its own.
-    ratio = data.x.size / affine.spread
-    own = data.gram @ (optimum[1:] * ratio) - data.with_target * data.y.size / affine.target_spread
+) -> Evaluation:
+    """There the loss's gradient balances the penalty's; a slope held at 0 keeps its own."""
+    ratio, target = data.x.size / affine.spread, data.y.size / affine.target_spread
+    own = -data.correlations(optimum[1:] * ratio / target) * target
     held = (optimum == 0) & (lasso > 0)
     balance = -ridge * optimum - lasso * np.sign(optimum)
     gradient = np.where(held, np.append(0.0, own * ratio), balance)
-    least, lift = 0.5 * (exact.pearson / affine.target_spread) ** 2, hessian.lift(affine)
-    lift[:, 1:][:, data.x.inert & (affine.center + data.x.anchor != 0)] = 0.0
-    return Quadratic(optimum, Evaluation(least, gradient), lift.T @ hessian.matrix @ lift)
+    return Evaluation(0.5 * (exact.pearson / affine.target_spread) ** 2, gradient)

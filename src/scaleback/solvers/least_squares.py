@@ -81,7 +81,7 @@ def line_metrics(data: Standardized, equation: Equation) -> dict[str, float]:
 
 def _unexplained(data: Standardized, slopes: Floats) -> float:
     """The mean squared residual of a line through the means, in standardised units."""
-    explained = float(slopes @ (2 * data.with_target - slopes @ data.gram))
+    explained = float(slopes @ (data.with_target + data.correlations(slopes)))
     return max((not data.y.inert) - explained, 0.0)
 
 

@@ -31,12 +31,21 @@ class Objective(Protocol):
     def evaluate(self, theta: Floats) -> Evaluation: ...
 
 
+class Square(NamedTuple):
+    """`root.T @ root`, which is too large to write out."""
+
+    root: Floats
+
+    def __matmul__(self, vector: Floats) -> Floats:
+        return self.root @ vector @ self.root
+
+
 class Quadratic(NamedTuple):
     """Least squares from its Gram matrix. About the optimum, so that a cost near 0 keeps digits."""
 
     optimum: Floats
     at_optimum: Evaluation
-    hessian: Floats
+    hessian: Floats | Square
 
     def evaluate(self, theta: Floats) -> Evaluation:
         away, (least, slope, _) = theta - self.optimum, self.at_optimum

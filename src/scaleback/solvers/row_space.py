@@ -7,7 +7,6 @@ orthonormal basis of the rows, both the predictions and the penalty are as they 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from operator import add
 from typing import NamedTuple
 
@@ -17,8 +16,6 @@ from scaleback.rows.backends.tiles import Shift, matrix
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats
 from scaleback.rows.double_double import EPSILON
-from scaleback.rows.source import LocalSource
-from scaleback.rows.summary import Summary, summarize
 from scaleback.rows.wide import blocks_of, memory, stored_cells, without_features
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.factor import solve_triangle
@@ -68,11 +65,7 @@ class RowSpace:
             basis, rest = _sparse_basis(whole, blocks, share / x.size), without_features(blocks)
         if basis is None:
             return None
-        source = LocalSource([rest._replace(x=(basis.coordinates,))], whole.source.count)
-        summary = source.fold(partial(summarize, diagonal=True), Summary.merge)
-        precision = np.append(np.full(len(summary.low) - 1, EPSILON), whole.y.precision)
-        data = Standardized.of(source, summary, precision, whole.intercept)
-        data.has_offset = whole.has_offset
+        data = whole.of_columns(rest._replace(x=(basis.coordinates,)))
         return cls(whole, data, np.full(data.width, 1 / ratio.max()), share / x.size, basis.combine)
 
     def equation(self, line: Equation) -> Equation:

@@ -15,6 +15,8 @@ class Spectrum(NamedTuple):
 
     values: Floats
     vectors: Floats
+    rest: float | None = None
+    """The eigenvalue of every other direction, where those are too many to list and not flat."""
 
     @classmethod
     def of(cls, hessian: Floats, lift: Floats, ridge: Floats, flat: int) -> "Spectrum":
@@ -38,8 +40,16 @@ class Spectrum(NamedTuple):
 
     @property
     def condition(self) -> float:
-        values = self.values.tolist() or [1.0]
-        return min(float(values[-1] / values[0]), 1e300)
+        return min(float(self.values[-1]) / self.smallest, 1e300) if len(self.values) else 1.0
+
+    @property
+    def smallest(self) -> float:
+        return float(self.values.min(initial=self.rest or np.inf))
+
+    def unless_flat(self, away: Floats) -> Floats:
+        """Less its part along the flat directions."""
+        is_whole = self.rest is not None or len(self.values) == len(away)
+        return away if is_whole else self.vectors @ (away @ self.vectors)
 
     def steps_until(
         self, arrived: Callable[[Floats], bool], away: Floats, rate: float
@@ -47,14 +57,15 @@ class Spectrum(NamedTuple):
         """How many steps shrink `away` enough, on a quadratic with this Hessian."""
         if rate * self.values.max(initial=0) >= 2:
             return None
-        modes, shrink = away @ self.vectors, rate * self.values
+        modes, shrink = away @ self.vectors, rate * np.append(self.values, self.rest or 0.0)
+        others = (away - self.vectors @ modes) * (self.rest is not None)
         with np.errstate(divide="ignore"):
             decay = np.log1p(-np.minimum(shrink, 2 - shrink))
         flips = np.where(shrink > 1, -1.0, 1.0)
 
         def enough(steps: int) -> bool:
-            left = np.exp(decay * float(steps)) * flips ** (steps % 2) if steps else 1.0
-            return arrived(self.vectors @ (modes * left))
+            left = np.exp(decay * float(steps)) * flips ** (steps % 2) if steps else flips**0
+            return arrived(self.vectors @ (modes * left[:-1]) + others * left[-1])
 
         low, high = -1, 1
         while not enough(high):

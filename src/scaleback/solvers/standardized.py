@@ -21,6 +21,7 @@ from scaleback.rows.devices import (
     to_device_of,
     to_host,
 )
+from scaleback.rows.double_double import EPSILON
 from scaleback.rows.source import LocalSource, Source
 from scaleback.rows.summary import Summary, summarize
 from scaleback.rows.wide import blocks_of, in_memory, packed, there_and_back, without_features
@@ -119,6 +120,14 @@ class Standardized:
         other.products, other.has_offset = self.products, self.has_offset
         return other
 
+    def of_columns(self, rows: Block) -> "Standardized":
+        """The same for other columns of these rows, with no Gram matrix yet."""
+        precision = np.append(np.full(rows.width, EPSILON), self.y.precision)
+        source, summary = LocalSource([rows], self.source.count), summarize(rows, diagonal=True)
+        other = Standardized.of(source, summary, precision, self.intercept)
+        other.has_offset = self.has_offset
+        return other
+
     @property
     def width(self) -> int:
         return len(self.x.size)
@@ -132,7 +141,8 @@ class Standardized:
     def gram(self) -> Floats:
         """Of the features."""
         if self._gram is None:
-            self._gram = self.subset(np.arange(self.width)).gram
+            whole = self.subset(np.arange(self.width))
+            self._gram, self._with_target = whole.gram, whole.with_target
         return self._gram
 
     @property
@@ -143,7 +153,9 @@ class Standardized:
         return self._with_target
 
     def correlations(self, slopes: Floats) -> Floats:
-        """`with_target − slopes @ gram`, from the rows, for one set of slopes or several."""
+        """`with_target − slopes @ gram`, for one set of slopes or several."""
+        if self._gram is not None:
+            return self.with_target - slopes @ self._gram
         x, around = self.x, Affine(self.x.offset, self.x.size)
         thetas = around.unscale(with_intercept(0.0, np.atleast_2d(slopes * ~x.inert)))
         visit = partial(there_and_back, x.anchor, thetas, partial(_residuals, self.y, self.weight))
