@@ -91,7 +91,7 @@ def _under_its_index(
 
     if (values := apply_blocks(frame, schema, options, compute)).ndim == 1:
         return pd.Series(values, frame.index)
-    return pd.DataFrame(values, frame.index, ["lower", "upper"])
+    return pd.DataFrame(values, frame.index)
 
 
 def rewrite(
