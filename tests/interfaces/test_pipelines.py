@@ -124,6 +124,9 @@ def test_several_classes_through_levels_and_products():
     model = unscale(pipeline)
     np.testing.assert_allclose(model.probability(table), pipeline.predict_proba(table), rtol=1e-8)
     assert model.predict(table).tolist() == pipeline.predict(table).tolist()
+    one_against_all = lm.SGDClassifier("log_loss", random_state=0).fit(x, np.arange(200) % 3)
+    with pytest.raises(ScalebackError, match="none of these"):
+        unscale(one_against_all)
 
 
 def encoded(levels):

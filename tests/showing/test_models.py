@@ -95,8 +95,8 @@ def test_the_form_predicts_without_the_suspects_too(browser, tmp_path, file, opt
 
 
 def test_sql_that_no_engine_would_take_is_refused():
-    table = pl.DataFrame(classes(60, 100))
-    model = scaleback.unscale(LogisticRegression(tol=0.1).fit(table.drop("kind"), table["kind"]))
+    table = pl.DataFrame(classes(60, 40))
+    model = scaleback.unscale(LogisticRegression(tol=1e-3).fit(table.drop("kind"), table["kind"]))
     with pytest.raises(scaleback.ScalebackError, match=r"60 classes.* MB.*python"):
         model.export("sql")
 
