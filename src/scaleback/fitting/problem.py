@@ -68,7 +68,7 @@ class Problem:
     def solve(self) -> Solution:
         data, family = self.design.data, self.design.family
         if data.is_wide and self.penalty is not None and not self.penalty.lasso:
-            solution = solve_wide_ridge(data, family, self.penalty)
+            solution = solve_wide_ridge(data, family, self.penalty, self.options.descends)
         elif family.least_squares:
             solution = solve_least_squares(data, self.penalty)
         elif self.penalty is None:

@@ -11,6 +11,7 @@ from scaleback.rows.backends.tiles import Shift, shifted_copy, weighted
 from scaleback.rows.block import Block, gather
 from scaleback.rows.devices import Floats, as_float64, is_sparse, namespace, to_device_of, to_host
 from scaleback.rows.double_double import EPSILON
+from scaleback.rows.wide import has_long_rows, long_row_products
 
 _PROBES = 9
 
@@ -101,7 +102,9 @@ def _nonzero(divisor: Any) -> Any:
 
 def summarize(block: Block, diagonal: bool = False) -> Summary:
     """Summarise the block's columns, `y` last."""
-    products = backend_for(block).products
+    products = (
+        long_row_products if diagonal and has_long_rows(block) else backend_for(block).products
+    )
     with np.errstate(all="ignore"):  # the caller checks the result, once
         shift = Shift(_typical_row(block))
         for attempt in range(3):

@@ -11,9 +11,19 @@ import numpy as np
 
 from scaleback.errors import ScalebackError
 from scaleback.options import MAX_FEATURES
+from scaleback.rows.backends import portable
+from scaleback.rows.backends.interface import Products
 from scaleback.rows.backends.tiles import Shift, dot, matrix, tiles
 from scaleback.rows.block import Block, gather, width_of
-from scaleback.rows.devices import Array, Floats, is_sparse, namespace, to_device_of, to_host
+from scaleback.rows.devices import (
+    Array,
+    Floats,
+    as_float64,
+    is_sparse,
+    namespace,
+    to_device_of,
+    to_host,
+)
 from scaleback.rows.indicators import Indicators
 from scaleback.rows.source import LocalSource, Source
 
@@ -88,6 +98,41 @@ def without_features(blocks: list[Block]) -> Block:
 
 def _packed_alone(block: Block) -> list[Block]:
     return [packed(block)]
+
+
+def strips(cells: Array, origin: Floats) -> Iterator[Floats]:
+    """`cells − origin`, a few long rows at a time, in one buffer that stays in cache."""
+    buffer = np.empty((max(1, (1 << 16) // len(origin)), len(origin)))
+    for start in range(0, len(cells), len(buffer)):
+        some = cells[start : start + len(buffer)]
+        yield np.subtract(some, origin, out=buffer[: len(some)])
+
+
+def long_row_products(block: Block, shift: Shift, diagonal: bool) -> Products:
+    """The diagonal `products` of one matrix, along its rows, which needs nothing compiled."""
+    cells, width, at = block.example, block.width, 0
+    weights = np.ones(block.size) if block.weights is None else as_float64(block.weights)
+    sums, squares = np.zeros((2, width))
+    for some in strips(cells, shift.origin[:width]):
+        if shift.factor is not None:
+            some *= shift.factor[:width]
+        own = weights[at : (at := at + len(some))]
+        sums += own @ some
+        squares += own @ np.square(some, out=some)
+    found = [sums, squares, as_float64(cells.min(axis=0)), as_float64(cells.max(axis=0))]
+    if block.y is not None:
+        last = Shift(*(None if each is None else each[width:] for each in shift))  # type: ignore[arg-type]
+        of_target = portable.products(block._replace(x=(block.y,), y=None), last, diagonal)
+        found = list(map(np.append, found, of_target[1:]))
+    return Products(float(weights.sum()), *found)
+
+
+def has_long_rows(block: Block) -> bool:
+    cells = block.example
+    is_matrix = len(block.x) == 1 and type(cells) is np.ndarray and cells.ndim == 2
+    return (
+        is_matrix and cells.shape[1] > max(WIDE_FROM, len(cells) // 2) and cells.flags.c_contiguous
+    )
 
 
 def there_and_back(

@@ -7,31 +7,36 @@ orthonormal basis of the rows, both the predictions and the penalty are as they 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
-from scaleback.rows.backends.tiles import Shift, matrix
-from scaleback.rows.block import Block
-from scaleback.rows.devices import Floats
+from scaleback.rows.backends.tiles import Shift, dot, matrix, tiles
+from scaleback.rows.devices import Floats, is_sparse, to_device_of, to_host
 from scaleback.rows.double_double import EPSILON
 from scaleback.rows.wide import blocks_of, memory, stored_cells, without_features
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.factor import solve_triangle
 from scaleback.solvers.standardized import Standardized
 
-_TRUSTED = 1e-5
-"""Cross-products leave about eleven digits to a row that has this share of them to itself."""
+_TRUSTED, _ROUGHLY_TRUSTED = 1e-5, 2e-3
+"""The share of its square that each row must have to itself: in float64, and in float32."""
+_ROUGH_FROM = 1 << 28
+"""With so many multiplications, halving their cost repays the correction."""
 _SQUARES_HELD = 10
 """About so many n × n matrices are in memory at once."""
+
+Combine = Callable[[Floats], Floats]
 
 
 class _Basis(NamedTuple):
     coordinates: Floats
     """Of each row."""
-    combine: Callable[[Floats], Floats]
+    combine: Combine
     """From coordinates back to features, for one vector or a row of each of several."""
+    is_rough: bool = False
 
 
 @dataclass(eq=False)
@@ -42,35 +47,38 @@ class RowSpace:
     penalty_scale: Floats
     factor: Floats
     """What brings each original feature to the same penalty."""
-    combine: Callable[[Floats], Floats]
+    basis: _Basis
 
     @classmethod
-    def of(cls, whole: Standardized, penalty_scale: Floats) -> "RowSpace | None":
-        """None where the rows are too many to gain by it, or sparse ones would lose digits."""
+    def of(
+        cls, whole: Standardized, penalty_scale: Floats, rough: bool = False
+    ) -> "RowSpace | None":
+        """None where the rows are too many to gain by it, or sparse ones would lose digits.
+
+        A `rough` basis may have only float32's digits, and then needs its `error` made good.
+        """
         size, x = whole.summary.rows, whole.x
         ratio = np.where(x.inert, 0.0, np.minimum(x.size / penalty_scale, 1e300))
         if size >= whole.width or not ratio.any():
             return None
         cells = whole.source.fold(stored_cells, add)
-        if (
-            size**2 > max(4 * cells, 1 << 22)
-            or 8 * (5 * cells + _SQUARES_HELD * size**2) > memory()
-        ):
+        needed = 8 * (6 * cells + _SQUARES_HELD * size**2)
+        if size**2 > max(4 * cells, 1 << 22) or needed > memory():
             return None
-        share, basis = ratio / ratio.max(), None
-        if (dense := whole.dense_rows(share)) is not None:
-            basis, rest = _dense_basis(dense[0], whole.intercept), dense[1]
-        elif share[share > 0].min() > 1e-3:
-            blocks = blocks_of(whole.source)
-            basis, rest = _sparse_basis(whole, blocks, share / x.size), without_features(blocks)
+        share, blocks, basis = ratio / ratio.max(), blocks_of(whole.source), None
+        if any(is_sparse(block.example) for block in blocks):
+            basis = _sparse_basis(whole, share) if share[share > 0].min() > 1e-3 else None
+        else:
+            basis = _rough_basis(whole, share) if rough and size * cells > _ROUGH_FROM else None
+            basis = basis or _dense_basis(whole, share)
         if basis is None:
             return None
-        data = whole.of_columns(rest._replace(x=(basis.coordinates,)))
-        return cls(whole, data, np.full(data.width, 1 / ratio.max()), share / x.size, basis.combine)
+        data = whole.of_columns(without_features(blocks)._replace(x=(basis.coordinates,)))
+        return cls(whole, data, np.full(data.width, 1 / ratio.max()), share / x.size, basis)
 
     def equation(self, line: Equation) -> Equation:
         """The same line, of the original features. Both sets of rows have their mean on it."""
-        x, slopes = self.whole.x, self.combine(line.coefficients) * self.factor + 0.0
+        x, slopes = self.whole.x, self.basis.combine(line.coefficients) * self.factor + 0.0
         return Equation.through(line.at(self.data.x.center) - slopes @ x.offset, slopes, x.anchor)
 
     def restated(self, thetas: Floats) -> Iterator[Floats]:
@@ -80,12 +88,65 @@ class RowSpace:
             lines = Equation.of(some.reshape(-1, some.shape[-1]), self.data.x.anchor)
             yield self.equation(lines).theta.reshape(*some.shape[:-1], -1)
 
+    def error(self, line: Equation, restated: Equation) -> tuple[Floats, float]:
+        """What its `equation` adds to each row's margin; and the length of the centred margins."""
+        own, true = _margins(self.data, line), _margins(self.whole, restated)
+        return true - own, float(np.linalg.norm(own))
 
-def _dense_basis(rows: Floats, intercept: bool) -> _Basis:
-    if (lower := _cholesky(rows @ rows.T, intercept)) is not None:
-        return _Basis(lower, lambda along: solve_triangle(lower.T, along.T).T @ rows)
+
+def _cells(data: Standardized) -> Iterator[Floats]:
+    """Less the anchor, a few rows at a time."""
+    for block in blocks_of(data.source):
+        for tile in tiles(block) if data.x.anchor.any() else [block]:
+            yield matrix(tile.x, tile.size, Shift(data.x.anchor))
+
+
+def _margins(data: Standardized, line: Equation) -> Floats:
+    slopes = line.coefficients.T
+    each = [to_host(dot(cells, to_device_of(cells, slopes))) for cells in _cells(data)]
+    margins: Floats = np.concatenate(each) - data.x.offset @ slopes
+    return margins
+
+
+def _combined(whole: Standardized, share: Floats, amounts: Floats) -> Floats:
+    """Of the standardised rows, times `share`."""
+    unit, at = float(np.abs(amounts).max()) or 1.0, 0  # so that no product overflows
+    amounts = amounts / unit
+    total = -amounts.sum(axis=-1, keepdims=True) * whole.x.offset
+    for cells in _cells(whole):
+        own = amounts[..., at : (at := at + cells.shape[0])]
+        total += to_host(dot(to_device_of(cells, own), cells))
+    combined: Floats = total / whole.x.size * (share * unit)
+    return combined
+
+
+def _from_cross(cross: Floats, intercept: bool, trusted: float, combined: Combine) -> _Basis | None:
+    """Centred rows add up to 0. A constant feature mends that, and the intercept absorbs it."""
+    if intercept:
+        cross += cross.trace() / cross.size
+    with suppress(np.linalg.LinAlgError):
+        lower = np.asarray(np.linalg.cholesky(cross), dtype=np.float64)
+        if lower.diagonal().min() ** 2 > trusted * cross.diagonal().mean():
+            return _Basis(lower, lambda along: combined(solve_triangle(lower.T, along.T).T))
+    return None
+
+
+def _rough_basis(whole: Standardized, share: Floats) -> _Basis | None:
+    if (dense := whole.dense_rows(share, np.float32)) is None:
+        return None
+    cross, combined = (dense[0] @ dense[0].T).astype(np.float64), partial(_combined, whole, share)
+    found = _from_cross(cross, whole.intercept, _ROUGHLY_TRUSTED, combined)
+    return found and found._replace(is_rough=True)
+
+
+def _dense_basis(whole: Standardized, share: Floats) -> _Basis | None:
+    if (dense := whole.dense_rows(share)) is None:
+        return None
+    rows = dense[0]
+    if found := _from_cross(rows @ rows.T, whole.intercept, _TRUSTED, lambda each: each @ rows):
+        return found
     # With the longest columns first, QR keeps the digits of the short ones too.
-    order = np.argsort(-np.abs(rows).max(axis=0), kind="stable")
+    order = np.argsort(-share, kind="stable")
     for row in rows:
         row[:] = row[order]
     axes, upper = np.linalg.qr(rows.T)
@@ -93,20 +154,16 @@ def _dense_basis(rows: Floats, intercept: bool) -> _Basis:
     return _Basis(np.ascontiguousarray(upper.T), lambda along: (along @ axes.T)[..., back])
 
 
-def _sparse_basis(whole: Standardized, blocks: list[Block], factor: Floats) -> _Basis | None:
+def _sparse_basis(whole: Standardized, share: Floats) -> _Basis | None:
     from scipy.sparse import csr_array, vstack
 
-    shift, center = Shift(whole.x.anchor, factor), whole.x.offset * factor
-    rows = vstack([csr_array(matrix(each.x, each.size, shift)) for each in blocks], format="csr")
+    factor, combined = share / whole.x.size, partial(_combined, whole, share)
+    rows = vstack(list(map(csr_array, _cells(whole))), format="csr")
+    rows, center = matrix([rows], 0, Shift(0 * factor, factor)), whole.x.offset * factor
     along = rows @ center - center @ center / 2
     cross = (rows @ rows.T).toarray() - along - along[:, None]
-
-    def combined(amounts: Floats) -> Floats:
-        found: Floats = amounts @ rows - amounts.sum(axis=-1, keepdims=True) * center
+    if found := _from_cross(cross, whole.intercept, _TRUSTED, combined):
         return found
-
-    if (lower := _cholesky(cross, whole.intercept)) is not None:
-        return _Basis(lower, lambda along: combined(solve_triangle(lower.T, along.T).T))
     # Repeated and empty rows leave eigenvalues of 0. Any that are merely small have few digits.
     squares, axes = np.linalg.eigh(cross)
     kept = squares > 64 * EPSILON * squares[-1]
@@ -114,14 +171,3 @@ def _sparse_basis(whole: Standardized, blocks: list[Block], factor: Floats) -> _
         return None
     roots, axes = np.sqrt(squares[kept]), axes[:, kept]
     return _Basis(axes * roots, lambda along: combined(along / roots @ axes.T))
-
-
-def _cholesky(cross: Floats, intercept: bool) -> Floats | None:
-    """Centred rows add up to 0. A constant feature mends that, and the intercept absorbs it."""
-    if intercept:
-        cross += cross.trace() / cross.size
-    with suppress(np.linalg.LinAlgError):
-        lower = np.asarray(np.linalg.cholesky(cross), dtype=np.float64)
-        if lower.diagonal().min() ** 2 > _TRUSTED * cross.diagonal().mean():
-            return lower
-    return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from scaleback.errors import ScalebackError
 from scaleback.options import MAX_FEATURES
-from scaleback.rows.backends.tiles import Shift, tiles, weighted
+from scaleback.rows.backends.tiles import Shift, weighted
 from scaleback.rows.block import Block
 from scaleback.rows.devices import (
     Array,
@@ -24,7 +24,14 @@ from scaleback.rows.devices import (
 from scaleback.rows.double_double import EPSILON
 from scaleback.rows.source import LocalSource, Source
 from scaleback.rows.summary import Summary, summarize
-from scaleback.rows.wide import blocks_of, in_memory, packed, there_and_back, without_features
+from scaleback.rows.wide import (
+    blocks_of,
+    in_memory,
+    packed,
+    strips,
+    there_and_back,
+    without_features,
+)
 from scaleback.solvers.affine import Affine
 from scaleback.solvers.equation import Equation, anchor_for, with_intercept
 
@@ -182,7 +189,9 @@ class Standardized:
         """The same, made ready for many passes."""
         return replace(self, source=in_memory(self.source))
 
-    def dense_rows(self, times: Floats | float = 1.0) -> tuple[Floats, Block] | None:
+    def dense_rows(
+        self, times: Floats | float = 1.0, dtype: type = np.float64
+    ) -> tuple[Floats, Block] | None:
         """A new matrix of the standardised features, and the rest of the rows, on the host.
 
         None where they are sparse, or too many to hold.
@@ -194,11 +203,12 @@ class Standardized:
             return None
         x, at = self.x, 0
         factor = np.where(x.inert, 0.0, times / x.size)
-        rows, anchored = np.empty((sum(each.size for each in blocks), self.width)), x.anchor.any()
-        for tile in (tile for block in blocks for tile in tiles(block, least=1, most=16)):
-            own, cells = rows[at : (at := at + tile.size)], to_host(tile.example)
-            np.subtract(cells - x.anchor if anchored else cells, x.offset, out=own)
-            own *= factor
+        rows: Floats = np.empty((sum(each.size for each in blocks), self.width), dtype)
+        for block in blocks:
+            for cells in strips(to_host(block.example), x.anchor if x.anchor.any() else x.offset):
+                if x.anchor.any():
+                    cells -= x.offset
+                np.multiply(cells, factor, out=rows[at : (at := at + len(cells))])
         return rows, without_features(blocks)
 
     @property

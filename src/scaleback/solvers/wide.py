@@ -24,38 +24,79 @@ from scaleback.solvers.row_space import RowSpace
 from scaleback.solvers.solution import Solution
 from scaleback.solvers.standardized import Scales, Standardized
 
-_LEAST_SQUARES_TOLERANCE = 1e-12
+_ROUGH_TOLERANCE, _FINE_TOLERANCE = 1e-6, 1e-12
+_CORRECTIONS = 4
 _MOST_STEPS, _MOST_PRODUCTS = 200, 20_000
 _STALLED = "Conjugate gradients did not settle: the ridge is too slight for so many features."
 
 
-def solve_wide_ridge(data: Standardized, family: Family, penalty: Penalty) -> Solution:
+def solve_wide_ridge(
+    data: Standardized, family: Family, penalty: Penalty, precise: bool = False
+) -> Solution:
+    """A `precise` optimum is one that descent can be measured against."""
     data = data.in_memory()
-    if (space := RowSpace.of(data, penalty.scale)) is None:
-        return _solve(data, family, penalty)
-    found = _solve(space.data, family, penalty._replace(scale=space.penalty_scale))
-    equation = _with_even_intercepts(space.equation(found.equation), data, family)
+    tolerance = _FINE_TOLERANCE if family.least_squares or precise else TOLERANCE
+    space, found = RowSpace.of(data, penalty.scale, rough=True), None
+    if space is not None and space.basis.is_rough:
+        found = _corrected(space, family, penalty._replace(scale=space.penalty_scale), tolerance)
+        space = space if found else RowSpace.of(data, penalty.scale)
+    if space is None:
+        found = _solve(data, family, penalty, tolerance)
+    elif found is None:
+        found = _solve(space.data, family, penalty._replace(scale=space.penalty_scale), tolerance)
+        found = found._replace(equation=space.equation(found.equation))
+    equation = _with_even_intercepts(found.equation, data, family)
     return found._replace(equation=equation, aliased=[], inflation=np.ones(data.width))
 
 
-def _solve(data: Standardized, family: Family, penalty: Penalty) -> Solution:
+def _solve(data: Standardized, family: Family, penalty: Penalty, tolerance: float) -> Solution:
     """By products, until they have cost about what the Gram matrix would."""
     newton = _start(data, family)
-    tolerance = _LEAST_SQUARES_TOLERANCE if family.least_squares else TOLERANCE
-    settled = iterate(newton.steps(penalty, tolerance), tolerance, _MOST_STEPS) is Status.CONVERGED
-    if not settled and data.width <= MAX_FEATURES:
-        data = data.subset(np.arange(data.width))
-        if family.least_squares:
-            return solve_least_squares(data, penalty)
-        return maximize_likelihood(data, family, penalty)
-    loss, _, error = newton.here
-    pearson, metrics = math.sqrt(error), family.measures(loss, error)
+    if _settles(newton, penalty, tolerance):
+        return _solution(data, newton)
+    if data.width > MAX_FEATURES:
+        return _solution(data, newton)._replace(unconverged=f"{_STALLED} Use a larger --ridge.")
+    data = data.subset(np.arange(data.width))
     if family.least_squares:
+        return solve_least_squares(data, penalty)
+    return maximize_likelihood(data, family, penalty)
+
+
+def _corrected(
+    space: RowSpace, family: Family, penalty: Penalty, tolerance: float
+) -> Solution | None:
+    """Give each row an offset of what a rough basis misses, until that no longer changes."""
+    data, newton = space.data, _start(space.data, family)
+    rows, unit = newton.data.source, float(data.y.size) if family.least_squares else 1.0
+    known: Floats | float = 0.0
+    for within in (_ROUGH_TOLERANCE, *[tolerance] * _CORRECTIONS):
+        if not _settles(newton, penalty, within):
+            break
+        found = _solution(data, newton)
+        restated = space.equation(found.equation)
+        missed, length = space.error(found.equation, restated)
+        if within == tolerance and np.linalg.norm(missed - known) <= tolerance * length:
+            return found._replace(equation=restated)
+        known, offset = missed, rows.map(partial(_offset_by, missed / unit))
+        newton = replace(newton, data=replace(data, source=offset))
+    return None
+
+
+def _offset_by(amounts: Floats, block: Block) -> Block:
+    return block._replace(offset=amounts if block.offset is None else amounts + block.offset)
+
+
+def _settles(newton: NewtonCG, penalty: Penalty, tolerance: float) -> bool:
+    return iterate(newton.steps(penalty, tolerance), tolerance, _MOST_STEPS) is Status.CONVERGED
+
+
+def _solution(data: Standardized, newton: NewtonCG) -> Solution:
+    loss, _, error = newton.here
+    pearson, metrics = math.sqrt(error), newton.family.measures(loss, error)
+    if newton.family.least_squares:
         pearson *= float(data.y.size)
         metrics = {"r2": 1 - error, "rmse": pearson}
-    equation = _with_even_intercepts(_equation(data, newton), data, family)
-    unconverged = None if settled else f"{_STALLED} Use a larger --ridge."
-    return Solution(equation, [], metrics, np.ones(data.width), None, pearson, unconverged)
+    return Solution(_equation(data, newton), [], metrics, np.ones(data.width), None, pearson)
 
 
 def ridge_path(
@@ -68,8 +109,7 @@ def ridge_path(
         before, guess = newton.theta, 2 * newton.theta - before
         newton.move_to(guess, penalty)
         newton.products_left = _MOST_PRODUCTS
-        status = iterate(newton.steps(penalty, tolerance), tolerance, _MOST_STEPS)
-        if status is not Status.CONVERGED:
+        if not _settles(newton, penalty, tolerance):
             raise ScalebackError(f"{_STALLED} Give the ridge as a number.")
         yield _equation(data, newton)
 
