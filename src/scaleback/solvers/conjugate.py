@@ -62,7 +62,7 @@ class Curvature:
                 np.zeros((data.source.count, *pieces[0][1][0].shape)),
             )
             for rows, values in pieces:
-                of_rows[rows] = values / data.weight
+                of_rows[rows] = values
             *gradient, first, second = means[2:].reshape(-1, data.width + 1)
             level = max(first[0], 1e-300)
             center = first[1:] / level * data.intercept
@@ -74,7 +74,7 @@ class Curvature:
     def product(self, vector: Floats) -> Floats:
         thetas = np.atleast_2d(self.affine.unscale(vector))
         sums = self.data.source.total(partial(_product, self.data.x.anchor, thetas, self.of_rows))
-        return self.affine.scale_gradient(sums).reshape(vector.shape)
+        return self.affine.scale_gradient(sums / self.data.weight).reshape(vector.shape)
 
 
 @dataclass(eq=False)
