@@ -42,7 +42,7 @@ def scikit_learn(x, y, solver, tol):
 
 def at_its_loosest(x, y, solver, answer):
     """The solver at the loosest tolerance that agrees, or else at the one that is tightest."""
-    for tol in 10.0 ** -np.arange(4, 11):
+    for tol in 10.0 ** -np.arange(6, 11):
         call = partial(scikit_learn, x, y, solver, tol)
         if np.abs(call() - answer).max() <= TOLERANCE * np.abs(answer).max():
             break
@@ -50,9 +50,10 @@ def at_its_loosest(x, y, solver, answer):
 
 
 def glmnet(x, y):
+    """It gives zeros after 1,000 sweeps, by when it is far behind the other peers."""
     snippet = f"""
-        fit <- glmnet(as.matrix(d[-1]), d$y, "multinomial", alpha = 0, thresh = 1e-15,
-                      lambda = {RIDGE / len(y)!r})
+        fit <- suppressWarnings(glmnet(as.matrix(d[-1]), d$y, "multinomial", alpha = 0,
+            lambda = {RIDGE / len(y)!r}, thresh = 1e-15, maxit = 1000))
         sapply(fit$beta, as.numeric) * sapply(d[-1], sd) * sqrt(1 - 1 / nrow(d))
     """
     return r.timed(snippet, {"y": y} | {f"x{j}": own for j, own in enumerate(x.T)}, "glmnet")

@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.linalg import block_diag
 from scipy.optimize import linprog
 from scipy.special import softmax
+from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix, log_loss
 from statsmodels.api import MNLogit, add_constant
@@ -335,3 +337,28 @@ def test_a_table_of_counts_is_validated_as_its_people_would_be(rdataset, options
     assert model.held_out["log_loss"] == pytest.approx(plain.held_out["log_loss"], rel=0.005)
     assert np.sum(model.held_out["confusion"]) == len(people)
     assert not model.checks
+
+
+def test_a_fit_with_no_true_hessian_is_as_near_as_it_says():
+    x, y = load_digits(return_X_y=True)
+    x, y = x[:600], y[:600]
+    x = np.c_[x, x[:, 20:30] ** 2]
+    x = x[:, x.std(axis=0) > 0]
+    model, z = fit(x, y, ridge=1, ddof=0), add_constant((x - x.mean(axis=0)) / x.std(axis=0))
+    theta, ridge = model.training.scaled, np.r_[0, np.ones(x.shape[1])]
+    chances = softmax(z @ theta.T, axis=1)
+    crossed = np.einsum("ik,ij->ikj", chances, z).reshape(len(z), -1)
+    hessian = block_diag(*((z.T * p) @ z + np.diag(ridge) for p in chances.T)) - crossed.T @ crossed
+    hessian[:: len(ridge), :: len(ridge)] += 1  # the same change to every intercept does nothing
+    gradient = (chances - np.eye(10)[y]).T @ z + ridge * theta
+    assert np.abs(np.linalg.solve(hessian, gradient.ravel())).max() < 1e-8
+
+
+def test_a_dask_frame_gets_a_named_column_for_each_class():
+    import dask.dataframe as dd
+
+    table = frame(21)
+    model, lazy = scaleback.fit(table), dd.from_pandas(table, 2)
+    chances = model.probability(lazy).compute()
+    assert list(chances) == [f"probability_{label}" for label in "wxyz"]
+    assert_allclose(chances, model.probability(table))

@@ -6,11 +6,12 @@ import numpy as np
 
 from scaleback.rows.devices import Floats, Indices
 from scaleback.solvers.affine import Affine
-from scaleback.solvers.hessian import Hessian
+from scaleback.solvers.hessian import Hessian, Step
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.standardized import Standardized
 
 _MEMORY = 40
+_END = 1e-7
 
 
 @dataclass(eq=False)
@@ -38,6 +39,19 @@ class KroneckerHessian(Hessian):
         spectra = classes, class_axes, np.maximum(features, 0), axes / root[:, None]
         affine, floor = Affine(data.x.offset, data.x.size), np.ones(data.width + 1)
         return cls(affine, floor, *spectra, np.append(0.0, ridge))
+
+    def step(self, theta: Floats, gradient: Floats, free: Indices, penalty: Penalty | None) -> Step:
+        """Near the end, its length is a generous guess at the distance left, by the steps so far.
+
+        No true Hessian follows to check this one, whose steps can fall far short of the optimum.
+        """
+        step = super().step(theta, gradient, free, penalty)
+        if step.length >= _END or len(self.history) < 4:
+            return step
+        sizes = [float(np.linalg.norm(change)) for change, _ in self.history]
+        half = len(sizes) // 2
+        rate = min((sum(sizes[-half:]) / sum(sizes[-2 * half : -half])) ** (1 / half), 0.98)
+        return step._replace(length=min(10 * step.length / (1 - rate) ** 2, _END))
 
     def minimize(
         self, now: Floats, gradient: Floats, free: Indices, penalty: Penalty | None
