@@ -50,12 +50,12 @@ def at_its_loosest(x, y, solver, answer):
 
 
 def glmnet(x, y):
-    """It gives zeros after 1,000 sweeps, by when it is far behind the other peers."""
-    snippet = f"""
+    """It gives up after 1,000 sweeps, by when it is far behind the other peers."""
+    snippet = f"""tryCatch(error = function(e) 0, {{
         fit <- suppressWarnings(glmnet(as.matrix(d[-1]), d$y, "multinomial", alpha = 0,
             lambda = {RIDGE / len(y)!r}, thresh = 1e-15, maxit = 1000))
         sapply(fit$beta, as.numeric) * sapply(d[-1], sd) * sqrt(1 - 1 / nrow(d))
-    """
+    }})"""
     return r.timed(snippet, {"y": y} | {f"x{j}": own for j, own in enumerate(x.T)}, "glmnet")
 
 
@@ -77,7 +77,5 @@ def run(seed, share=1.0):
             ratio(speed_up),
             f"{'**missed** ' * (speed_up < target)}{target}×",
             f"{'**missed** ' * (memory > MOST_MEBIBYTES)}{memory:.0f} MiB",
-            "; ".join(
-                [*times.values(), *(f"{n} is {g:.0e} off" for n, g in found.disagreed.items())]
-            ),
+            "; ".join([*times.values(), *(f"{name} falls short" for name in found.disagreed)]),
         )
