@@ -11,8 +11,9 @@ import numpy as np
 from scaleback.families.family import Family
 from scaleback.inference.findings import Check
 from scaleback.phrases import counted, listed
+from scaleback.rows.backends.tiles import weighted
 from scaleback.rows.block import Block, column_of
-from scaleback.rows.devices import Floats, Indices, as_float64, to_host
+from scaleback.rows.devices import Floats, Indices, as_float64, namespace, to_host
 from scaleback.rows.source import Source
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.maximum_likelihood import maximize_likelihood
@@ -129,7 +130,7 @@ class RareLevels(NamedTuple):
         line = inner.equation.anchored(data.x.anchor)
         places = dict(zip(self.features.terms, self.features.places, strict=True))
         theta, features = line.theta, set()
-        for pure, shifts in zip(self.found, self._shifts(line), strict=True):
+        for pure, shifts in zip(self.found, self._shifts(line, self._exception(rest)), strict=True):
             at, own = places[pure.term], _coded(pure.term)
             base = float(np.delete(shifts, own).sum())  # a baseline moves by way of the intercept
             change = shifts[own] - base
@@ -152,7 +153,13 @@ class RareLevels(NamedTuple):
             separated=Separated(levels, sorted(features), rest, inner),
         )
 
-    def _shifts(self, line: Equation) -> list[Floats]:
+    def _exception(self, rest: Standardized) -> float:
+        """How far off one exception is: by 1, or for amounts in any unit, by the usual one."""
+        if not self.family.has_dispersion:
+            return 1.0
+        return float(rest.summary.mean[-1] * rest.weight / rest.source.total(_positive_weight)[0])
+
+    def _shifts(self, line: Equation, exception: float) -> list[Floats]:
         """What each level adds to its rows' linear predictors."""
         rows = self.rows.map(
             partial(_rows_by_purity, self.found, True), self.features.rows_at_a_time
@@ -168,7 +175,9 @@ class RareLevels(NamedTuple):
             for k, (pure, codes, x) in reversed(list(enumerate(finds))):
                 own = (pure.ways[codes] != 0) & (rounds == pure.round)
                 x = x if type(pure.term) is Numeric else np.ones(len(x))
-                step = _shift(self.family, pure, *(v[own] for v in (codes, x, eta, y, weights)))
+                step = _shift(
+                    self.family, pure, exception, *(v[own] for v in (codes, x, eta, y, weights))
+                )
                 eta, shifts[k] = eta + step[codes] * x, shifts[k] + step
             if len(finds) == 1 or np.allclose(eta, before, rtol=1e-10, atol=1e-10):
                 return shifts
@@ -199,10 +208,17 @@ def separated_checks(features: Features, family: Family, solution: Solution) -> 
 
 
 def _shift(
-    family: Family, pure: Pure, codes: Indices, x: Floats, eta: Floats, y: Floats, weights: Floats
+    family: Family,
+    pure: Pure,
+    exception: float,
+    codes: Indices,
+    x: Floats,
+    eta: Floats,
+    y: Floats,
+    weights: Floats,
 ) -> Floats:
     """By bisection, for all levels at once: n rows are to expect n / (2n + 2) exceptions."""
-    count, chances = len(pure.ways), 1 / (2 * pure.sizes + 2)
+    count, chances = len(pure.ways), exception / (2 * pure.sizes + 2)
     outcomes, aims = np.zeros((2, count))
     outcomes[codes] = y
     aims[pure.levels] = [family.link(m) for m in (outcomes - pure.ways * chances)[pure.levels]]
@@ -217,6 +233,11 @@ def _shift(
         rises = (np.bincount(codes, exceptions, count) > wanted) == (pure.ways > 0)
         low, high = np.where(rises, middle, low), np.where(rises, high, middle)
     return np.asarray((low + high) / 2)
+
+
+def _positive_weight(block: Block) -> Floats:
+    positive = weighted(as_float64(as_float64(block.y) > 0), block.weights)
+    return np.array([float(namespace(positive).sum(positive))])
 
 
 def _coded(term: Category | Numeric) -> list[int]:

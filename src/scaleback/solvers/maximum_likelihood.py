@@ -44,9 +44,8 @@ _ILL_CONDITIONED = 1e9
 _WIDEST_DENSE, _WIDEST_JOINT = 600, 5000
 """Coefficients of all classes together: for a ridge to use their whole Hessian, and for any fit."""
 _STALLED = (
-    "Newton's method stalled: the classes are almost separable, the features almost collinear, or "
-    "a row is far out in several. A --ridge, or a larger one, steadies the fit, and --outliers "
-    "drop leaves such a row out."
+    "Newton's method stalled: {}, the features almost collinear, or a row is far out in several. "
+    "A --ridge, or a larger one, steadies the fit, and --outliers drop leaves such a row out."
 )
 
 
@@ -80,7 +79,11 @@ def maximize_likelihood(data: Standardized, family: Family, penalty: Penalty | N
     if family.shape and penalty is not None:  # no class is a reference
         equation = symmetric(equation, penalty, data.intercept)
     loss, _, error = newton.here
-    metrics, unconverged = family.measures(loss, error), None if converged else _STALLED
+    cause = "the classes are almost separable" if family.classes else "a few targets are extreme"
+    metrics, unconverged = (
+        family.measures(loss, error),
+        None if converged else _STALLED.format(cause),
+    )
     return Solution(equation, aliased, metrics, inflation, inverse, math.sqrt(error), unconverged)
 
 
@@ -176,11 +179,21 @@ def start(data: Standardized, family: Family, kept: Indices, penalty: Penalty | 
         at = line.anchored(data.x.anchor).theta
         if is_ridge:  # with no standard errors to give, the sample's Hessian will do
             objective = JointLikelihood(data, family, trial.objective.data)
+        if family.max_curvature is None:  # one row that the sample lacks can cost without bound
+            here = objective.evaluate(at)
+            if here.value <= 2 * trial.here.value:
+                return Newton(objective, free, at, here, hessian)
+            at, hessian = _no_slopes(data, family)
     else:
-        at = null_theta(data, family)
-        hessian = DenseHessian.uniform(data, _null_curvature(data, family, at))
-        hessian.rough = True
+        at, hessian = _no_slopes(data, family)
     return Newton(objective, free, at, objective.evaluate(at), hessian)
+
+
+def _no_slopes(data: Standardized, family: Family) -> tuple[Floats, Hessian]:
+    theta = null_theta(data, family)
+    hessian = DenseHessian.uniform(data, _null_curvature(data, family, theta))
+    hessian.rough = True
+    return theta, hessian
 
 
 def _null_curvature(data: Standardized, family: Family, theta: Floats) -> float | Floats:
