@@ -120,6 +120,8 @@ def _with_aliases(text: str) -> tuple[tuple[str, ...], str]:
         if (found := _TOKEN.match(text, at)) is None:
             raise _unreadable(f"it has {text[at:].strip()[:1]!r}, which is no operator")
         (name, number, word, call, sign), at = found.groups(), found.end()
+        if call and word == "offset":
+            raise UsageError("The formula takes no offset(). For offset(log(x)), use --exposure x.")
         if call and word not in FUNCTIONS:
             raise UsageError(
                 f"The formula has no function {word!r}.{suggestion(word, FUNCTIONS)} It knows "

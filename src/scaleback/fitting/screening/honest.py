@@ -31,7 +31,8 @@ class Advice(NamedTuple):
 
     def may_log(self, column: int) -> bool:
         is_target = column == len(self.features.columns)
-        return not self.family.transform if is_target else column in self.features.plain
+        is_plain = self.family.least_squares and not self.family.transform
+        return is_plain if is_target else column in self.features.plain
 
     def option(self, names: list[str], functions: dict[str, str]) -> str:
         *right, left = map(quoted, names)

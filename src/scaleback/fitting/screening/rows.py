@@ -13,7 +13,12 @@ from scaleback.fitting.screening.line import ROWS_PER_COEFFICIENT, RobustLine
 from scaleback.fitting.screening.margins import FAR, FAR_ALONE, LogScale, Margins, screen_margins
 from scaleback.fitting.screening.reasons import Outlier, explain
 from scaleback.fitting.screening.refit import Refit
-from scaleback.fitting.screening.tails import OFF_THE_LINE, detached_from
+from scaleback.fitting.screening.tails import (
+    OFF_THE_LINE,
+    detached_from,
+    middle_and_scale,
+    normal_reach,
+)
 from scaleback.inference.findings import Check
 from scaleback.rows.block import Block, gather
 from scaleback.rows.devices import Floats, namespace, to_host
@@ -40,23 +45,26 @@ def screen(
     """The suspects among these rows, a block of them, and checks on far rows that are honest.
 
     `summary` is of the features, `names` of the columns. With `by_line`, `y` is a number, and
-    rows are judged against a robust fit; otherwise only the cells of `x` are, gaps allowed.
+    rows are judged against a robust fit; otherwise only cells are, gaps allowed.
     `family` tells what `y` is in the table's units, and advice builds on the user's `formula`.
     """
-    width, family = features.width, family if family and by_line else Linear()
+    width, family = features.width, family or Linear()
+    has_amounts = not (family.least_squares or family.classes)
     by_line = by_line and width <= _WIDEST_LINE
     size = min(10_000, (1 << 17) // width) if by_line else 2000
     sample = source.sample(max(size, 2 * ROWS_PER_COEFFICIENT * width * by_line))
     if sample is None:
         return [], None, ()
     extremes = _extremes(source, sample, features, summary)
-    if by_line:
+    if by_line or has_amounts:
         extremes[len(features.columns)] = summary.low[width], summary.high[width]
     if not extremes:
         return [], None, ()
     low, high = np.array(list(extremes.values())).T
     rule = FAR if by_line else FAR_ALONE
     margins = screen_margins(source, summary.rows, sample, list(extremes), low, high, rule)
+    if has_amounts:
+        margins.far[-1] = max(margins.absurd[-1], _reach_of_amounts(sample, margins, summary.rows))
     line, cut = RobustLine.of(sample, features, margins, precision) if by_line else None, np.inf
     if by_line and line is None and (straight := _straight(features, precision)):
         features, precision = straight  # too few rows for so many coefficients
@@ -85,6 +93,17 @@ def screen(
     if not found.size:
         return [], None, tuple(checks)
     return list(explain(found, margins, line, names, family)), found, tuple(checks)
+
+
+def _reach_of_amounts(sample: Block, margins: Margins, rows: int) -> float:
+    """In σ, how far a target that is skewed by nature may go. An exposure can take it anywhere."""
+    y = np.asarray(sample.y)
+    if sample.offset is not None or not y.any():
+        return np.inf
+    middle, scale = middle_and_scale(np.log(y[y > 0])[:, None])
+    # A few distinct counts have no spread to measure, and then an exponential's is assumed.
+    reach = np.exp(middle + normal_reach(rows) * np.where(scale < np.inf, scale, 1.0))
+    return float((reach[0] - margins.middle[-1]) / margins.scale[-1])
 
 
 def _extremes(
