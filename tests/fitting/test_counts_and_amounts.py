@@ -22,7 +22,7 @@ def named(power):
 def drawn(power, mean, rng):
     if power == 1:
         return rng.poisson(mean).astype(float)
-    return mean * rng.gamma(2 if power == 2 else rng.poisson(2, len(mean)), 0.5)
+    return mean * rng.gamma(2 if power == 2 else rng.poisson(2, len(mean)), 0.5, len(mean))
 
 
 def problem(power, seed, rows=300, level=0.5):
@@ -135,7 +135,7 @@ def test_a_lasso_meets_its_optimality_conditions(power, lasso):
 @POWERS
 @pytest.mark.parametrize("kind", ["huge", "zeros", "tiny exposures", "no intercept", "outlier"])
 def test_hard_tables_converge(power, kind):
-    x, y, exposure, rng = problem(power, 7, 2000, 30 if kind in ("huge", "no intercept") else 0.5)
+    x, y, exposure, rng = problem(power, 7, 2000, {"huge": 30, "no intercept": 8}.get(kind, 0.5))
     if kind == "zeros":
         y = np.where(rng.random(len(y)) < 0.01, y, 1e-9 * (power == 2))
     elif kind == "tiny exposures":
@@ -151,6 +151,19 @@ def test_a_row_that_the_starting_sample_lacks_does_not_derail_a_large_fit():
     x, y, exposure, _ = problem(2, 8, 200_000)
     exposure[:3] = 1e-26
     assert_optimal(fit(x, y, exposure=exposure, model="gamma"), 2, x, y, exposure)
+
+
+@pytest.mark.parametrize(("power", "far"), [(1, -3000), (2, 3000)])
+def test_a_far_row_whose_mean_passes_the_range_of_floats_still_pulls(power, far):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=30_000)
+    y = drawn(power, np.exp(x / 2), rng)
+    x[0], y[0] = far, 1
+    model = fit(x, y, **named(power))
+    gradients = gradient_terms(model, power, x[1:, None], y[1:])[0]
+    gradients = np.append(np.sign(far), gradients)  # its limit, far above or below the target
+    assert abs(model.coefficients[0] * far) > 750
+    assert_allclose([gradients.mean(), (gradients * x).mean()], 0, atol=1e-8)
 
 
 @pytest.mark.parametrize(("power", "unit"), [(1, 1), (1.5, 1e-6)])

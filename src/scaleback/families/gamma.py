@@ -22,7 +22,9 @@ class Gamma(LogLink):
     def row_terms(xp: Any, eta: Array, y: Array, parameter: float) -> RowTerms:
         ratio = y * xp.exp(-eta)
         miss = ratio - 1.0
-        return RowTerms(miss - xp.log(ratio), -miss, ratio, miss * miss)
+        is_far = ratio < 1e-290  # it may underflow, but its logarithm still counts
+        log_ratio = xp.log(xp.where(is_far, y, ratio)) - xp.where(is_far, eta, 0.0)
+        return RowTerms(miss - log_ratio, -miss, ratio, miss * miss)
 
     @property
     def information(self) -> RowLoss:

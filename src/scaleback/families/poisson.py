@@ -20,5 +20,8 @@ class Poisson(LogLink):
         gradient = mean - y
         # y·log(y / mean) by way of the relative miss, so that huge counts keep their digits.
         miss = xp.where(y > 0.0, -gradient / mean, 0.0)
-        loss = y * xp.log1p(xp.where(miss < -1.0 + 2e-16, -1.0 + 2e-16, miss)) + gradient
+        is_far = eta < -600.0  # the mean may underflow, but its logarithm still counts
+        excess = xp.where(is_far, y - 1.0, miss)
+        log_ratio = xp.log1p(xp.where(excess < -1.0 + 2e-16, -1.0 + 2e-16, excess))
+        loss = y * (log_ratio - xp.where(is_far, eta, 0.0)) + gradient
         return RowTerms(loss, gradient, mean, xp.where(y > 0.0, -gradient * miss, mean))

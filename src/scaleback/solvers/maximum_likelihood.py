@@ -137,6 +137,8 @@ def _watched(
             separation.watch(direction, flat=decrement < FLAT)
     if penalty is None and newton.here.error == 0 and separation.family.classes:
         separation.confirm(equation(newton.theta))
+    if penalty is None:
+        separation.check_zeros(equation(newton.theta))
     separation.conclude()
 
 

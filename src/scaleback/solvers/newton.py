@@ -1,5 +1,6 @@
 """Newton's method, with cheap quasi-Newton steps between Hessians."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from scaleback.solvers.penalty import Penalty
 FLAT = 1e-15
 """A decrement that the loss itself can't show."""
 _STEPS_PER_HESSIAN = 40
+_REACH = 3.0
+"""Of one step, as the root mean square of what it adds to the rows' linear predictors."""
 
 
 @dataclass(eq=False, slots=True)
@@ -36,7 +39,7 @@ class Newton:
 
         A Hessian counts as true within `near` of where it was taken.
         """
-        flat = False
+        flat, taken_at = False, None
         with suppress(np.linalg.LinAlgError):
             while True:
                 # Where the loss is flat, BFGS would learn only its rounding.
@@ -45,6 +48,9 @@ class Newton:
                     if not certify:
                         yield step.length
                     self.theta = self.theta + step.change
+                if self.theta is taken_at:  # no step helps, and the same Hessian would come again
+                    return
+                taken_at = self.theta
                 self.here, self.hessian = self.objective.with_hessian(self.theta)
                 yield (step := self._propose(penalty)).length
                 if step.length <= near:
@@ -74,18 +80,32 @@ class Newton:
                 break
         return step
 
+    def _within_reach(self, change: Floats) -> Floats:
+        """Off the canonical link the loss is all but straight above the target. A long step that
+        lands there may lower it, but leaves no curvature to come back by.
+        """
+        data, family = self.objective.data, self.objective.family
+        if family.information == family.row_loss:
+            return change
+        slopes = change[1:] * data.x.size
+        spread = slopes @ (slopes if data.is_wide else data.gram @ slopes)
+        move = math.hypot(change[0] + change[1:] @ data.x.offset, math.sqrt(abs(spread)))
+        return change * (_REACH / move) if move > _REACH else change
+
     def _advance(self, change: Floats, penalty: Penalty | None) -> bool:
         """Go as far along a step as does not raise the cost, if that is any way at all."""
 
         def cost(theta: Floats, loss: Evaluation) -> float:
             return loss.value + (0.0 if penalty is None else penalty.value(theta[..., 1:]))
 
-        before = cost(self.theta, self.here)
+        before, change = cost(self.theta, self.here), self._within_reach(change)
         for _ in range(60):
             theta = self.theta + change
             there = self.objective.evaluate(theta)
             rise = cost(theta, there) - before
-            if rise <= 256 * EPSILON * before:
+            # Rounding can hide a fall. But the loss is convex, so its slope at the end bounds it.
+            most = rise - (there.value - self.here.value) + float(np.vdot(there.gradient, change))
+            if rise <= 256 * EPSILON * before or most < 0:
                 self.hessian.update(change, there.gradient - self.here.gradient)
                 self.theta, self.here = theta, there
                 return True

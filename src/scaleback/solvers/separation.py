@@ -1,7 +1,7 @@
 """Evidence that the loss falls for ever in some direction, as where a line splits the classes."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from scaleback.rows.devices import Array, Floats, Indices, as_float64, namespace
 from scaleback.rows.summary import Summary, summarize
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.factor import factorize
-from scaleback.solvers.standardized import Standardized
+from scaleback.solvers.standardized import Scales, Standardized
 
 _GAIN = 0.1
 """A change of a row's linear predictor that counts. Newton's step gives a separated row about 1."""
@@ -47,6 +47,7 @@ class Separation:
             return
         if self.seen == _PATIENCE and (alone := self.features_alone()):
             raise SeparationError(alone)
+        self.check_zeros(direction)
         harm, gain = self._extremes(direction)
         if gain > _GAIN and harm < 1e-6 * gain:
             self.suspect = direction
@@ -55,6 +56,29 @@ class Separation:
                 self.confirm(direction)
             if flat:
                 self.suspect = None
+
+    def check_zeros(self, direction: Equation) -> None:
+        """Zeros can run off only in ways that move no positive row. Try that part of this way."""
+        if self._free_ways is None:
+            return
+        x, ways = self._free_ways
+        slopes = (direction.coefficients * x.size) @ ways @ ways.T / x.size
+        free = Equation.through(-float(slopes @ x.offset), slopes, x.anchor)
+        harm, gain = self._extremes(free)
+        if harm < 1e-9 * gain:
+            self.confirm(free)
+
+    @cached_property
+    def _free_ways(self) -> tuple[Scales, Floats] | None:
+        """The positive rows' scales, and the standardised slopes, as columns, that move none."""
+        if self.family.classes or not self.is_possible:
+            return None
+        held = self.data.of_rows(self.data.source.map(partial(_held_fast, self.family)))
+        assert held is not None
+        values, vectors = np.linalg.eigh(held.gram[np.ix_(self.kept, self.kept)])
+        ways = np.zeros((held.width, np.count_nonzero(values < 1e-13)))
+        ways[self.kept] = vectors[:, : ways.shape[1]]
+        return (held.x, ways) if ways.size else None
 
     def conclude(self) -> None:
         """The steps have ended short of an optimum."""
@@ -111,6 +135,10 @@ class Separation:
 
 def _harmed_by(family: Family, way: int, block: Block) -> Block:
     return block._replace(y=None).where(family.recession(block.y) != way)
+
+
+def _held_fast(family: Family, block: Block) -> Block:
+    return block.where(family.recession(block.y) == 0)
 
 
 def _gains(family: Family, direction: Equation, block: Block) -> tuple[Array, Array]:
