@@ -26,31 +26,28 @@ def problem(model, rows, seed, width=20):
 
 
 def peers(model, x, y):
-    """Each answers with the slopes in original units. scikit-learn is given scaled columns."""
+    """Each answers with the slopes in original units, and its time includes any scaling."""
     import glum
     from sklearn.linear_model import TweedieRegressor
-
-    spread = x.std(axis=0)
-    scaled = (x - x.mean(axis=0)) / spread
+    from sklearn.preprocessing import StandardScaler
 
     def sklearn(solver, tol):
-        options = {"power": POWERS[model], "link": "log", "alpha": 0, "max_iter": 1000}
-        return lambda: (
-            TweedieRegressor(solver=solver, tol=tol, **options).fit(scaled, y).coef_ / spread
-        )
+        def call():
+            scaler, options = StandardScaler(), {"solver": solver, "tol": tol, "max_iter": 1000}
+            fitted = TweedieRegressor(power=POWERS[model], link="log", alpha=0, **options)
+            return fitted.fit(scaler.fit_transform(x), y).coef_ / scaler.scale_
 
-    def by_glum(solver, tol):
+        return call
+
+    def by_glum():
+        options = {"link": "log", "alpha": 0, "gradient_tol": 1e-7}
         family = glum.TweedieDistribution(POWERS[model])
-        options = {"family": family, "link": "log", "alpha": 0, "gradient_tol": tol}
-        return lambda: (
-            glum.GeneralizedLinearRegressor(solver=solver, **options).fit(scaled, y).coef_ / spread
-        )
+        return glum.GeneralizedLinearRegressor(family=family, **options).fit(x, y).coef_
 
     found = {
         "scikit-learn lbfgs": sklearn("lbfgs", 1e-8),
         "scikit-learn newton-cholesky": sklearn("newton-cholesky", 1e-7),
-        "glum": by_glum("irls-ls", 1e-7),
-        "glum lbfgs": by_glum("lbfgs", 1e-8),
+        "glum": by_glum,
     }
     family = {"poisson": '"poisson"', "gamma": 'Gamma(link = "log")'}.get(model)
     if family is not None:  # R has no Tweedie family of its own
