@@ -32,8 +32,8 @@ class Coordinates(NamedTuple):
         """At θ, or else of a bound that holds everywhere."""
         if self.data.width > MAX_FEATURES:
             raise UsageError(
-                f"Gradient descent on over {MAX_FEATURES:,} features needs a dense table with fewer "
-                "rows than features, and --penalize scaled. Use --solver exact."
+                f"Gradient descent on over {MAX_FEATURES:,} features needs a dense table with "
+                "fewer rows than features, and --penalize scaled. Use --solver exact."
             )
         if theta is None:
             most, count = family.max_curvature, math.prod(family.shape)
