@@ -209,6 +209,8 @@ def test_a_class_of_one_row_is_fitted_but_not_validated():
     assert model.status == "converged" and model.training.penalty is None
     assert model.probability(table)[:, 0].sum() == pytest.approx(1)
     assert model.held_out is None and "'rare'" in model.training.not_validated
+    with pytest.raises(scaleback.ScalebackError, match=r"'rare'.*as a number"):
+        scaleback.fit(table, ridge="auto")
     (check,) = scaleback.fit(table).checks  # two levels of g lack it
     assert (check["kind"], check["columns"]) == ("separated", ["g"])
 

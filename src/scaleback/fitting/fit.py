@@ -22,7 +22,7 @@ from scaleback.fitting.ranges import hidden_ranges
 from scaleback.fitting.review import with_review
 from scaleback.fitting.sampling import sampling_of, with_groups
 from scaleback.fitting.screening.suspects import find_suspects, prepare_without, sample_with
-from scaleback.fitting.validation import validate
+from scaleback.fitting.validation import check_tunable, validate
 from scaleback.inference.covariance import Inference
 from scaleback.inference.digits import reliable_digits
 from scaleback.inference.findings import Check
@@ -99,6 +99,7 @@ def fit_design(
 ) -> Model:
     assert dataset.target is not None
     sampling, for_folds = sampling_of(dataset, design, options), dealt_out(design, options)
+    check_tunable(for_folds, options)
     problem = Problem.of(for_folds, options)
     problem.design = design
     descent, checks = None, tuple[Check, ...]()

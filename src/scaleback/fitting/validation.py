@@ -11,6 +11,7 @@ from scaleback.errors import ScalebackError
 from scaleback.families.family import Family
 from scaleback.families.linear import Linear
 from scaleback.families.scores import Scores, number_measures
+from scaleback.fitting.design import Design
 from scaleback.fitting.fallback import solved
 from scaleback.fitting.problem import Problem, SeparableError
 from scaleback.fitting.splits import FoldError, Split, splits_of
@@ -49,9 +50,8 @@ def _measure(problem: Problem, whole: Solution) -> HeldOut:
     # A penalty is chosen anew within each fold, at a cost that must not grow as the folds' square.
     options = replace(problem.options, folds=Options.folds)
     splits = splits_of(design, count)
-    if family.shape:
-        _check_classes(problem, count)
-    tuned = tuned_in_folds(design, options)
+    # Sharing that work leaves two folds out at a time, so a class must lie in a third.
+    tuned = tuned_in_folds(design, options) if _folds_per_class(design, count) > 2 else {}
     if not (family.least_squares or design.tally.filled):
         problems = [(split, _problem(split, tuned.get(split.fold, options))) for split in splits]
         trainings = {split.fold: (own.design.data, own.penalty) for split, own in problems}
@@ -86,15 +86,25 @@ def _measure(problem: Problem, whole: Solution) -> HeldOut:
     return from_rows(family)._replace(of_logarithm=found.measures) if family.transform else found
 
 
-def _check_classes(problem: Problem, count: int) -> None:
-    """A fit that never saw a class gives it no chance at all, which is an infinite loss."""
-    classes = problem.design.family.classes or ()
-    rows = problem.design.rows.total(partial(_rows_by_class_and_fold, len(classes), count))
-    if len(lone := np.flatnonzero(np.count_nonzero(rows, axis=1) < 2)):
+def check_tunable(design: Design, options: Options) -> None:
+    if "auto" in (options.ridge, options.lasso):
+        try:
+            _folds_per_class(design, options.folds)
+        except FoldError as error:
+            raise ScalebackError(f"{error} Give the penalty as a number.") from None
+
+
+def _folds_per_class(design: Design, count: int) -> float:
+    """The fewest that one of several classes lies in. A fit that never saw it would lose ∞."""
+    if not (design.family.shape and (classes := design.family.classes)):
+        return math.inf
+    rows = design.rows.total(partial(_rows_by_class_and_fold, len(classes), count))
+    if (folds := np.count_nonzero(rows, axis=1)).min() < 2:
         raise FoldError(
-            f"The class {classes[lone[0]]!r} has too few rows to cross-validate: a fold holds "
-            "them all."
+            f"The class {classes[folds.argmin()]!r} has too few rows to cross-validate: a fold "
+            "holds them all."
         )
+    return float(folds.min())
 
 
 def _rows_by_class_and_fold(classes: int, folds: int, block: Block) -> Floats:
@@ -107,6 +117,7 @@ def _problem(split: Split, options: Options) -> Problem:
     if not (options.ridge or options.lasso or split.train.family.shape):
         options = replace(options, scale="none", ddof=0)
     try:
+        check_tunable(split.train, options)
         return Problem.of(split.train, options)
     except ScalebackError:
         raise FoldError("A fold has too few rows to set its own penalty by.") from None
