@@ -34,6 +34,9 @@ def _correlated(rng, rows, width, used):
 
 def jobs(seed):
     rng = np.random.default_rng(seed)
+    x, eta = _correlated(rng, 500, 5000, 30)
+    y = eta + 3 * rng.normal(size=len(x))
+    yield Job('`lasso="auto"`, 500 × 5,000', (x, y), x, y, "lasso", False, 2)
     x, eta = _correlated(rng, 5000, 1000, 30)
     y = eta + 3 * rng.normal(size=len(x))
     yield Job('`lasso="auto"`, 5,000 × 1,000', (x, y), x, y, "lasso", False, 3)

@@ -16,6 +16,7 @@ from scaleback import fit
 from scaleback.families.logistic import Logistic
 from scaleback.fitting import tuning
 from scaleback.rows import dask_source
+from scaleback.rows.backends.compiled_lasso import descend
 from scaleback.rows.block import Block
 from scaleback.rows.folds import fold_of
 from scaleback.solvers import lasso
@@ -40,15 +41,24 @@ def assert_minimum(hessian, linear, weights, slopes):
 @pytest.mark.parametrize(
     "shape", [(600, 300, 0.5, False), (300, 150, 5, True), (40, 150, 0, True), (30, 9, 20, False)]
 )
-def test_every_point_of_a_lasso_path_is_optimal(shape):
+@pytest.mark.parametrize("compiled", [False, True])
+def test_every_point_of_a_lasso_path_is_optimal(shape, compiled):
     hessian, linear = quadratic(*shape)
+
+    def lasso_path(lassos, start):
+        if not compiled:
+            return list(lasso.lasso_path(hessian, linear, lassos, start))
+        path, settled = descend(hessian, linear, lassos, start)
+        assert settled
+        return path
+
     uneven = np.random.default_rng(0).uniform(0.5, 2, len(linear))
     lassos = np.abs(linear).max() * np.geomspace(2, 1e-4, 40)[:, None] * uneven
-    path = list(lasso.lasso_path(hessian, linear, lassos))
+    path = lasso_path(lassos, 0 * linear)
     assert not path[0].any() and path[-1].any()
     for weights, slopes in zip(lassos, path, strict=True):
         assert_minimum(hessian, linear, weights, slopes)
-    (back,) = lasso.lasso_path(hessian, linear, lassos[10:11], path[-1])
+    (back,) = lasso_path(lassos[10:11], path[-1])
     assert_minimum(hessian, linear, lassos[10], back)
 
 
@@ -56,7 +66,8 @@ def test_a_path_on_independent_columns_needs_no_descent(monkeypatch):
     hessian, linear = quadratic(600, 200, 0.5, False)
     monkeypatch.setattr(lasso, "_descend", None)
     lassos = np.geomspace(1, 1e-4, 50)[:, None] * np.ones(200)
-    assert_minimum(hessian, linear, lassos[-1], list(lasso.lasso_path(hessian, linear, lassos))[-1])
+    *_, last = lasso.lasso_path(hessian, linear, lassos, 0 * linear)
+    assert_minimum(hessian, linear, lassos[-1], last)
 
 
 @pytest.mark.parametrize("large", [False, True])

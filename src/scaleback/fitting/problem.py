@@ -20,6 +20,7 @@ from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.separation import SeparationError
 from scaleback.solvers.solution import Solution
 from scaleback.solvers.wide import solve_wide_ridge
+from scaleback.solvers.working_sets import solve_lasso
 
 
 class SeparableError(ScalebackError):
@@ -67,7 +68,9 @@ class Problem:
 
     def solve(self) -> Solution:
         data, family = self.design.data, self.design.family
-        if data.is_wide and self.penalty is not None and not self.penalty.lasso:
+        if data.is_wide and self.penalty is not None and self.penalty.lasso:
+            solution = solve_lasso(data, family, self.penalty)
+        elif data.is_wide and self.penalty is not None:
             solution = solve_wide_ridge(data, family, self.penalty, self.options.descends)
         elif family.least_squares:
             solution = solve_least_squares(data, self.penalty)

@@ -1,8 +1,8 @@
 """Choose a penalty by k-fold cross-validation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -31,10 +31,11 @@ def tune_penalty(design: Design, options: Options, affine: Affine) -> Regulariza
     shown = all(design.tally.by_fold)  # else these are the training rows of a validation fold
     try:
         by_fold = path.held_out_losses(_folds(design, options), data, design.family, shown)
-        losses = reduce(np.add, by_fold)[0] / data.weight
+        losses = _in_common(by_fold).sum(axis=0)[0] / data.weight
     except FoldError as error:
         advice = "Lower --folds, or give" if design.summary.rows < options.folds else "Give"
         raise ScalebackError(f"{error} {advice} the penalty as a number.") from None
+    path = Path(*(values[: len(losses)] for values in path))
     if not all_finite(losses + path.ridges + path.lassos):
         raise out_of_range()
     best, size = int(losses.argmin()), float(data.y.size)
@@ -64,12 +65,13 @@ def tuned_in_folds(design: Design, options: Options) -> dict[int, Options]:
         shared = np.geomspace(np.max(tried), np.min(tried), len(tried[0]))
         path = path._replace(**{"lassos" if is_lasso else "ridges": shared})
         by_pair = path.held_out_losses(_pairs(design, options), design.data, design.family, False)
-        losses = np.zeros(logs.shape)
-        for (f, g), (of_f, of_g) in zip(combinations(range(count), 2), by_pair, strict=True):
-            losses[f] += of_g
-            losses[g] += of_f
+        scored = _in_common(by_pair)
     except ScalebackError:
         return {}
+    losses = np.zeros((count, scored.shape[-1]))
+    for (f, g), (of_f, of_g) in zip(combinations(range(count), 2), scored, strict=True):
+        losses[f] += of_g
+        losses[g] += of_f
     if not all_finite(losses):
         return {}
     places = (logs - np.log(shared[0])) / np.log(shared[1] / shared[0])
@@ -84,8 +86,16 @@ def tuned_in_folds(design: Design, options: Options) -> dict[int, Options]:
     }
 
 
+def _in_common(losses: Iterable[Floats]) -> Floats:
+    """As far along the path as all of them went."""
+    losses = list(losses)
+    length = min(each.shape[-1] for each in losses)
+    return np.array([each[:, :length] for each in losses])
+
+
 def _between(values: Floats, places: Floats) -> Floats:
     """The values at fractional indices, by the cubic through the nearest four."""
+    places = np.minimum(places, len(values) - 1)
     first = np.clip(places.astype(np.intp) - 1, 0, len(values) - 4)
     t, (a, b, c, d) = places - first, values[first + np.arange(4)[:, None]]
     second, third = c - 2 * b + a, d - 3 * c + 3 * b - a
@@ -132,7 +142,7 @@ def _fold(
 def _for_many_passes(design: Design) -> Design:
     data, count = design.data, design.data.source.count
     if data.is_wide:
-        return design
+        return design if design.tally.filled else replace(design, data=data.in_memory())
     if design.family.least_squares or design.tally.filled or count * data.width > _GATHERED_CELLS:
         return design
     rows = data.source.sample(count)

@@ -7,5 +7,5 @@ from scaleback.terms.features import Features
 
 
 def goes_wide(table: Source, features: Features, options: Options) -> bool:
-    penalised = bool(options.ridge and not options.lasso)
+    penalised = bool(options.ridge or options.lasso)
     return penalised and is_wide(table, len(features.columns), features.width)

@@ -1,26 +1,60 @@
 """Minimise `½ uᵀHu − bᵀu + Σ lasso·|u|`: a whole linear fit, or one step of any other."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import groupby
 
 import numpy as np
 
+from scaleback.rows.backends import can_compile
 from scaleback.rows.devices import Floats
+from scaleback.rows.source import LARGE_CELLS
+from scaleback.rows.summary import all_finite
 from scaleback.solvers.loop import Status, iterate
+from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.pivoting import Pivoting
+from scaleback.solvers.standardized import Standardized
 
 _ROUNDS = 1000
 _PIVOTS_FROM = 128
 """With more slopes than this, it costs too much to solve again for each one that leaves."""
+_WIDEST_COMPILED = 1200
+"""With more, they had better enter in blocks, through BLAS."""
+_compiles = ContextVar("compiles", default=False)
+
+
+@contextmanager
+def many_lassos(data: Standardized) -> Iterator[None]:
+    """For a run of solves on this thread, which repays loading the compiler if `data` is large."""
+    token = _compiles.set(data.summary.rows * data.width >= LARGE_CELLS and can_compile())
+    try:
+        yield
+    finally:
+        _compiles.reset(token)
+
+
+def least_squares_path(data: Standardized, penalties: Iterable[Penalty], start: Floats) -> Floats:
+    """The standardised slopes at each penalty. Neighbours with one ridge share a factor."""
+    weights, slopes = (each.weights(data.x.size, data.y.size) for each in penalties), [start]
+    for _, run in groupby(weights, lambda pair: pair[0].tobytes()):
+        ridges, lassos = zip(*run, strict=True)
+        hessian = data.gram + np.diag(ridges[0]) if ridges[0].any() else data.gram
+        slopes += lasso_path(hessian, data.with_target, lassos, slopes[-1])
+    return np.array(slopes[1:])
 
 
 def lasso_path(
-    hessian: Floats, linear: Floats, lassos: Iterable[Floats], start: Floats | None = None
+    hessian: Floats, linear: Floats, lassos: Sequence[Floats], start: Floats
 ) -> Iterator[Floats]:
     """The minimum for each of these lassos, which have a weight for every slope.
 
     One factor serves them all. The optimality conditions hold to 1e-10 of the lasso.
     """
-    pivoting, slopes = Pivoting(hessian), np.zeros(len(linear)) if start is None else start
+    if (path := _compiled(hessian, linear, lassos, start)) is not None:
+        yield from path
+        return
+    pivoting, slopes = Pivoting(hessian), start
     slack = linear - hessian @ slopes
     trail: list[tuple[float, Floats]] = []
     for lasso in lassos:
@@ -40,9 +74,22 @@ def minimize_quadratic(
     hessian: Floats, linear: Floats, lasso: Floats, start: Floats
 ) -> tuple[Floats, bool]:
     """The minimum, its zeros exact, and whether the optimality conditions were met."""
+    if (path := _compiled(hessian, linear, [lasso], start)) is not None:
+        return path[0], True
     if len(start) > _PIVOTS_FROM:
         (start,) = lasso_path(hessian, linear, [lasso], start)
     return _descend(hessian, linear, lasso, start)
+
+
+def _compiled(
+    hessian: Floats, linear: Floats, lassos: Sequence[Floats], start: Floats
+) -> Floats | None:
+    if not _compiles.get() or len(start) > _WIDEST_COMPILED:
+        return None
+    from scaleback.rows.backends.compiled_lasso import descend
+
+    path, settled = descend(hessian, linear, np.array(lassos), start)
+    return path if settled and all_finite(path) else None
 
 
 def _descend(hessian: Floats, linear: Floats, lasso: Floats, start: Floats) -> tuple[Floats, bool]:

@@ -64,9 +64,24 @@ def follow_paths(
     Each fold asks for the loss at one θ after another, and one pass answers them all.
     """
     followers = [
-        _Follower(fold, _start(fold.train, family, own[-1]), tolerance)
+        _Follower(_start(fold.train, family, own[-1]), tolerance, fold.among)
         for fold, own in zip(folds, penalties, strict=True)
     ]
+    return _follow(followers, family, penalties)
+
+
+def follow_from(
+    data: Standardized, family: Family, theta: Floats, penalties: list[Penalty], tolerance: float
+) -> Floats:
+    """The rest of one path, from a θ that lies near it."""
+    objective, free = likelihood_of(data, family), free_places(data, family, data.varying, True)
+    newton = Newton(objective, free, theta, *objective.with_hessian(theta))
+    return _follow([_Follower(newton, tolerance)], family, [penalties])[0]
+
+
+def _follow(
+    followers: list["_Follower"], family: Family, penalties: Sequence[Sequence[Penalty]]
+) -> list[Floats]:
     walks = {each: each.walk(own) for each, own in zip(followers, penalties, strict=True)}
     answers: Iterable[Evaluation | None] = [None] * len(walks)
     while True:
@@ -85,9 +100,9 @@ _Walk = Generator[Floats, Evaluation, None]
 
 @dataclass(eq=False)
 class _Follower:
-    fold: Fold
     newton: Newton
     tolerance: float
+    among: Among | None = None
     found: list[Floats] = field(default_factory=list)
     corrections: int = 0
     """Steps that followed a prediction, since the last true Hessian."""
@@ -155,12 +170,12 @@ def _start(train: Standardized, family: Family, weakest: Penalty) -> Newton:
 
 
 def _evaluate(followers: list[_Follower], family: Family, thetas: list[Floats]) -> list[Evaluation]:
-    places = [each.fold.among for each in followers if each.fold.among is not None]
+    places = [each.among for each in followers if each.among is not None]
     if family.shape or not places:
         pairs = zip(followers, thetas, strict=True)
         return [each.newton.objective.evaluate(theta) for each, theta in pairs]
     # Folds anchor a column with a huge offset at a value of their own.
-    trains, whole = [each.fold.train for each in followers], places[0].data
+    trains, whole = [each.newton.objective.data for each in followers], places[0].data
     moves, about = np.array([train.x.anchor for train in trains]) - whole.x.anchor, np.array(thetas)
     about[:, 0] -= (about[:, 1:] * moves).sum(axis=1)
     left_out = np.array([place.left_out for place in places])

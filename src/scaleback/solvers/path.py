@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from functools import partial
-from itertools import groupby, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,19 +16,21 @@ from scaleback.rows.threads import in_order, one_blas_thread
 from scaleback.rows.wide import in_memory
 from scaleback.solvers.factor import inverse_root
 from scaleback.solvers.joint_likelihood import likelihood_of
-from scaleback.solvers.lasso import lasso_path
+from scaleback.solvers.lasso import least_squares_path, many_lassos
 from scaleback.solvers.likelihood_path import Fold, follow_paths, summed_losses
 from scaleback.solvers.maximum_likelihood import null_theta
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.row_space import RowSpace
 from scaleback.solvers.standardized import Standardized
 from scaleback.solvers.wide import ridge_path
+from scaleback.solvers.working_sets import held_out_path
 
 PATH_LENGTH = 100
 _TOLERANCE, _UNSHOWN_TOLERANCE, _LARGE_TOLERANCE = 5e-7, 1e-4, 1e-3
 """Of the last step to each point, in standardised coefficients. Least squares needs none."""
 _LARGE_CELLS = 100_000
 _SQUARES_AT_ONCE = 3 << 20
+_THREADED_CELLS = 1 << 24
 _THREADS_FROM = 300
 """With fewer features, threads would only queue for the GIL."""
 
@@ -85,6 +87,10 @@ class Path(NamedTuple):
         if data.is_wide and not self.lassos.any():
             yield from (self._wide_ridge_losses(fold, family, tolerance) for fold in folds)
             return
+        if data.is_wide:
+            run = in_order if data.summary.rows * data.width <= _THREADED_CELLS else map
+            yield from run(partial(self._wide_lasso_losses, family, tolerance), folds)
+            return
         # Each fold at work holds a few square matrices, so few are at work together.
         squares = (math.prod(family.shape) * (data.width + 1)) ** 2
         folds, at_once = iter(folds), min(max(_SQUARES_AT_ONCE // squares, 1), 10)
@@ -94,7 +100,7 @@ class Path(NamedTuple):
                 yield from run(self._least_squares_losses, some)
             else:
                 # Between so many small solves, BLAS's threads would only spin.
-                with one_blas_thread() if at_once > 1 else nullcontext():
+                with one_blas_thread() if at_once > 1 else nullcontext(), many_lassos(data):
                     paths = follow_paths(some, family, list(map(self.penalties, some)), tolerance)
                 for fold, thetas in zip(some, paths, strict=True):
                     score = partial(summed_losses, fold.train, family, thetas)
@@ -120,23 +126,23 @@ class Path(NamedTuple):
             losses = [[summed_losses(train, family, own, rows) for rows in held] for own in batches]
         return np.concatenate(losses, axis=1)
 
+    def _wide_lasso_losses(self, family: Family, tolerance: float, fold: Fold) -> Floats:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return held_out_path(fold, family, self.penalties(fold), tolerance)
+
     def _least_squares_losses(self, fold: Fold) -> Floats:
-        with np.errstate(over="ignore", invalid="ignore"):  # the caller checks the losses
+        # The caller checks the losses.
+        with np.errstate(over="ignore", invalid="ignore"), many_lassos(fold.train):
             slopes = self._least_squares_slopes(fold)
             return np.array([_squared_errors(fold.train, slopes, own.summary) for own in fold.held])
 
     def _least_squares_slopes(self, fold: Fold) -> Floats:
-        train = fold.train
-        weights = [penalty.weights(train.x.size, train.y.size) for penalty in self.penalties(fold)]
+        train, penalties = fold.train, self.penalties(fold)
         if self.lassos.any():
-            slopes = [np.zeros(train.width)]
-            for _, run in groupby(weights, lambda pair: pair[0].tobytes()):
-                ridges, lassos = zip(*run, strict=True)
-                hessian = train.gram + np.diag(ridges[0]) if ridges[0].any() else train.gram
-                slopes += lasso_path(hessian, train.with_target, lassos, slopes[-1])
-            return np.array(slopes[1:])
+            return least_squares_path(train, penalties, np.zeros(train.width))
         # One eigendecomposition, about the middle of the path, solves for all of it.
-        ridge, times = weights[PATH_LENGTH // 2][0], self.ridges / self.ridges[PATH_LENGTH // 2]
+        ridge = penalties[PATH_LENGTH // 2].weights(train.x.size)[0]
+        times = self.ridges / self.ridges[PATH_LENGTH // 2]
         root = inverse_root(train.gram + np.diag(np.maximum(ridge, 1e-13 * train.width)))
         shares, axes = np.linalg.eigh(root.T @ (ridge[:, None] * root))
         root, shares = root @ axes, np.clip(shares, 0, 1)

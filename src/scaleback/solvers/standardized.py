@@ -176,7 +176,7 @@ class Standardized:
                 f"This needs the cross-products of {len(columns):,} features, and the limit for "
                 f"that is {MAX_FEATURES:,}. Use a larger penalty, or fewer features."
             )
-        source = in_memory(self.source.map(partial(_only, columns)))
+        source = in_memory(self.source.map(partial(only_columns, columns)))
         whole, own = self.summary, np.append(columns, self.width)
         # Rows of no weight may be among the source's, and must not count towards the extremes.
         known = {name: getattr(whole, name)[own] for name in ("origin", "offset", "low", "high")}
@@ -184,6 +184,11 @@ class Standardized:
         some = Standardized.of(source, summary, self.precision[own], self.intercept)
         some.has_offset = self.has_offset
         return some
+
+    def narrowed(self, columns: Indices) -> "Standardized":
+        """`subset` with no Gram matrix. It serves only to pass over the rows."""
+        source = self.source.map(partial(only_columns, columns))
+        return replace(self, source=source, x=Scales(*(each[columns] for each in self.x)))
 
     def in_memory(self) -> "Standardized":
         """The same, made ready for many passes."""
@@ -240,7 +245,7 @@ def _residuals(y: Scales, weight: float, tile: Block, fitted: Array) -> Array:
     return weighted(residuals.T, tile.weights).T / weight
 
 
-def _only(columns: Indices, block: Block) -> Block:
+def only_columns(columns: Indices, block: Block) -> Block:
     rows = packed(block).example
     if len(columns) == rows.shape[1]:
         return block

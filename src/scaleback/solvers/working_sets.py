@@ -1,0 +1,215 @@
+"""The lasso on wide data: solve for a few features, then check that no other should enter."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleback.families.family import Family
+from scaleback.rows.backends.tiles import Shift, dot, matrix, tiles, weighted
+from scaleback.rows.block import Block
+from scaleback.rows.devices import Floats, Indices, as_float64, namespace, to_device_of, to_host
+from scaleback.rows.wide import in_memory, packed
+from scaleback.solvers.affine import Affine
+from scaleback.solvers.equation import Equation, with_intercept
+from scaleback.solvers.joint_likelihood import likelihood_of
+from scaleback.solvers.lasso import least_squares_path, many_lassos
+from scaleback.solvers.least_squares import solve_least_squares
+from scaleback.solvers.likelihood_path import Fold, follow_from, summed_losses
+from scaleback.solvers.maximum_likelihood import maximize_likelihood, null_theta
+from scaleback.solvers.orthants import Orthants
+from scaleback.solvers.penalty import Penalty
+from scaleback.solvers.solution import Solution
+from scaleback.solvers.standardized import Standardized, only_columns
+
+_STRETCH = 12
+"""Penalties that share a working set, and the pass that checks it."""
+_SPARE = 80
+_STRIDE = 0.6
+"""From one lasso to the next, on the way down to a single one."""
+_FEW, _MOST = 600, 3000
+"""Coefficients whose Hessian is cheap, and the most that get one."""
+_RISING = 10
+_ROUNDING = 1 + 1e-9
+_UNSETTLED = "The lasso did not settle among so many features. A larger --lasso keeps fewer."
+
+
+class Stretch(NamedTuple):
+    """The optima at some penalties in a row. Every other feature's slope is 0."""
+
+    columns: Indices
+    thetas: Floats
+
+    def trimmed(self, some: slice = slice(None)) -> "Stretch":
+        """Some of the optima, with only the features that they use."""
+        thetas = self.thetas[some]
+        used = np.flatnonzero(thetas.reshape(-1, thetas.shape[-1])[:, 1:].any(axis=0))
+        return Stretch(self.columns[used], thetas[..., np.append(0, used + 1)])
+
+    def among(self, columns: Indices) -> Floats:
+        """The last θ, over these ascending features, which include its own."""
+        theta = np.zeros((*self.thetas.shape[1:-1], len(columns) + 1))
+        theta[..., np.append(0, columns.searchsorted(self.columns) + 1)] = self.thetas[-1]
+        return theta
+
+
+def solve_lasso(data: Standardized, family: Family, penalty: Penalty) -> Solution:
+    """A short path finds the features, and the solver for narrow data has the last word."""
+    with data.source.quiet_blas(), np.errstate(over="ignore", invalid="ignore"):
+        search = _Search(data.in_memory(), family, penalty.scale)
+        lassos = search.pull.max() * _STRIDE ** np.arange(1, 40)
+        for lasso in [*lassos[lassos * _STRIDE**0.5 > penalty.lasso], penalty.lasso]:
+            search.approach(penalty._replace(lasso=lasso))
+        with many_lassos(data):
+            return search.finish(penalty)
+
+
+def held_out_path(fold: Fold, family: Family, penalties: list[Penalty], tolerance: float) -> Floats:
+    """The summed loss of each held part at each penalty.
+
+    Where there are too many slopes for a Hessian, it ends once the loss has long been rising.
+    """
+    train, held = fold.train.in_memory(), [in_memory(each.rows) for each in fold.held]
+    search, losses = _Search(train, family, fold.penalty_scale), np.empty((len(held), 0))
+    for columns, thetas in search.follow(penalties, tolerance):
+        score = partial(summed_losses, train.narrowed(columns), family, thetas)
+        losses = np.c_[losses, [score(rows.map(partial(only_columns, columns))) for rows in held]]
+        is_past = losses.argmin(axis=1).max() + _RISING < losses.shape[1]
+        if is_past and not _has_hessian(train, thetas[0].size):
+            break
+    return losses
+
+
+class _Search:
+    """The latest optimum, and each feature's pull there: the least lasso that holds it at 0."""
+
+    def __init__(self, data: Standardized, family: Family, scale: Floats) -> None:
+        self.data, self.family = data, family
+        self.per_lasso = np.where(data.x.inert, 0.0, data.x.size / scale) / data.weight
+        self.found = Stretch(np.empty(0, np.intp), null_theta(data, family)[None, ..., :1])
+        self.pull = self._pulls(self.found)[0]
+
+    def follow(self, penalties: list[Penalty], tolerance: float) -> Iterator[Stretch]:
+        """The optima at these penalties, a stretch at a time."""
+        size = math.prod(self.family.shape)
+        kept, most = self.found.columns, max((1 << 21) // size // self.data.width, 1)
+        while penalties:
+            # Without a Hessian each optimum costs many passes, and a wrong one is dear.
+            length = _STRETCH if _has_hessian(self.data, len(kept) * size) else 2
+            some = penalties[: min(most, 2 * length if 2 * len(kept) < _SPARE else length)]
+            lassos = np.array([each.lasso for each in some])
+            columns = self._working_set(kept, lassos[-1] / 2)
+            tried = self._solve(columns, some, tolerance)
+            pulls = self._pulls(tried)
+            outside = np.delete(pulls, columns, axis=1).max(axis=1, initial=0)
+            right = int(np.append(outside > lassos * _ROUNDING, True).argmax())
+            # Those that were wrong tell best which features are about to enter.
+            later = slice(min(right, len(some) - 1), None)
+            self.pull = (pulls[later] * (lassos[-1] / lassos[later, None])).max(axis=0)
+            self.found = tried.trimmed(slice(right - 1, right) if right else slice(1))
+            if right:
+                yield tried.trimmed(slice(right))
+            # Until a penalty is settled its set only grows, so the search can't cycle.
+            kept, penalties = self.found.columns if right else columns, penalties[right:]
+
+    def approach(self, penalty: Penalty) -> None:
+        """Move to near the optimum, with no check."""
+        columns = self._working_set(self.found.columns, penalty.lasso / 2)
+        tried = self._solve(columns, [penalty], 1e-2)
+        self.found, self.pull = tried.trimmed(), self._pulls(tried)[0]
+
+    def finish(self, penalty: Penalty) -> Solution:
+        """Solve exactly, among ever more features until no other would enter."""
+        data, columns = self.data, self.found.columns
+        while True:
+            columns = self._working_set(columns, 0.95 * penalty.lasso)
+            solution = self._exactly(columns, penalty._replace(scale=penalty.scale[columns]))
+            line = solution.equation
+            theta = line.anchored(data.x.anchor[columns]).theta
+            if self.family.shape:  # a huge offset may have added much to every class
+                theta[:, 0] -= theta[0, 0]
+            self.found = Stretch(columns, theta[None])
+            self.pull = self._pulls(self.found)[0]
+            self.pull[columns] = 0.0
+            if solution.unconverged or not self.pull.max() > penalty.lasso * _ROUNDING:
+                break
+        slopes, inflation = np.zeros((*self.family.shape, data.width)), np.zeros(data.width)
+        slopes[..., columns], inflation[columns] = line.coefficients, solution.inflation
+        anchor = data.x.anchor.copy()
+        anchor[columns] = line.anchor
+        equation = line._replace(coefficients=slopes, anchor=anchor)
+        return solution._replace(equation=equation, inflation=inflation)
+
+    def _working_set(self, kept: Indices, least: float) -> Indices:
+        """Those kept, and the others with the most pull, if it passes `least`. Never empty."""
+        self.pull[kept] = 0.0
+        near = np.flatnonzero(self.pull > least)
+        near = near[np.argsort(-self.pull[near], kind="stable")[: _SPARE + len(kept) // 2]]
+        return np.union1d(kept, near) if len(kept) + len(near) else self.pull.argmax()[None]
+
+    def _solve(self, columns: Indices, penalties: list[Penalty], tolerance: float) -> Stretch:
+        start, family = self.found.among(columns), self.family
+        own = [penalty._replace(scale=penalty.scale[columns]) for penalty in penalties]
+        if not _has_hessian(self.data, start.size):
+            solver = Orthants(self.data.narrowed(columns).in_memory(), family, start)
+            return Stretch(columns, np.array([solver.minimize(each, tolerance)[0] for each in own]))
+        some = self.data.subset(columns)
+        with many_lassos(self.data):
+            if not family.least_squares:
+                return Stretch(columns, follow_from(some, family, start, own, tolerance))
+            slopes = least_squares_path(some, own, start[1:] * some.x.size / some.y.size)
+        around = Affine(some.x.offset, some.x.size, some.y.center, some.y.size)
+        return Stretch(columns, around.unscale(with_intercept(0.0, slopes)))
+
+    def _exactly(self, columns: Indices, penalty: Penalty) -> Solution:
+        family = self.family
+        if len(columns) * math.prod(family.shape) <= _MOST:
+            if family.least_squares:
+                return solve_least_squares(self.data.subset(columns), penalty)
+            return maximize_likelihood(self.data.subset(columns), family, penalty)
+        data = self.data.narrowed(columns).in_memory()
+        theta, settled = Orthants(data, family, self.found.among(columns)).minimize(penalty, 1e-9)
+        loss, _, error = likelihood_of(data, family).evaluate(theta)
+        if family.shape and data.intercept:  # no class is a reference
+            theta[:, 0] -= Equation.of(theta, data.x.anchor).intercept.mean()
+        metrics = family.measures(loss, error)
+        if family.least_squares:
+            metrics = {"r2": 1 - (math.sqrt(error) / float(data.y.size)) ** 2} | metrics
+        equation, unconverged = Equation.of(theta, data.x.anchor), None if settled else _UNSETTLED
+        return Solution(equation, [], metrics, np.ones(data.width), None, error**0.5, unconverged)
+
+    def _pulls(self, stretch: Stretch) -> Floats:
+        data, x = self.data, self.data.x
+        sums = data.source.total(partial(_gradients, self.family, x.anchor, stretch.trimmed()))
+        gradients = np.abs(Affine(x.offset, x.size).scale_gradient(sums)[:, 1:])
+        by_class = gradients.reshape(len(stretch.thetas), -1, data.width)
+        pulls: Floats = by_class.max(axis=1) * self.per_lasso
+        return pulls
+
+
+def _has_hessian(data: Standardized, coefficients: int) -> bool:
+    """Many rows to a coefficient make a Hessian dear, and quasi-Newton steps good."""
+    return coefficients <= _FEW or data.summary.rows / 8 < coefficients <= _MOST
+
+
+def _gradients(family: Family, anchor: Floats, stretch: Stretch, block: Block) -> Floats:
+    """Of the summed loss, in every feature: a row for each θ, or for each of its classes."""
+    block, (columns, thetas) = packed(block), stretch
+    xp, (terms, parameter) = namespace(block.y), family.row_loss
+    thetas = to_device_of(block.y, thetas.reshape(-1, len(columns) + 1))
+    total = np.zeros((thetas.shape[0], len(anchor) + 1))
+    for tile in tiles(block, least=64 if anchor.any() else 2048):  # only a shift makes a copy
+        tile = tile._replace(x=(rows := matrix(tile.x, tile.size, Shift(anchor)),))
+        etas = dot(thetas[:, 1:], only_columns(columns, tile).example.T) + thetas[:, :1]
+        etas, y = etas if tile.offset is None else etas + tile.offset, as_float64(tile.y)
+        if family.shape:
+            groups = xp.reshape(etas, (-1, *family.shape, tile.size))
+            each = xp.concat([terms(xp, eta.T, y, parameter).gradient.T for eta in groups])
+        else:
+            each = terms(xp, etas, y, parameter).gradient
+        each = weighted(each.T, tile.weights).T
+        total[:, 0] += to_host(xp.sum(each, axis=1))
+        total[:, 1:] += to_host(dot(each, rows))
+    return total
