@@ -56,7 +56,8 @@ def peers(model, x, y):
         fixest = f"coef(feglm(y ~ {right}, d, family = {family}, vcov = 'iid'))[-1]"
         glmnet = f"""
             if (!exists("x")) x <<- as.matrix(d[-1])
-            as.numeric(glmnet(x, d$y, family = {family}, lambda = 0, thresh = 1e-14)$beta)
+            tight <- list(thresh = 1e-14)
+            as.numeric(glmnet(x, d$y, family = {family}, lambda = 0, control = tight)$beta)
         """
         found |= {"fixest": r.timed(fixest, columns), "glmnet": r.timed(glmnet, columns, "glmnet")}
     return found
