@@ -1,5 +1,6 @@
 """Fill gaps with their column's mean, and pass over the rows that stay incomplete."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,7 @@ from scaleback.rows.summary import Summary, summarize_around_gaps
 from scaleback.terms.column import Column, fills_of
 
 
-def with_fills(rows: Source, columns: tuple[Column, ...]) -> tuple[Column, ...]:
+def with_fills(rows: Source, columns: Sequence[Column]) -> Sequence[Column]:
     """Each numeric column's mean, over the rows that filling makes usable."""
     unfillable = [j for j, column in enumerate(columns) if column.kind == "category"]
     usable = rows.map(partial(_fillable, [*unfillable, len(columns)]))
@@ -32,7 +33,7 @@ def _fillable(unfillable: list[int], block: Block) -> Block:
     return without(block, np.append(lost, check_weights(block)[0]))
 
 
-def complete_rows(rows: Source, columns: tuple[Column, ...]) -> Source:
+def complete_rows(rows: Source, columns: Sequence[Column]) -> Source:
     return rows.map(partial(_complete, fills_of(columns)))
 
 

@@ -112,7 +112,7 @@ def fit_design(
     finite = solution.equation.is_finite() and all_finite(scaled)
     if not (finite and all(map(math.isfinite, solution.metrics.values()))):
         raise out_of_range()
-    features, summary, names = design.features, design.summary, design.features.names
+    features, summary = design.features, design.summary
     notes = list(dataset.notes)
     if design.tally.filled:
         notes.append(
@@ -149,7 +149,7 @@ def fit_design(
         formula=options.formula,
         target_deviation=float(summary.deviation()[-1]),
         ignored=dataset.ignored,
-        aliased=[names[j] for j in solution.aliased],
+        aliased=[features.names[j] for j in solution.aliased],
         collinear=_collinear(features, solution),
         unconverged=solution.unconverged,
         descent=descent,
@@ -179,7 +179,7 @@ def _predictor(dataset: Dataset, design: Design, options: Options, solution: Sol
                 exposure = exposure._replace(name=f"{exposure.name}_")
         if same and same[0].kind != "number":
             raise UsageError(f"{exposure.name!r} cannot be both the exposure and a category.")
-        columns += () if same else (exposure,)
+        columns = columns if same else (*columns, exposure)
         layout += (exposure.name,) if layout and exposure.name not in layout else ()
     gaps = tuple(options.missing_value)
     schema = Schema(columns, dataset.named, layout, dataset.target.name, gaps)

@@ -1,7 +1,7 @@
 """Apply a formula: the columns that it needs read, its terms over them, and its target."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -202,7 +202,7 @@ def _is_covered(rest: frozenset[Term | int], covered: list[frozenset[Term | int]
 
 
 def _factor(
-    variable: Variable, columns: tuple[Column, ...], rows: Source, options: Options
+    variable: Variable, columns: Sequence[Column], rows: Source, options: Options
 ) -> Term | int:
     """A term of numbers, or the place of a category, whose coding depends on the other terms."""
     tree = variable.tree

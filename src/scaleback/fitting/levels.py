@@ -1,6 +1,6 @@
 """Count the rows at each level of the categories: which are in use, and which is the baseline."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from scaleback.rows.devices import Floats, Indices, to_host
 from scaleback.rows.source import Source
 from scaleback.tables.formats.names import Finder
 from scaleback.tables.values.spelling import GAPS, level_key
-from scaleback.terms.column import MISSING_LEVEL, Column
+from scaleback.terms.column import MISSING_LEVEL, Column, categories_of
 
 _RARE = 1 / 20
 """Of the commonest level's rows. Every other level would be measured against too few."""
@@ -22,14 +22,14 @@ _RARE = 1 / 20
 
 class Levels(NamedTuple):
     rows: Source
-    columns: tuple[Column, ...]
+    columns: Sequence[Column]
     """Both without any level that no complete row has."""
     counts: dict[int, Indices]
     """For each category, the complete rows at each level."""
 
     @classmethod
-    def of(cls, rows: Source, columns: tuple[Column, ...]) -> "Levels":
-        sizes = {j: len(own.levels) for j, own in enumerate(columns) if own.kind == "category"}
+    def of(cls, rows: Source, columns: Sequence[Column]) -> "Levels":
+        sizes = {j: len(columns[j].levels) for j in categories_of(columns)}
         if not sizes:
             return cls(rows, columns, {})
         found = complete_rows(rows, columns).try_fold(partial(_count, sizes), _add_each) or {}
@@ -56,7 +56,7 @@ class Levels(NamedTuple):
         return self._replace(counts=counts)
 
 
-def named_baselines(columns: tuple[Column, ...], named: Mapping[Any, Any] | None) -> dict[int, int]:
+def named_baselines(columns: Sequence[Column], named: Mapping[Any, Any] | None) -> dict[int, int]:
     chosen = {}
     for name, level in (named or {}).items():
         j = Finder([column.name for column in columns]).named(str(name))

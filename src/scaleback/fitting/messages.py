@@ -11,12 +11,12 @@ from scaleback.fitting.tally import Lost
 from scaleback.phrases import counted, listed
 from scaleback.rows.gaps import WEIGHTS, CellError, DomainError
 from scaleback.tables.dataset import Dataset
+from scaleback.terms.column import names_of
 
 
 def column_names(dataset: Dataset) -> list[str]:
     """In the order of a block's columns, `y` last."""
-    target = () if dataset.target is None else (dataset.target,)
-    return [column.name for column in (*dataset.columns, *target)]
+    return names_of(dataset.columns) + ([] if dataset.target is None else [dataset.target.name])
 
 
 def warn_of_totals(count: int, stacklevel: int) -> None:

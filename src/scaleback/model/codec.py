@@ -1,9 +1,12 @@
 """Pieces from which to write out how objects become JSON, and come back."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+from scaleback.terms.numbered import Numbered, numbered
 
 
 class UnknownKeyError(Exception):
@@ -46,6 +49,19 @@ class Each(Codec):
 
     def decode(self, saved: Any) -> Any:
         return tuple(map(self.item.decode, saved))
+
+
+class EachOrCount(Each):
+    """Very many that differ only by their place are saved as their number."""
+
+    def __init__(self, item: Codec, make: Callable[[int], Any]) -> None:
+        self.item, self.make = item, make
+
+    def encode(self, value: Any) -> Any:
+        return len(value) if isinstance(value, Numbered) else super().encode(value)
+
+    def decode(self, saved: Any) -> Any:
+        return numbered(self.make, saved) if isinstance(saved, int) else super().decode(saved)
 
 
 class Record(Codec):

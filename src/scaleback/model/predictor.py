@@ -25,7 +25,7 @@ from scaleback.terms.term import ColumnValues, Term
 @dataclass(frozen=True, eq=False)
 class Predictor:
     schema: Schema
-    terms: tuple[Term, ...]
+    terms: Sequence[Term]
     equation: Equation
     family: Family
     target: Column | None = None
@@ -57,7 +57,7 @@ class Predictor:
     @cached_property
     def has_domain(self) -> bool:
         """Whether some numbers give no prediction, as 0 does in `log(x)`."""
-        return bool(computed_in(self.terms))
+        return bool(computed_in(self.features.derived))
 
     @property
     def why_empty(self) -> str:

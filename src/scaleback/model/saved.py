@@ -13,7 +13,7 @@ from scaleback.families.logistic import Logistic
 from scaleback.families.tweedie import Tweedie
 from scaleback.inference.covariance import Covariance, Inference
 from scaleback.inference.findings import Check, HeldOut, Importance, Review
-from scaleback.model.codec import NUMBERS, Choice, Each, Record
+from scaleback.model.codec import NUMBERS, Choice, Each, EachOrCount, Record
 from scaleback.model.model import Model
 from scaleback.model.predictor import Predictor
 from scaleback.model.scaling import Scaling
@@ -22,7 +22,7 @@ from scaleback.solvers.affine import Affine
 from scaleback.solvers.equation import Equation
 from scaleback.tables.dataset import Schema
 from scaleback.terms.category import Category
-from scaleback.terms.column import Column
+from scaleback.terms.column import Column, unnamed
 from scaleback.terms.computed import Computed
 from scaleback.terms.features import Features
 from scaleback.terms.interaction import Interaction
@@ -39,9 +39,10 @@ COLUMN = Record(
     written_as="style",
     fill="fill",
 )
+COLUMNS = EachOrCount(COLUMN, unnamed)
 TABLE = Record(
     Schema,
-    columns=("columns", Each(COLUMN)),
+    columns=("columns", COLUMNS),
     has_header="named",
     all_columns=("layout", Each()),
     target="target",
@@ -67,6 +68,7 @@ TERM.add(
     spline=Record(Spline, name="text", of=("argument", TERM), knots=("knots", Each())),
     interaction=Record(Interaction, factors=("factors", Each(TERM))),
 )
+TERMS = EachOrCount(TERM, Numeric)
 CLASSES = ("classes", Each())
 FAMILY = Choice(**{name: Record(family, classes=CLASSES) for name, family in FAMILIES.items()})
 FAMILY.add(
@@ -147,7 +149,7 @@ HELD_OUT = Record(
     HeldOut, folds="folds", measures="measures", guessing="guessing", of_logarithm="of_logarithm"
 )
 ROWS = Record(Rows, read="read", used="used", dropped="dropped", weight="weight", gaps="gaps")
-FEATURES = Record(Features, columns=("columns", Each(COLUMN)), terms=("terms", Each(TERM)))
+FEATURES = Record(Features, columns=("columns", COLUMNS), terms=("terms", TERMS))
 SCREENING = Record(
     Screening,
     suspects=("suspects", Each(SUSPECT)),
@@ -159,7 +161,7 @@ SCREENING = Record(
 PREDICTOR = Record(
     Predictor,
     table=("schema", TABLE),
-    terms=("terms", Each(TERM)),
+    terms=("terms", TERMS),
     family=("family", FAMILY),
     equation=("equation", EQUATION),
     target=("target", COLUMN),

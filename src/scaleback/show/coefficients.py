@@ -96,9 +96,17 @@ def _effects(model: Model, estimates: Floats, places: Sequence[int]) -> list[str
 
 
 def ranked_terms(model: Model) -> list[Ranked]:
-    """The most important first. Without a review, by the size of the scaled slopes."""
+    """The most important first. Without a review, by the size of the scaled slopes.
+
+    Of a great many plain columns, only those that the review lists.
+    """
     features = model.predictor.features
     reviews = {term.name: term for term in model.training.review.columns}
+    if reviews and features.are_columns:
+        places = {name: j for j, name in enumerate(features.names, 1) if name in reviews}
+        return [
+            Ranked(name, range(at := places[name], at + 1), own) for name, own in reviews.items()
+        ]
     terms = [
         Ranked(
             name := term.label(features.columns),

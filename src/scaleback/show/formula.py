@@ -81,9 +81,9 @@ def right_side(
 
 def _as_factors(model: Model, names: list[str]) -> list[str]:
     """With brackets round a feature that is a sum."""
-    terms = model.predictor.terms
+    terms = model.predictor.features.derived
     sums = {t.text for t in terms if isinstance(t, Computed) and isinstance(t.tree, Sum)}
-    return [f"({name})" if name in sums else name for name in names]
+    return [f"({name})" if name in sums else name for name in names] if sums else names
 
 
 def equations(

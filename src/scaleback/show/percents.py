@@ -33,6 +33,8 @@ def change(logarithm: float) -> str:
 def per_percent(model: Model) -> np.ndarray:
     """Whether each estimate, the intercept first, is the slope of a logarithm."""
     terms = model.predictor.terms
+    if not model.predictor.features.derived:
+        return np.zeros(1 + len(terms), dtype=bool)
     return np.repeat([False, *map(_is_logarithm, terms)], [1, *(term.width for term in terms)])
 
 
@@ -68,7 +70,7 @@ def keys(model: Model) -> list[str]:
         found.append(f"Each class's coefficients and odds are against class {reference}.")
     elif model.family.shape:
         found.append("Only differences between the classes' coefficients have a meaning.")
-    for term in features.terms:
+    for term in features.derived:
         if isinstance(term, Spline):
             argument = term.argument.label(features.columns)
             found.append(

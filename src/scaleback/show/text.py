@@ -4,6 +4,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from scaleback.model.model import Model
 from scaleback.phrases import counted
 from scaleback.show.classes import confusion_table
@@ -20,7 +22,7 @@ from scaleback.show.facts import (
     suspect_line,
     suspects_heading,
 )
-from scaleback.show.formula import equations, short_equation, softmax_words
+from scaleback.show.formula import equations, short_equation, shown_estimates, softmax_words
 from scaleback.show.layout import aligned, labelled, wrapped
 from scaleback.show.numbers import Grid, Words, number
 from scaleback.show.percents import keys
@@ -46,7 +48,7 @@ _IN_ASCII = {"²": "^2", "σ": "sigma"}
 def describe(model: Model, full: bool = False) -> str:
     """A small fit shows everything. So does a large one with `full`; else it fills one screen."""
     features = model.predictor.features
-    widest = max((term.width for term in features.terms), default=0)
+    widest = max((term.width for term in features.derived), default=0)
     if full or (max(len(features.columns), widest) <= _SMALL and features.width <= _SMALL_EXPANDED):
         text = _joined(_everything(model, full))
         if full or not model.family.shape or text.count("\n") < _HEIGHT:
@@ -132,8 +134,8 @@ def _equation(model: Model, terms: list[Ranked]) -> list[str]:
             return lines
         rest = "where each class has its own linear z: --full shows them."
         return wrapped([*softmax_words(model), *rest.split()], later="    ")
-    lines = _equation_lines(model)
-    if len(lines) <= _EQUATION_LINES:
+    is_short = int(np.count_nonzero(shown_estimates(model))) <= _EQUATION_LINES * _SMALL_EXPANDED
+    if is_short and len(lines := _equation_lines(model)) <= _EQUATION_LINES:
         return lines
     single = [term.places[0] for term in terms if len(term.places) == 1]
     return wrapped(short_equation(model, single[:3]), later="    ")
@@ -149,9 +151,11 @@ def _leading_terms(model: Model, terms: list[Ranked], room: int) -> list[str]:
             return lines
     # A term that others stand in for ranks low, yet it is often the one that people look for.
     masked = [term for term in terms if term.review and term.review.stand_ins][: room // 4]
+    features = model.predictor.features
+    unranked = len(features.terms) - sum(not term.width for term in features.derived) - len(terms)
     for count in range(min(room, len(terms)), 0, -1):
         shown = terms[:count] + [term for term in masked if term not in terms[:count]]
-        lines = _terms(model, shown, 1, len(terms) - len(shown))
+        lines = _terms(model, shown, 1, len(terms) + unranked - len(shown))
         if len(lines) <= room or len(shown) <= _FEWEST_TERMS:
             break
     return lines

@@ -141,5 +141,4 @@ def _with_even_intercepts(line: Equation, data: Standardized, family: Family) ->
     """Under a penalty no class is a reference."""
     if not (family.shape and data.intercept):
         return line
-    slopes: Floats = line.coefficients
-    return Equation.through(line.at_anchor - line.intercept.mean(), slopes, line.anchor)
+    return Equation.of(line.theta - line.theta.mean(axis=0), line.anchor)

@@ -25,7 +25,7 @@ def no_names(rows: Sequence[int]) -> list[str | None]:
 class Dataset:
     source: Source
     """Every data row, gaps as NaN. `x` holds `columns`; `y` is coded as any other column."""
-    columns: tuple[Column, ...]
+    columns: Sequence[Column]
     target: Column | None = None
     labels: tuple[Any, ...] = ()
     """For a category target, its levels as the user's own values (True, "yes"), in order."""
@@ -60,7 +60,7 @@ class Dataset:
 class Schema:
     """What a model or scaling needs from a table that it is applied to."""
 
-    columns: tuple[Column, ...]
+    columns: Sequence[Column]
     named: bool = True
     layout: tuple[str, ...] = ()
     target: str | None = None

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,8 @@ from scaleback.rows.threads import in_order
 from scaleback.tables.arrays import as_matrix, is_a, is_lazy, is_table, unmasked
 from scaleback.tables.dataset import Dataset, Progress, Schema
 from scaleback.tables.intake.vectors import check_order, exposure_among, given_beside, vector_of
-from scaleback.terms.column import Column
+from scaleback.terms.column import Column, categories_of, names_of, unnamed
+from scaleback.terms.numbered import numbered
 
 
 def open_dataset(
@@ -62,7 +62,7 @@ def array_dataset(data: Any, y: Any, options: Options) -> Dataset:
         raise UsageError("An array has no column names: give weights or counts as an array.")
     if isinstance(options.exposure, str | int):
         raise UsageError("An array has no column names: give the exposure as an array.")
-    columns = _numbered(width) if options.names is None else _named(options.names, width)
+    columns = numbered(unnamed, width) if options.names is None else _named(options.names, width)
     given = given_beside(data, y, options)
     vectors = {field: vector_of(field, own, size, options) for field, own in given.items()}
     source: Source
@@ -76,11 +76,6 @@ def array_dataset(data: Any, y: Any, options: Options) -> Dataset:
     target, labels, _ = vectors.get("y", (None, (), None))
     exposure, named = exposure_among(vectors), options.names is not None
     return Dataset(source, columns, target, labels, named=named, exposure=exposure)
-
-
-@lru_cache(maxsize=16)
-def _numbered(width: int) -> tuple[Column, ...]:
-    return tuple(Column(f"x{j + 1}") for j in range(width))
 
 
 def _named(names: Sequence[str], width: int) -> tuple[Column, ...]:
@@ -170,13 +165,12 @@ def _mapped(data: Mapping[Any, Any], given: dict[str, Any]) -> Any:
 
 def _names_to_read_by(array: Any, schema: Schema, options: Options) -> list[str] | None:
     """Names for an array that holds more than the plain numbers of the schema's columns."""
-    own = [column.name for column in schema.columns]
-    if schema.layout and np.ndim(array) == 2 and np.shape(array)[1] != len(own):
+    if schema.layout and np.ndim(array) == 2 and np.shape(array)[1] != len(schema.columns):
         for names in (schema.layout, [name for name in schema.layout if name != schema.target]):
             if len(names) == np.shape(array)[1]:
                 return list(names)
-    has_levels = any(column.levels for column in schema.columns)
-    return own if has_levels or schema.missing_value or options.missing_value else None
+    is_coded = categories_of(schema.columns) or schema.missing_value or options.missing_value
+    return names_of(schema.columns) if is_coded else None
 
 
 def _as_frame(data: Any, names: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from scaleback.rows.devices import Floats
+from scaleback.terms.numbered import Numbered
 
 MISSING_LEVEL = "(missing)"
 """As a category's last level, it takes the gaps."""
@@ -34,7 +35,26 @@ class Column(NamedTuple):
     """The table's own name for it, where `name` is a tidied one. Exports use this."""
 
 
+def unnamed(place: int) -> Column:
+    """A column of an array."""
+    return Column(f"x{place + 1}")
+
+
+def names_of(columns: Sequence[Column]) -> list[str]:
+    if isinstance(columns, Numbered):
+        return [f"x{number}" for number in range(1, len(columns) + 1)]
+    return [column.name for column in columns]
+
+
+def categories_of(columns: Sequence[Column]) -> list[int]:
+    if isinstance(columns, Numbered):
+        return []
+    return [j for j, column in enumerate(columns) if column.kind == "category"]
+
+
 def fills_of(columns: Sequence[Column]) -> Floats | None:
     """NaN for a column that has none; None if no column has."""
+    if isinstance(columns, Numbered):
+        return None
     fills = [column.fill for column in columns]
     return None if fills.count(None) == len(fills) else np.array(fills, dtype=np.float64)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import accumulate, combinations_with_replacement, groupby, pairwise
 
 import numpy as np
@@ -16,8 +16,9 @@ from scaleback.rows.double_double import EPSILON
 from scaleback.rows.indicators import Indicators
 from scaleback.rows.source import Source
 from scaleback.terms.category import Category
-from scaleback.terms.column import Column
+from scaleback.terms.column import Column, categories_of, names_of
 from scaleback.terms.interaction import Interaction
+from scaleback.terms.numbered import numbered
 from scaleback.terms.numeric import Monomial, Numeric
 from scaleback.terms.term import ColumnValues, Term
 
@@ -26,8 +27,8 @@ _FEW_CELLS = 1 << 16
 
 @dataclass(frozen=True)
 class Features:
-    columns: tuple[Column, ...]
-    terms: tuple[Term, ...]
+    columns: Sequence[Column]
+    terms: Sequence[Term]
 
     @classmethod
     def of(
@@ -39,34 +40,41 @@ class Features:
         most: int = MAX_FEATURES,
     ) -> "Features":
         """Columns in their order, then products. With no intercept, one keeps every level."""
-        terms, numeric = list(_each_column(len(columns))), []
-        needs_baseline, count = intercept, 0
-        for j, column in enumerate(columns):
-            if column.kind == "category":
-                terms[j] = Category.of(
-                    j, len(column.levels), (baselines or {}).get(j, 0) if needs_baseline else None
-                )
-                needs_baseline, count = True, count + terms[j].width
-            else:
-                numeric.append(j)
-        count += math.comb(len(numeric) + degree, degree) - 1
-        refuse_too_many(count, most)
+        categories, each = categories_of(columns), numbered(Numeric, len(columns))
+        if degree == 1 and not categories:
+            refuse_too_many(len(columns), most)
+            return cls(columns, each)
+        terms: list[Term] = list(each)
+        for j in categories:
+            needs_baseline = intercept or j != categories[0]
+            baseline = (baselines or {}).get(j, 0) if needs_baseline else None
+            terms[j] = Category.of(j, len(columns[j].levels), baseline)
+        numeric = sorted(set(range(len(columns))).difference(categories))
+        count = sum(terms[j].width for j in categories)
+        refuse_too_many(count + math.comb(len(numeric) + degree, degree) - 1, most)
         for power in range(2, degree + 1):
             terms += map(Monomial, combinations_with_replacement(numeric, power))
-        return cls(tuple(columns), tuple(terms))
+        return cls(columns, tuple(terms))
 
     @cached_property
     def are_columns(self) -> bool:
         """Whether every feature is simply the column at its own position."""
-        return self.terms == _each_column(len(self.columns))
+        return self.terms == numbered(Numeric, len(self.columns))
 
     @cached_property
     def categories(self) -> list[int]:
-        return [j for j, column in enumerate(self.columns) if column.kind == "category"]
+        return categories_of(self.columns)
 
     @cached_property
-    def places(self) -> list[slice]:
+    def derived(self) -> list[Term]:
+        """The terms that are not a column as it stands."""
+        return [] if self.are_columns else [t for t in self.terms if not isinstance(t, Numeric)]
+
+    @cached_property
+    def places(self) -> Sequence[slice]:
         """Where each term's features lie."""
+        if self.are_columns:
+            return numbered(_only, len(self.terms))
         edges = accumulate((term.width for term in self.terms), initial=0)
         return [slice(*pair) for pair in pairwise(edges)]
 
@@ -76,11 +84,15 @@ class Features:
 
     @cached_property
     def names(self) -> list[str]:
+        if self.are_columns:
+            return names_of(self.columns)
         return [name for term in self.terms for name in term.names(self.columns)]
 
     @cached_property
     def plain(self) -> dict[int, int]:
         """The place among the features of each column that is one as it stands."""
+        if self.are_columns:
+            return dict(enumerate(range(len(self.terms))))
         placed = zip(self.terms, self.places, strict=True)
         return {term.column: at.start for term, at in placed if isinstance(term, Numeric)}
 
@@ -88,7 +100,7 @@ class Features:
     def baselines(self) -> dict[str, str]:
         """For each category, the level that its other levels are measured against."""
         found = {}
-        for term in self.terms:
+        for term in self.derived:
             if isinstance(term, Category) and term.width == term.count - 1:
                 (level,) = set(range(term.count)).difference(term.levels)
                 found[term.label(self.columns)] = self.columns[term.column].levels[level]
@@ -122,10 +134,10 @@ class Features:
     @cached_property
     def rows_at_a_time(self) -> int:
         """How many rows to expand at once: few enough for the cache, enough for a wide summary."""
-        made = (term for term in self.terms if not isinstance(term, Numeric))
-        held = 1 + len(self.plain) // 8  # which are only viewed
+        made = self.derived
+        held = 1 + (len(self.terms) - len(made)) // 8  # which are only viewed
         held += sum(min(term.width, 2) if _is_coded(term) else term.width for term in made)
-        return max(1 << 20, min(4 * (self.width + 1) ** 2, 1 << 24)) // held
+        return max(max(1 << 20, min(4 * (self.width + 1) ** 2, 1 << 24)) // held, 1)
 
     def expand(self, block: Block) -> Block:
         """The block with features in place of columns. Plain columns are not copied."""
@@ -165,6 +177,5 @@ def _is_coded(term: Term) -> bool:
     return any(isinstance(factor, Category) for factor in factors)
 
 
-@lru_cache(maxsize=16)
-def _each_column(count: int) -> tuple[Term, ...]:
-    return tuple(map(Numeric, range(count)))
+def _only(place: int) -> slice:
+    return slice(place, place + 1)

@@ -118,7 +118,7 @@ def _as_bands(fit: Evidence) -> Leaks:
         # A limit falls amid the values. Groups that are merely far apart leave a gap.
         around = spans[cuts[(cuts >= 4) & (cuts < len(y) - 5)] - 4]
         if len(around) and np.median(around) <= 2 * np.quantile(spans, 0.75):
-            name = fit.features.columns[j].name
+            name = fit.features.columns[int(j)].name
             yield (name,), f"{name} only says in which band {fit.target} lies."
 
 

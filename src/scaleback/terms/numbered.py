@@ -1,0 +1,34 @@
+"""Columns and terms that differ only by their place, of which there may be millions."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from scaleback.options import MAX_FEATURES
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Numbered(Sequence[T]):
+    """Each is made when it is read."""
+
+    make: Callable[[int], T]
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self.make, range(self.size))
+
+    def __getitem__(self, at: Any) -> Any:
+        places = range(self.size)[at]
+        return tuple(map(self.make, places)) if isinstance(places, range) else self.make(places)
+
+
+@lru_cache(maxsize=48)
+def numbered(make: Callable[[int], T], size: int) -> Sequence[T]:
+    """A tuple, unless that would be long."""
+    return tuple(map(make, range(size))) if size <= MAX_FEATURES else Numbered(make, size)
