@@ -6,14 +6,17 @@ them. The next collects what lies between, or if that is too much, new probes.
 
 from collections.abc import Iterator
 from functools import partial
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
-from scaleback.rows.block import Block
+from scaleback.rows.backends.tiles import with_values
+from scaleback.rows.block import Block, width_of
 from scaleback.rows.devices import (
     Array,
     Floats,
+    Indices,
     as_float64,
     is_sparse,
     namespace,
@@ -21,6 +24,7 @@ from scaleback.rows.devices import (
     to_host,
 )
 from scaleback.rows.source import Source
+from scaleback.rows.wide import WIDE_FROM
 
 _PROBES = 1024
 _COLLECTED = 1 << 23
@@ -54,11 +58,19 @@ def quantiles(source: Source, width: int, shares: Floats, counts: bool = True) -
     Weights that are `counts` give NumPy's default quantiles of the repeated rows. Others give
     the midpoint of the values at which the cumulative weight reaches the share.
     """
-    if source.count * width <= 1 << 16:
+    if width > WIDE_FROM and (stored := source.try_fold(_stored_weights, add)) is not None:
+        # Most sparse columns are 0 at every share, and are spared the search.
+        least = 0.5 * min(shares.min(), 1 - shares.max()) * (stored[-1] - counts)
+        full = np.flatnonzero(stored[:width] >= least)
+        if len(full) < width:
+            found, some = np.zeros((len(shares), width)), source.map(partial(_only, full))
+            found[:, full] = quantiles(some, len(full), shares, counts) if len(full) else 0.0
+            return found
+    if source.count * width <= (1 << 16 if source.count > width else _COLLECTED):
         whole = source.sample(source.count)
         if whole is None:
             return np.zeros((len(shares), width))
-        return np.stack([_directly(column, shares, counts) for column in _sorted(whole)], axis=1)
+        return _directly(np.column_stack(whole.with_target()), whole.weights, shares, counts)
     sample = source.sample(min(_PROBES, max(16, _COLLECTED // 8 // width)))
     found = [np.empty(0)] * width if sample is None else [c.values for c in _sorted(sample)]
     probes = [np.unique(np.r_[-np.inf, values, np.inf]) for values in found]
@@ -78,26 +90,53 @@ def quantiles(source: Source, width: int, shares: Floats, counts: bool = True) -
         ]
 
 
-def _ranks(total: float, shares: Floats, counts: bool) -> tuple[Floats, Floats]:
+def _ranks(total: Floats | float, shares: Floats, counts: bool) -> tuple[Floats, Floats]:
     """The cumulative weights to exceed (the lower, then the upper), and the upper ones' parts."""
     if not counts:
-        return np.r_[shares * (1 - 1e-12), shares * (1 + 1e-12)] * total, np.full(len(shares), 0.5)
-    position = shares * max(total - 1, 0)
+        return np.r_[shares * (1 - 1e-12), shares * (1 + 1e-12)] * total, 0.5 + 0 * shares
+    position = shares * np.maximum(total - 1, 0)
     return np.r_[np.floor(position), np.ceil(position)], position % 1
 
 
 def _blend(values: Floats, parts: Floats) -> Floats:
-    lower, upper = values.reshape(2, -1)
+    lower, upper = np.split(values, 2)
     blended: Floats = lower + (upper - lower) * parts
     return blended
 
 
-def _directly(column: _Sorted, shares: Floats, counts: bool) -> Floats:
-    if not len(column.values):
-        return np.zeros(len(shares))
-    cumulative = column.weight_before(np.arange(1, len(column.values) + 1))
-    ranks, parts = _ranks(cumulative[-1], shares, counts)
-    return _blend(column.values[np.searchsorted(cumulative, ranks, side="right")], parts)
+def _directly(table: Floats, weights: Floats | None, shares: Floats, counts: bool) -> Floats:
+    order = table.argsort(axis=0)
+    table = np.take_along_axis(table, order, axis=0)
+    cumulative = ((table == table) * (1.0 if weights is None else weights[order])).cumsum(axis=0)
+    ranks, parts = _ranks(cumulative[-1], shares[:, None], counts)
+    places = np.array([np.count_nonzero(cumulative <= rank, axis=0) for rank in ranks])
+    found = _blend(np.take_along_axis(table, places.clip(max=len(table) - 1), axis=0), parts)
+    return np.where(cumulative[-1] > 0, found, 0.0)
+
+
+def _stored_weights(block: Block) -> Floats:
+    """Of each column's stored cells, then of all rows."""
+    weights = np.ones(block.size) if block.weights is None else to_host(as_float64(block.weights))
+    total = weights.sum()
+    each = [
+        weights @ with_values(part, np.ones(part.nnz))
+        if is_sparse(part)
+        else np.full(width_of([part]), total)
+        for part in block.with_target()
+    ]
+    return np.concatenate([*each, [total]])
+
+
+def _only(columns: Indices, block: Block) -> Block:
+    """`y` counts as the last column."""
+    parts, ends = block.with_target(), np.cumsum([width_of([p]) for p in block.with_target()])
+    chosen = np.split(columns, columns.searchsorted(ends[:-1]))
+    kept = [
+        part[:, own - (end - part.shape[1])] if is_sparse(part) else part
+        for part, own, end in zip(parts, chosen, ends, strict=True)
+        if len(own)
+    ]
+    return block._replace(x=tuple(kept), y=None)
 
 
 class _Search:

@@ -13,7 +13,7 @@ from scaleback.families.family import Family
 from scaleback.options import MAX_FEATURES
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats, as_float64
-from scaleback.rows.wide import stored_cells
+from scaleback.rows.wide import refuse_beyond_memory, stored_cells
 from scaleback.solvers.conjugate import NewtonCG
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.least_squares import solve_least_squares
@@ -56,6 +56,10 @@ def _solve(data: Standardized, family: Family, penalty: Penalty, tolerance: floa
         return _solution(data, newton)
     if data.width > MAX_FEATURES:
         return _solution(data, newton)._replace(unconverged=f"{_STALLED} Use a larger --ridge.")
+    return _with_gram(data, family, penalty)
+
+
+def _with_gram(data: Standardized, family: Family, penalty: Penalty) -> Solution:
     data = data.subset(np.arange(data.width))
     if family.least_squares:
         return solve_least_squares(data, penalty)
@@ -109,15 +113,23 @@ def ridge_path(
         before, guess = newton.theta, 2 * newton.theta - before
         newton.move_to(guess, penalty)
         newton.products_left = _MOST_PRODUCTS
-        if not _settles(newton, penalty, tolerance):
+        if _settles(newton, penalty, tolerance):
+            yield _equation(data, newton)
+        elif data.width <= MAX_FEATURES:
+            yield _with_gram(data, family, penalty).equation.anchored(data.x.anchor)
+        else:
             raise ScalebackError(f"{_STALLED} Give the ridge as a number.")
-        yield _equation(data, newton)
 
 
 def _start(data: Standardized, family: Family) -> NewtonCG:
-    products = _MOST_PRODUCTS
+    products, classes = _MOST_PRODUCTS, math.prod(family.shape)
+    refuse_beyond_memory(
+        8 * classes * (20 * data.width + 4 * data.source.count),
+        f"A fit of {classes * data.width:,} coefficients on {data.summary.rows:,} rows",
+        "Use fewer features or rows.",
+    )
     if data.width <= MAX_FEATURES:
-        factoring = data.width**3 * math.prod(family.shape) / (4 if family.least_squares else 1)
+        factoring = data.width**3 * classes / (4 if family.least_squares else 1)
         products = min(int(factoring / (data.source.fold(stored_cells, add) + 1)) + 50, products)
     if not family.least_squares:
         return NewtonCG(data, family, null_theta(data, family), products)
