@@ -94,8 +94,8 @@ def screen_margins(
     sample = np.column_stack(sampled.with_target())[:, columns]
     placeholders = np.full((2, len(columns)), np.nan)
     middle, scale = middle_and_scale(sample)
-    for j, extremes in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
-        for side, extreme in enumerate(extremes):
+    for j in np.flatnonzero((low <= -9) | (high >= 99)):  # where a placeholder could be
+        for side, extreme in enumerate((float(low[j]), float(high[j]))):
             if _is_placeholder(extreme, sample[:, j]):
                 placeholders[side, j] = extreme
         if not np.isnan(placeholders[:, j]).all():

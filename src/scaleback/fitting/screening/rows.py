@@ -51,7 +51,7 @@ def screen(
     width, family = features.width, family or Linear()
     has_amounts = not (family.least_squares or family.classes)
     by_line = by_line and width <= _WIDEST_LINE
-    size = min(10_000, (1 << 17) // width) if by_line else 2000
+    size = min(10_000, (1 << 17) // width) if by_line else min(2000, (1 << 25) // len(names))
     sample = source.sample(max(size, 2 * ROWS_PER_COEFFICIENT * width * by_line))
     if sample is None:
         return [], None, ()
