@@ -6,7 +6,6 @@ from scaleback.rows.source import Source
 from scaleback.rows.wide import is_wide, refuse_beyond_memory
 from scaleback.terms.features import Features
 
-
 _WIDEST_SCREENED = 100_000
 
 

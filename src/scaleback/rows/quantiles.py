@@ -63,9 +63,9 @@ def quantiles(source: Source, width: int, shares: Floats, counts: bool = True) -
         least = 0.5 * min(shares.min(), 1 - shares.max()) * (stored[-1] - counts)
         full = np.flatnonzero(stored[:width] >= least)
         if len(full) < width:
-            found, some = np.zeros((len(shares), width)), source.map(partial(_only, full))
-            found[:, full] = quantiles(some, len(full), shares, counts) if len(full) else 0.0
-            return found
+            zeros, some = np.zeros((len(shares), width)), source.map(partial(_only, full))
+            zeros[:, full] = quantiles(some, len(full), shares, counts) if len(full) else 0.0
+            return zeros
     if source.count * width <= (1 << 16 if source.count > width else _COLLECTED):
         whole = source.sample(source.count)
         if whole is None:

@@ -94,7 +94,7 @@ def screen_margins(
     sample = np.column_stack(sampled.with_target())[:, columns]
     placeholders = np.full((2, len(columns)), np.nan)
     middle, scale = middle_and_scale(sample)
-    for j in np.flatnonzero((low <= -9) | (high >= 99)):  # where a placeholder could be
+    for j in np.flatnonzero((low <= -9) | (high >= 99)).tolist():  # where a placeholder could be
         for side, extreme in enumerate((float(low[j]), float(high[j]))):
             if _is_placeholder(extreme, sample[:, j]):
                 placeholders[side, j] = extreme
