@@ -21,12 +21,13 @@ def trimmed_fit(x: Floats, y: Floats, groups: list[Indices]) -> tuple[Equation, 
     width = x.shape[1]
     step = -(-len(y) // max(_SEARCH_ROWS, 5 * width))
     few = table[::step]
-    search = _Search(few, [levels[::step] for levels in groups])
-
-    count = int(np.clip(_WORK // (len(few) * width * width), 2, 30))
-    tries = sorted((search.improve(rows, 2) for rows in search.starts(count)), key=lambda t: t[0])
-    best = min((search.improve(t[1], 10) for t in tries[: 1 + count // 8]), key=lambda t: t[0])
-    fit = plain_fit(few[best[1]])
+    groups_of_few = [levels[::step] for levels in groups]
+    # Many indicators leave work for few starts, so the best line of the other columns is one.
+    varied = np.count_nonzero(few, axis=0) > len(few) / 2
+    varied[-1] = True
+    narrow = 1 < varied.sum() < width / 2
+    hints = [_Search(few[:, varied], groups_of_few).best_rows([])] if narrow else []
+    fit = plain_fit(few[_Search(few, groups_of_few).best_rows(hints)])
 
     # The trimmed fit is too tight: let every row that is near it have its say.
     whole, sixtieth = _Search(table, groups), len(y) * 3 // 5
@@ -45,6 +46,14 @@ class _Search:
     def __init__(self, table: Floats, groups: list[Indices]) -> None:
         self.table, self.groups = table, groups
         self.keep = int(np.ceil(_SHARE * len(table)))
+
+    def best_rows(self, hints: list[Indices]) -> Indices:
+        size, width = self.table.shape
+        count = int(np.clip(_WORK // (size * (width - 1) ** 2), 2, 30))
+        tries = [self.improve(rows, 2) for rows in [*hints, *self.starts(count)]]
+        tries.sort(key=lambda t: t[0])
+        finished = (self.improve(rows, 10) for _, rows in tries[: 1 + count // 8])
+        return min(finished, key=lambda t: t[0])[1]
 
     def starts(self, count: int) -> list[Indices]:
         """Rows near the middle in all columns, every row, and others central or at random."""
