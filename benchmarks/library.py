@@ -1,5 +1,6 @@
 """The library: its headline targets, and a grid of features, interfaces and sizes."""
 
+import re
 import sys
 import time
 from typing import NamedTuple
@@ -85,6 +86,7 @@ TARGETS = [
     Cell("linear", 2 * M, 20, target=3),
     Cell("linear", 500_000, 100),
     Cell("linear", 50_000, 1000),
+    Cell("linear", 30_000, 11, target=1),
     Cell("linear", M, 1000, "sparse"),
     Cell("linear, against scaler + `LinearRegression`", 47, 2, target=5),
     Cell("predict one row", 47, 2, target=5),
@@ -128,7 +130,16 @@ GRID = [
 ]
 
 
-def run(cells, seed, first_calls):
+def run_targets(seed, only):
+    _run(TARGETS, seed, only, first_calls=False)
+
+
+def run_grid(seed, only, first_calls):
+    _run(GRID, seed, only, first_calls)
+
+
+def _run(cells, seed, only, first_calls):
+    cells = [cell for cell in cells if re.search(only, " ".join(cell.label))]
     names = ["Job", "Input", "Size", "scaleback", "Fastest peer", "Ratio", "Target"]
     heading(*names, "First call: ours, scikit-learn's" if first_calls else "Peak MiB")
     notes = []

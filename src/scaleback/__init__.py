@@ -1,4 +1,4 @@
-"""Scale features, fit linear and logistic regression, and get the equation in original units."""
+"""Scale features, fit a regression, and get the equation in original units."""
 
 from contextlib import suppress
 from importlib import import_module
