@@ -21,6 +21,7 @@ def fit(
     features: Columns | None = None,
     ignore: Columns = (),
     categorical: Columns = (),
+    absorb: Columns = (),
     baseline: Mapping[str, Any] | None = None,
     weights: Any = None,
     counts: Any = None,
@@ -57,6 +58,8 @@ def fit(
         An array or data frame beside its target; or a path, paths or a frame that holds it.
     target, features, ignore, categorical
         Columns, by name or by position from 1. The target is by default the last.
+    absorb
+        Up to three columns whose every level gets an effect, however many. For linear fits.
     baseline
         For some categories, the level that the others are measured against.
     weights, counts

@@ -30,7 +30,7 @@ _WHOLE_NUMBERS = {
     "folds": (2, 100),
     "degree": (1, MAX_FEATURES),
 }
-_LISTS = ("features", "ignore", "categorical", "names", "missing_value", "start")
+_LISTS = ("features", "ignore", "categorical", "absorb", "names", "missing_value", "start")
 _ADDRESS = r"local|\w+://.+|\S*:\d+"
 _SWITCHES = ("header", "scale_target", "intercept", "validate")
 
@@ -62,6 +62,7 @@ class Options:
     features: Sequence[ColumnRef] | None = None
     ignore: Sequence[ColumnRef] = ()
     categorical: Sequence[ColumnRef] = ()
+    absorb: Sequence[ColumnRef] = ()
     baseline: Mapping[str, Any] = field(default_factory=dict)
     weights: Any = None
     counts: Any = None
@@ -117,6 +118,8 @@ class Options:
         options = cls(**given)
         if options.power is not None and options.model != "tweedie":
             raise UsageError("--power belongs to --model tweedie. Name that, or leave it out.")
+        if options.absorb:
+            _check_absorb(options)
         if options.se != "auto" and (options.ridge or options.lasso or options.descends):
             raise UsageError(
                 "A penalty or gradient descent gives no standard errors. Leave it out, or --se."
@@ -238,6 +241,24 @@ def _check_se(value: Any) -> None:
             "se must be 'auto', 'classical', 'robust', or name one or two columns as in "
             f"'cluster:firm' and 'cluster:firm,year', not {value!r}."
         )
+
+
+def _check_absorb(options: Options) -> None:
+    if len(options.absorb) > 3 or not all(isinstance(c, str | Integral) for c in options.absorb):
+        raise UsageError("--absorb takes up to three columns of the table, by name or position.")
+    clashes = {
+        f"--model {options.model}": options.model not in ("auto", "linear"),
+        "--positive": options.positive is not None,
+        "a penalty": options.ridge or options.lasso,
+        "gradient descent": options.descends,
+    }
+    for what in filter(clashes.get, clashes):
+        raise UsageError(
+            f"--absorb is for exact linear fits, so it can't go with {what}. Leave one out: "
+            "--categorical gives each level an effect in any fit."
+        )
+    if options.outliers == "drop":
+        raise UsageError("Rows are not screened with --absorb, so leave out --outliers drop.")
 
 
 def _is_finite(value: Any) -> bool:

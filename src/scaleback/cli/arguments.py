@@ -81,6 +81,13 @@ def build_parser() -> argparse.ArgumentParser:
         help="find the error on held-out rows (default: on)",
     )
     fit.add_argument(
+        "--absorb",
+        metavar="A,B",
+        type=_names,
+        action="extend",
+        help="an effect for every level of up to three columns, however many",
+    )
+    fit.add_argument(
         "--se",
         metavar="KIND",
         type=_text,

@@ -10,7 +10,9 @@ from numbers import Integral
 from typing import Any
 
 from scaleback.errors import ScalebackError, ScalebackWarning, UsageError
+from scaleback.families.family import Family
 from scaleback.families.scores import class_guessing
+from scaleback.fitting.absorbing import Absorption
 from scaleback.fitting.counts import dealt_out
 from scaleback.fitting.design import Design, opened, prepare
 from scaleback.fitting.fallback import may_fall_back, solved
@@ -38,6 +40,7 @@ from scaleback.rows.threads import one_blas_thread
 from scaleback.solvers.joint_likelihood import class_shares
 from scaleback.solvers.null_model import against_guessing
 from scaleback.solvers.solution import Solution
+from scaleback.solvers.standardized import Standardized
 from scaleback.tables.dataset import Dataset, Progress, Schema
 from scaleback.terms.features import Features
 from scaleback.terms.spline import has_spline
@@ -71,7 +74,7 @@ def screen_and_fit(dataset: Dataset, design: Design, options: Options) -> Model:
     if design.family.shape and 100 < design.family.shape[0] * design.data.width <= 600:
         quiet = one_blas_thread  # the steps' many small solves would only wait for its threads
     with quiet():
-        if options.outliers == "off":
+        if options.outliers == "off" or options.absorb:
             return fit_design(dataset, design, options)
         return _fit_screened(dataset, design, options)
 
@@ -103,7 +106,9 @@ def fit_design(
     problem = Problem.of(for_folds, options)
     problem.design = design
     descent, checks = None, tuple[Check, ...]()
-    if may_fall_back(problem) or not options.descends:
+    if absorption := Absorption.of(dataset, design) if options.absorb else None:
+        solution = absorption.solution
+    elif may_fall_back(problem) or not options.descends:
         problem, solution, checks = solved(problem)
     if options.descends:
         solution, descent, scaled = run_descent(problem)
@@ -124,7 +129,12 @@ def fit_design(
         if len(features.columns[j].levels) == 1 and options.intercept
     ]
     inference = None
-    if descent is None and problem.regularization is None:
+    reviewed, absorbed = (absorption.reviewed, absorption.rank - 1) if absorption else (design, 0)
+    if absorption is not None:
+        notes += absorption.notes(options)
+        notes += _on_trust(reviewed.data, design.family, absorption.slopes, absorbed)
+        inference = absorption.inference(sampling, notes)
+    elif descent is None and problem.regularization is None:
         inference = _inference(problem, solution, sampling, notes)
     metrics, guessing = against_guessing(design.data, design.family, solution.metrics)
     if design.family.shape:
@@ -133,7 +143,11 @@ def fit_design(
     baseline = {"baseline_accuracy": guessing["accuracy"]} if design.family.classes else {}
     held_out, not_validated = None, None
     if options.validates:
-        held_out, not_validated = validate(replace(problem, design=for_folds), solution)
+        held_out, not_validated = (
+            absorption.validate(for_folds, options.folds, notes)
+            if absorption
+            else validate(replace(problem, design=for_folds), solution)
+        )
     training = Training(
         has_intercept=options.intercept,
         method=options.scale,
@@ -160,11 +174,14 @@ def fit_design(
         not_validated=not_validated,
         notes=notes,
         skipped_rows=dataset.skipped_rows,
-        sample=design.sample,
+        sample=(absorption or design).sample,
     )
     observations = sampling.observations(design.data)
-    training = with_review(training, design, solution, dataset.target.name, observations, checks)
-    return Model(_predictor(dataset, design, options, solution), training)
+    training = with_review(
+        training, reviewed, solution, dataset.target.name, observations, checks, absorbed
+    )
+    model = Model(_predictor(dataset, design, options, solution), training)
+    return absorption.added_to(model, dataset) if absorption else model
 
 
 def _predictor(dataset: Dataset, design: Design, options: Options, solution: Solution) -> Predictor:
@@ -198,8 +215,16 @@ def _inference(
     )
     if solution.separated is not None:  # those levels' rows say nothing of the other coefficients
         data, solution = solution.separated.data, solution.separated.solution
-    fitted = data.width - len(solution.aliased) + data.intercept
-    digits = reliable_digits(data, solution)
+    notes += _on_trust(data, family, solution)
+    inference = infer(data, family, solution, sampling, notes)
+    return inference and replace(inference, estimates=estimates)
+
+
+def _on_trust(
+    data: Standardized, family: Family, solution: Solution, absorbed: int = 0
+) -> list[str]:
+    fitted = data.width - len(solution.aliased) + data.intercept + absorbed
+    digits, notes = reliable_digits(data, solution), []
     if digits < 10:
         notes.append(
             f"Only about {counted(max(int(digits), 0), 'digit')} of the least certain coefficient "
@@ -210,8 +235,7 @@ def _inference(
             "There are as many coefficients as rows, so the fit merely passes through the rows "
             "and says nothing of others."
         )
-    inference = infer(data, family, solution, sampling, notes)
-    return inference and replace(inference, estimates=estimates)
+    return notes
 
 
 def _collinear(features: Features, solution: Solution) -> list[str]:

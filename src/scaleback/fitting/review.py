@@ -25,6 +25,7 @@ def with_review(
     target: str,
     observations: float,
     checks: tuple[Check, ...] = (),
+    absorbed: int = 0,
 ) -> Training:
     """Call it last: the review reads the held-out figures and the screening from `training`."""
     data, lost, penalty = design.data, design.tally.lost, None
@@ -65,6 +66,7 @@ def with_review(
         suspects=0 if screening.dropped else len(screening.suspects),
         lost_rows=lost.rows,
         lost_sums=lost.target_sums,
+        absorbed=absorbed,
     )
     if data.width > _WIDEST_KEPT and not data.is_wide:
         reviewer = partial(Review, *reviewer())

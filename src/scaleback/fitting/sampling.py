@@ -22,12 +22,12 @@ def sampling_of(dataset: Dataset, design: Design, options: Options) -> Sampling:
             f"The count in row {row + 1:,} ({dataset.locate(row, dataset.weights)}) is {count!r}. "
             "Counts must be whole numbers; to say how much each row matters, use --weights."
         )
-    kind = "cluster" if dataset.groups else options.se
+    kind = "cluster" if dataset.clusters else options.se
     if kind == "auto":
         weighted = options.weights is not None and not counted
         is_robust = family.robust_by_default or (weighted and not family.least_squares)
         kind = "robust" if is_robust else "classical"
-    return Sampling(kind, dataset.groups, counted)
+    return Sampling(kind, dataset.clusters, counted)
 
 
 def _first_fraction(block: Block) -> tuple[int, float] | None:
@@ -50,9 +50,11 @@ def with_groups(dataset: Dataset, options: Options) -> Dataset:
         )
     by_column = dict(zip(dataset.groups, counts, strict=True))
     if 2 * lost > dataset.source.count:
+        name = max(by_column, key=by_column.__getitem__)
+        what, option = ("clusters", "--se") if name in dataset.clusters else ("levels", "--absorb")
         raise ScalebackError(
-            f"Missing clusters would cost {lost:,} of {dataset.source.count:,} rows. Fill in "
-            f"{max(by_column, key=by_column.__getitem__)!r}, or choose another --se."
+            f"Missing {what} would cost {lost:,} of {dataset.source.count:,} rows. Fill in "
+            f"{name!r}, or choose another {option}."
         )
     source = dataset.source.map(_without_gaps)
     lost, by_column = lost + dataset.ungrouped_rows, dataset.group_gaps | by_column

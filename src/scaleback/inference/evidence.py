@@ -56,6 +56,8 @@ class Evidence:
     lost_rows: int
     lost_sums: Any
     """As `Lost.target_sums`."""
+    absorbed: int = 0
+    """How many free effects there are. `x`, `y` and `gram` then have the spread they leave."""
 
     @cached_property
     def sample(self) -> Block:
@@ -133,6 +135,8 @@ class Evidence:
     @cached_property
     def guessing_loss(self) -> float:
         """The mean loss with no slopes, in the units of `slopes`."""
+        if self.absorbed:
+            return self.loss_in({"rmse": self.target_deviation})
         return 0.5 if self.family.least_squares else self.loss_in(self.guessing)
 
     def loss_in(self, measures: dict[str, Any]) -> float:

@@ -26,6 +26,10 @@ class Sampling(NamedTuple):
     """Those that rows are clustered by."""
     counted: bool
     """Whether a row's weight is the number of rows that it stands for."""
+    absorbed: int = 0
+    """How many free effects were taken off the rows."""
+    absorbed_across: int = 0
+    """How many count against clustered errors."""
 
     def observations(self, data: Standardized) -> float:
         return data.weight if self.counted else float(data.summary.rows)
@@ -39,6 +43,7 @@ def infer(
         return None
     (center, root), rows = solution.inverse_hessian, sampling.observations(data)
     spare = rows - int(np.count_nonzero(root.any(axis=-1)))  # less the estimated coefficients
+    spare -= sampling.absorbed
     if spare <= 0 and (family.has_dispersion or sampling.kind != "classical"):
         return None
     mean_weight = data.weight / rows  # weights count as if their mean were 1
@@ -55,7 +60,8 @@ def infer(
             meat, clusters = scores.clustered_meat()
             notes += _on_clusters(sampling.columns, clusters)
             df = min(clusters) - 1.0
-            meat *= (df + 1) / df * (rows - 1) / spare
+            across = spare + sampling.absorbed - sampling.absorbed_across
+            meat *= (df + 1) / df * (rows - 1) / (across if across > 0 else spare)
         else:
             meat = scores.robust_meat() * (rows / spare)
         if noise:

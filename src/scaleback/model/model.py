@@ -106,6 +106,12 @@ class Model:
         return self.training.aliased
 
     @property
+    def absorbed(self) -> dict[str, int]:
+        """How many levels each absorbed column has."""
+        columns = self.predictor.schema.columns
+        return {columns[j].name: len(own) for j, own in self.predictor.absorbed.items()}
+
+    @property
     def notes(self) -> list[str]:
         return self.training.notes
 
@@ -256,6 +262,12 @@ class Model:
         if not 0 < level < 1:
             raise UsageError(f"The level of an interval lies between 0 and 1, not at {level}.")
         inference = self.training.inference
+        if self.absorbed:
+            raise ScalebackError(
+                "A fit with --absorb has no prediction intervals, since its effects have no "
+                "standard errors. Name the columns in --categorical instead, or go by the held-out "
+                "error."
+            )
         if inference is None or inference.covariance is None:
             raise ScalebackError(
                 "Prediction intervals need an exact linear fit with standard errors: no penalty, "

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from scaleback.errors import ScalebackError
-from scaleback.expression import Call, Expression, Input, Number, Sum
+from scaleback.expression import Call, Expression, Input, Lookup, Number, Sum
 from scaleback.families.family import Family
 from scaleback.inference.covariance import Covariance
 from scaleback.rows.backends.tiles import matrix
@@ -32,6 +32,13 @@ class Predictor:
     """How the target was written, to read it again for a score."""
     exposure: str | None = None
     """The column that multiplies the mean. It is the schema's last, unless a term uses it too."""
+    effects: tuple[Floats, ...] = ()
+    """Of each level of the absorbed columns, which are the schema's last."""
+
+    @property
+    def absorbed(self) -> dict[int, Floats]:
+        """The effects, by their column's place."""
+        return dict(enumerate(self.effects, len(self.schema.columns) - self.schema.absorbed))
 
     @cached_property
     def features(self) -> Features:
@@ -90,6 +97,8 @@ class Predictor:
         xp = namespace(block.example)
         with np.errstate(invalid="ignore", over="ignore"):
             values = self.over_features(block, self.equation.evaluate)
+            for j, effects in self.absorbed.items():  # a gap takes any, until it is marked below
+                values = values + effects.take(column_of(block.x, j).astype(np.intp), mode="clip")
             offset = self.offsets(block)
             if offset is not None:
                 unexposed = (offset == -np.inf) & xp.isfinite(values)
@@ -183,7 +192,9 @@ class Predictor:
                 term.contribution(theta[1:][at].tolist(), anchor[at].tolist())
                 for term, at in zip(self.terms, self.features.places, strict=True)
             )
-            etas.append(Sum((Number(float(theta[0])), *(t for part in parts for t in part.terms))))
+            terms = [term for part in parts for term in part.terms]
+            terms += [Lookup(j, tuple(own.tolist())) for j, own in self.absorbed.items()]
+            etas.append(Sum((Number(float(theta[0])), *terms)))
         means = self.family.expressions(*etas)
         if self.exposure is None:
             return means

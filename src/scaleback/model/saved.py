@@ -47,6 +47,7 @@ TABLE = Record(
     all_columns=("layout", Each()),
     target="target",
     missing_values=("missing_value", Each()),
+    absorbed="absorbed",
 )
 TREE = Choice()
 TREE.add(
@@ -165,6 +166,7 @@ PREDICTOR = Record(
     family=("family", FAMILY),
     equation=("equation", EQUATION),
     target=("target", COLUMN),
+    effects=("effects", Each(NUMBERS)),
     exposure="exposure",
 )
 

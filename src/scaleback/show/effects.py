@@ -4,6 +4,7 @@ import numpy as np
 
 from scaleback.model.model import Model
 from scaleback.rows.devices import Floats
+from scaleback.show.export import MOST_EFFECTS
 from scaleback.show.export.recipe import Recipe
 from scaleback.show.form import spell_cell
 from scaleback.show.numbers import percent
@@ -17,7 +18,7 @@ _RARE = 0.02
 def effects(model: Model, names: list[str]) -> dict[str, str]:
     """For those of the named terms that read one column; once for each column."""
     usual, sample, columns = usual_row(model), model.training.sample, model.predictor.schema.columns
-    if usual is None or sample is None:
+    if usual is None or sample is None or sum(model.absorbed.values()) > MOST_EFFECTS:
         return {}
     recipe, found, seen = Recipe.of(model), {}, set[int]()
     inputs = {term.label(columns): term.inputs for term in model.predictor.terms}

@@ -19,6 +19,9 @@ def facts(model: Model, most: int = 12, baselines: bool = True) -> list[tuple[st
     if baselines and (levels := model.predictor.features.baselines):
         names = listed([f"{column}={level}" for column, level in levels.items()], most)
         found.append(("Baselines", f"{names} (what the other levels are measured against)"))
+    if model.absorbed:
+        counts = [f"{name} ({counted(count, 'level')})" for name, count in model.absorbed.items()]
+        found.append(("Absorbed", f"{', '.join(counts)}; each level has an effect of its own"))
     if (inference := model.training.inference) is not None:
         found.append(("Errors", _errors(inference)))
     if model.family.takes_exposure:  # the equation alone does not tell
@@ -49,7 +52,8 @@ def facts(model: Model, most: int = 12, baselines: bool = True) -> list[tuple[st
         parts = [f"{listed(names, most)} ({reason})" for reason, names in by_reason.items()]
         found.append(("Left out", "; ".join(parts)))
     if model.aliased:
-        why = "constant, or a combination of earlier features: coefficient 0"
+        effects = " and the absorbed effects" * bool(model.absorbed)
+        why = f"constant, or a combination of earlier features{effects}: coefficient 0"
         found.append(("Aliased", f"{listed(model.aliased, most)} ({why})"))
     if model.training.collinear:
         why = "nearly combinations of the others, so their separate slopes are unsteady"

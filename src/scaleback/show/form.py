@@ -18,7 +18,7 @@ from scaleback.show.numbers import number
 from scaleback.show.ranges import Range, column_range, usual_exposure, usual_row
 from scaleback.show.wording import amount, typical_error
 
-_MOST_FIELDS = 300
+_MOST_FIELDS, _MOST_EFFECTS = 300, 2000
 _LEADING_TERMS = 10
 _WIDEST_EXACT_RANGE = 100
 """The page would hold the square of this many numbers."""
@@ -26,8 +26,11 @@ _LEVEL = 0.95
 
 
 def form_of(model: Model) -> dict[str, Any] | None:
-    """None where there are more columns than anyone would type."""
-    if len(model.predictor.schema.columns) > _MOST_FIELDS:
+    """None where there are more columns than anyone would type, or absorbed levels to pick from."""
+    names = [column.name for column in model.predictor.schema.columns]
+    if len(names) > _MOST_FIELDS or sum(model.absorbed.values()) > _MOST_EFFECTS:
+        return None
+    if len(set(names)) < len(names):  # an absorbed column that a term reads too would come twice
         return None
     recipe, usual, fields = Recipe.of(model), usual_row(model), []
     for j, column in enumerate(recipe.columns):

@@ -76,7 +76,11 @@ def right_side(
             factor = f"({name} {'-' if base > 0 else '+'} {exact(abs(base))})" if base else name
             sign = ("- " if slope < 0 else "+ ") if terms else "-" * (slope < 0)
             terms.append(f"{sign}{number} * {factor}")
-    return terms
+    return terms + _absorbed(model)
+
+
+def _absorbed(model: Model) -> list[str]:
+    return [f"+ effect[{name}]" for name in model.absorbed]
 
 
 def _as_factors(model: Model, names: list[str]) -> list[str]:
@@ -116,7 +120,7 @@ def short_equation(model: Model, places: Iterable[int]) -> list[str]:
     before, after = _around(model)
     more = counted(int(np.count_nonzero(estimates[1:])) - len(kept), "more term")
     start = f"{left_side(model)} = {before}{number(estimates[0])}"
-    return [start, *terms, f"+ ...{after}", f"({more}: --full shows all)"]
+    return [start, *terms, *_absorbed(model), f"+ ...{after}", f"({more}: --full shows all)"]
 
 
 def exact(value: float) -> str:

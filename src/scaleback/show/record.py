@@ -36,6 +36,7 @@ def to_record(model: Model) -> dict[str, Any]:
         "status": model.status,
         "reason": model.training.unconverged,
         "ignored": dict(model.ignored),
+        "absorbed": model.absorbed or None,
         "aliased": list(model.aliased),
         "collinear": list(model.training.collinear) or None,
         "metrics": dict(model.metrics) or None,

@@ -57,6 +57,11 @@ def _hundredths(value: float) -> str:
 
 MEASURES = {
     "r2": Measure("R²", _share, "the share of the variation explained: 1 is all, 0 is none"),
+    "r2_within": Measure(
+        "within R²",
+        lambda value: _share(value) if value >= _NOTHING else number(value, 2),
+        "the share explained of the variation that the absorbed effects leave",
+    ),
     "rmse": Measure("RMSE", number, "the typical error, with large misses counting most"),
     "mae": Measure("MAE", number, "the mean size of an error"),
     "deviance": Measure("deviance", number, "the mean misfit of a row: lower is better"),

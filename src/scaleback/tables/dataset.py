@@ -1,8 +1,8 @@
 """What reading hands to fitting: numbers in blocks, and the words to talk about them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from scaleback.rows.source import Source
 from scaleback.terms.column import Column
@@ -19,6 +19,15 @@ def array_index(row: int, column: str | None) -> str:
 
 def no_names(rows: Sequence[int]) -> list[str | None]:
     return [None] * len(rows)
+
+
+class Absorbed(NamedTuple):
+    column: Column
+    """A category whose levels are yet to be found."""
+    way: int
+    """Its place in `Block.groups`."""
+    names: Mapping[int, str]
+    """The levels' names by their keys, but for whole numbers, which are their own keys."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +57,14 @@ class Dataset:
     row_names: Callable[[Sequence[int]], list[str | None]] = no_names
     """What the table calls a few rows (from 0). It reads the chunks that hold them again."""
     groups: tuple[str, ...] = ()
-    """The names of the columns behind `Block.groups`."""
+    """The names of the columns behind `Block.groups`: first those that rows are clustered by."""
     exposure: Column | None = None
     """Reading leaves its values in `Block.offset`, and `with_exposure` their logarithms."""
     ungrouped_rows: int = 0
     group_gaps: dict[str, int] = field(default_factory=dict)
     """Rows that are not in `source` for lack of a group or exposure: in all, and by column."""
+    clusters: tuple[str, ...] = ()
+    absorbed: tuple[Absorbed, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -66,3 +77,5 @@ class Schema:
     target: str | None = None
     missing_value: tuple[str | float, ...] = ()
     """The extra spellings of "missing" that were given at the fit."""
+    absorbed: int = 0
+    """How many of the last columns have their effects absorbed."""

@@ -32,7 +32,7 @@ def open_dataset(
         elif str(getattr(data, "dtype", "")).lower().startswith(("categor", "enum")):
             data = data.to_frame()
     picks_columns = options.target is not None or options.features is not None
-    picks_columns |= options.se.startswith("cluster:")
+    picks_columns |= options.se.startswith("cluster:") or bool(options.absorb)
     if picks_columns or options.ignore or options.categorical or options.missing_value:
         data = data if is_table(data) else _as_frame(data, options.names)
     if is_table(data):
@@ -165,12 +165,32 @@ def _mapped(data: Mapping[Any, Any], given: dict[str, Any]) -> Any:
 
 def _names_to_read_by(array: Any, schema: Schema, options: Options) -> list[str] | None:
     """Names for an array that holds more than the plain numbers of the schema's columns."""
-    if schema.layout and np.ndim(array) == 2 and np.shape(array)[1] != len(schema.columns):
+    own = schema.columns
+    # Absorbed columns come last, and a fit may name an array's columns in any order.
+    is_array = schema.layout[:1] == ("x1",) and list(schema.layout) == _made_up(len(own))
+    if (schema.absorbed or is_array) and (ordered := _in_order(schema)) != names_of(own):
+        return _by_width(array, schema, len(ordered)) or ordered
+    if by_width := _by_width(array, schema, len(own)):
+        return by_width
+    is_coded = categories_of(own) or schema.missing_value or options.missing_value
+    return names_of(own) if is_coded else None
+
+
+def _in_order(schema: Schema) -> list[str]:
+    return list(filter(set(names_of(schema.columns)).__contains__, schema.layout))
+
+
+def _by_width(array: Any, schema: Schema, used: int) -> list[str] | None:
+    """The names of the whole table that was fitted, if the array is as wide."""
+    if schema.layout and np.ndim(array) == 2 and np.shape(array)[1] != used:
         for names in (schema.layout, [name for name in schema.layout if name != schema.target]):
             if len(names) == np.shape(array)[1]:
                 return list(names)
-    is_coded = categories_of(schema.columns) or schema.missing_value or options.missing_value
-    return names_of(schema.columns) if is_coded else None
+    return None
+
+
+def _made_up(width: int) -> list[str]:
+    return [f"x{j + 1}" for j in range(width)]
 
 
 def _as_frame(data: Any, names: Any) -> Any:
@@ -185,7 +205,7 @@ def _as_frame(data: Any, names: Any) -> Any:
         data = np.asarray(data, dtype=None if isinstance(data, np.ndarray) else object)
     if data.ndim == 1:
         data = data[None, :] if names is not None and len(names) > 1 else data[:, None]
-    names = [f"x{j + 1}" for j in range(data.shape[1])] if names is None else list(names)
+    names = _made_up(data.shape[1]) if names is None else list(names)
     if data.ndim != 2 or data.shape[1] != len(names):
         raise ScalebackError(f"X should have {len(names)} columns, but its shape is {data.shape}.")
     if is_lazy(data):

@@ -6,6 +6,10 @@ from scaleback.inference.findings import Check
 from scaleback.inference.student import joint_tail
 from scaleback.phrases import counted
 
+_FEW_ROWS_A_LEVEL = (
+    "An effect that rests on few rows predicts poorly. The slopes' standard errors allow for that."
+)
+
 
 def no_signal(fit: Evidence) -> list[Check]:
     if fit.solution.unconverged:
@@ -29,6 +33,8 @@ def no_signal(fit: Evidence) -> list[Check]:
     advice = f"Try more rows or other columns{curve}."
     if fit.suspects:
         advice = _blame_suspects(fit)
+    elif fit.absorbed:
+        advice = _FEW_ROWS_A_LEVEL if not by_chance else advice
     elif not by_chance and fit.penalty is None:
         advice = "Some columns do seem related to the target, so try fewer, or --ridge auto."
     return [Check("no_signal", (), f"{saw} Do not rely on its predictions. {advice}")]
@@ -41,7 +47,7 @@ def _blame_suspects(fit: Evidence) -> str:
 
 def _overall_p(fit: Evidence) -> float:
     """Of the F or likelihood-ratio test of all the slopes; 0 where there can be no such test."""
-    count, rows = int(fit.estimated.sum()) * fit.equations, fit.observations
+    count, rows = int(fit.estimated.sum()) * fit.equations + fit.absorbed, fit.observations
     spare = rows - count - fit.intercept
     if not count:
         return 1.0
@@ -59,6 +65,8 @@ def overfit(fit: Evidence) -> list[Check]:
     count, rows = (int(fit.estimated.sum()) + fit.intercept) * fit.equations, fit.observations
     penalty = "--ridge auto" if fit.penalty is None else "a stronger penalty"
     advice = f"Use more rows, fewer columns or {penalty}."
+    if fit.absorbed:
+        advice = "Use more rows, or fewer columns."
     if fit.held_out is not None:
         own, new = fit.solution.metrics, fit.held_out.measures
         fitted, held_out = fit.loss_in(own), fit.loss_in(new)
@@ -67,7 +75,9 @@ def overfit(fit: Evidence) -> list[Check]:
             if no_signal(fit) and (fit.suspects or fitted > 0.8 * fit.guessing_loss):
                 return []  # that check has said it all
             cause = "The model has partly learnt quirks of its own rows"
-            if rows > 12 * count:  # too many for chance to be the cause
+            if fit.absorbed > count:
+                advice = _FEW_ROWS_A_LEVEL
+            elif rows > 12 * (count + fit.absorbed):  # too many for chance to be the cause
                 cause = "A few unusual rows are predicted very badly when the fit has not seen them"
                 advice = (
                     _blame_suspects(fit) if fit.suspects else "Look for extreme or rare values."
@@ -84,11 +94,13 @@ def overfit(fit: Evidence) -> list[Check]:
     if fit.family.classes and len(fit.family.classes) == 2:
         rarer = rows * float(fit.shares.min())
         have, telling = f"{have}, {round(rarer):,} of them in the rarer class,", 2 * rarer
+    rows, telling = rows - fit.absorbed, telling - fit.absorbed
     too_few = rows < count + 4 or (fit.held_out is None and telling < 3 * count)
     if fit.penalty is not None or not too_few:
         return []
     message = (
-        f"With {have} for {counted(count, 'coefficient')}, there are too few to tell a pattern "
-        f"from chance. The fit may look much better than it would do on new rows. {advice}"
+        f"With {have} for {counted(count + fit.absorbed, 'coefficient')}, there are too few to "
+        "tell a pattern from chance. The fit may look much better than it would do on new rows. "
+        f"{advice}"
     )
     return [Check("overfit", (), message)]

@@ -25,6 +25,8 @@ def target_codes(fit: Evidence) -> list[Check]:
     y, low, high = fit.observed, fit.y.low, fit.y.high
     if not fit.family.least_squares or fit.family.transform or fit.sample.size < 30:
         return []
+    if fit.absorbed:  # the models that this would suggest absorb nothing
+        return []
     values = np.unique(np.append(y, [low, high]))
     if len(values) < 3 or (values % 1).any():
         return []

@@ -75,10 +75,11 @@ def _as_sum(fit: Evidence) -> Leaks:
     names = fit.names_of(needed)
     parts = (np.abs(np.abs(slopes * fit.y.size / fit.x.size)[needed] - 1) < 0.01).all()
     copy = len(names) == 1 and unexplained < 1e-6
+    sources = named(names) + ", with the absorbed effects" * bool(fit.absorbed)
     if unexplained < _EXACT:
-        yield names, f"{fit.target} can be worked out exactly from {named(names)}."
+        yield names, f"{fit.target} can be worked out exactly from {sources}."
     elif (parts or copy) and len(fit.features.columns) > 1 and fit.rows >= count + 10:
-        yield names, f"{fit.target} can be worked out from {named(names)}, but for rounding."
+        yield names, f"{fit.target} can be worked out from {sources}, but for rounding."
 
 
 def _numbers(fit: Evidence) -> tuple[list[str], Floats]:

@@ -25,7 +25,10 @@ def try_log(fit: Evidence) -> list[Check]:
         return []
     advice = "--model gamma" if fit.y.low > 0 else "--model poisson"
     if np.mean(y == 0) < 0.1:  # log1p would make a spike of many zeros
-        advice = f"{option('--formula', _formula(fit))}, or {advice}"
+        formula = option("--formula", _formula(fit))
+        advice = formula if fit.absorbed else f"{formula}, or {advice}"
+    elif fit.absorbed:  # which no other model can
+        return []
     message = (
         f"{saw} Effects in percent may suit {fit.target} better than fixed amounts: try {advice}."
     )

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from scaleback.errors import UsageError
+from scaleback.errors import ScalebackError, UsageError
 from scaleback.phrases import suggestion
 from scaleback.show.export.dialects import DIALECTS
 
@@ -14,12 +14,18 @@ __all__ = ["DIALECTS", "LANGUAGES", "export"]
 
 LANGUAGES = ("sql", "excel", "python", "latex")
 """Each is a module here with a function `write(recipe)`. The command lists them without NumPy."""
+MOST_EFFECTS = 10_000
 
 
 def export(model: "Model", to: str, dialect: str | None = None) -> str:
     from scaleback.show.export.recipe import Recipe
 
     _require("An export", to, LANGUAGES)
+    if (count := sum(model.absorbed.values())) > MOST_EFFECTS:
+        raise ScalebackError(
+            f"An export would list {count:,} absorbed effects, and the limit is {MOST_EFFECTS:,}. "
+            "Use predict with the saved model."
+        )
     write = import_module(f"{__name__}.{to}").write
     if dialect is None:
         return str(write(Recipe.of(model)))

@@ -16,7 +16,7 @@ from scaleback.tables.cluster.clients import connect, memory_of
 from scaleback.tables.formats.chunks import Chunk, Request, Table
 from scaleback.tables.formats.frames import PandasFrame, is_dask
 from scaleback.tables.formats.opening import open_table
-from scaleback.tables.intake.blocks import LARGE_FILE_CELLS, BadCells, Projection
+from scaleback.tables.intake.blocks import LARGE_FILE_CELLS, Projection, Remarks
 from scaleback.tables.intake.scanning import Asked, Scan
 from scaleback.tables.intake.vectors import Given, check_order, name_of, option_of
 from scaleback.tables.values import survey as sv
@@ -113,7 +113,7 @@ class RemotePasses:
 
     def source(
         self, projection: Projection, request: Request, scan: Scan
-    ) -> tuple[Source, BadCells]:
+    ) -> tuple[Source, Remarks]:
         import dask
 
         cells = scan.rows * len(projection.columns)
@@ -126,13 +126,13 @@ class RemotePasses:
         ]
         if 8 * cells < _SHARE_OF_MEMORY_TO_KEEP * self.memory:  # else each pass reads afresh
             results = list(dask.persist(*results))
-        bad = BadCells()
-        if any(
+        bad = Remarks()
+        if projection.named or any(
             column.kind != "category" and form not in sv.EMPTY
             for index, column in projection.columns.items()
             for form, _ in scan.surveys[index].examples
         ):
-            bad = merged_in_tree(partial(reduce, BadCells.merge), [result[1] for result in results])
+            bad = merged_in_tree(partial(reduce, Remarks.merge), [result[1] for result in results])
         return DaskSource([result[0] for result in results], scan.rows), bad
 
 
@@ -147,7 +147,7 @@ def _scan(shared: tuple[Table, Request, Asked], number: int, mark: Any) -> Scan:
 
 def _block(
     rows: range, large: bool, shared: tuple[Table, Request, Projection], number: int, mark: Any
-) -> tuple[Block, BadCells]:
+) -> tuple[Block, Remarks]:
     table, request, projection = shared
     chunk, cells = table.read(number, _piece(table, number, mark), request)
     if len(chunk.lines) != len(rows):

@@ -112,18 +112,20 @@ class Applier:
         self.table, self.schema, self.options = table, schema, options
         self._is_scaled = undoing is not None
         self.indices, self.names = match_columns(schema, table)
-        self.columns = dict(zip(self.indices, schema.columns, strict=True))
+        self.columns: dict[int, Column] = {}
+        for index, column in zip(self.indices, schema.columns, strict=True):
+            self.columns.setdefault(index, column)  # a feature's column may be absorbed too
         if undoing is not None:
             scales = list(zip(self.indices, undoing.center, undoing.spread, strict=True))
             for part, positions in zip(table.parts, table.positions, strict=True):
                 part.scaled = {positions[index]: (c, s) for index, c, s in scales}
         examine = frozenset(
             index
-            for index, column in self.columns.items()
+            for index, column in zip(self.indices, schema.columns, strict=True)
             if column.kind != "number" or column.style == sp.COMMA
         )
         gaps = Gaps.of((*schema.missing_value, *options.missing_value))
-        self.request = Request(self.indices, examine, gaps)
+        self.request = Request(list(self.columns), examine, gaps)
 
     @cached_property
     def settled(self) -> tuple[dict[int, Column], Request]:
@@ -172,10 +174,13 @@ class Applier:
                 self._refuse_stored_percent(number, chunk)
             rows = range(start, start := start + len(chunk.lines))
             large = table.in_memory and len(rows) * len(columns) >= LARGE_CELLS
-            x = tuple([cells[index].read(column)[0] for index, column in columns.items()])
+            x = tuple(
+                cells[index].read(own if own.levels else columns[index])[0]
+                for index, own in zip(self.indices, self.schema.columns, strict=True)
+            )
             block = Block(x, rows, large=large)
             if chunk.is_data is not None:
-                is_data = chunk.is_data | _has_fitted_levels(block, columns.values())
+                is_data = chunk.is_data | _has_fitted_levels(block, self.schema.columns)
                 chunk = chunk._replace(is_data=is_data)
             applied = Applied(number, chunk, block)
             if not table.in_memory:
@@ -210,7 +215,8 @@ class Applier:
     def _refuse_infinity(self, applied: Applied) -> None:
         """Only here is it known on which line of a file the cell stands."""
         is_data = True if applied.chunk.is_data is None else applied.chunk.is_data
-        for (index, column), values in zip(self.columns.items(), applied.block.x, strict=True):
+        columns = zip(self.indices, self.schema.columns, applied.block.x, strict=True)
+        for index, column, values in columns:
             if len(found := np.flatnonzero(np.isinf(values) & is_data)):
                 place = self.table.place(applied.part, int(applied.chunk.lines[found[0]]), index)
                 raise ScalebackError(

@@ -24,20 +24,26 @@ LARGE_FILE_CELLS = 300_000_000
 Values = NDArray[Any]
 
 
-class BadCells(NamedTuple):
-    """Cells that hold text where their column holds numbers or dates."""
+class Remarks(NamedTuple):
+    """What reading finds besides the values. A bad cell is text among numbers or dates."""
 
     rows: int = 0
+    """Those that have a bad cell."""
     counts: Mapping[int, int] = {}
     examples: Mapping[int, list[tuple[int, str]]] = {}
     """By column, the first few rows and texts."""
+    names: Mapping[int, dict[int, str]] = {}
+    """By absorbed column, what its keys stand for."""
 
-    def merge(self, later: "BadCells") -> "BadCells":
+    def merge(self, later: "Remarks") -> "Remarks":
         columns = {*self.counts, *later.counts}
-        return BadCells(
+        for at, names in self.names.items():  # in place, to stay linear: a repeat changes nothing
+            names.update(later.names.get(at, {}))
+        return Remarks(
             self.rows + later.rows,
             {at: self.counts.get(at, 0) + later.counts.get(at, 0) for at in columns},
             {at: (self.examples.get(at, []) + later.examples.get(at, []))[:3] for at in columns},
+            self.names or later.names,
         )
 
 
@@ -50,9 +56,14 @@ class Projection(NamedTuple):
     """By the field of `Block` that it fills: a column of the table, or values given apart."""
     groups: Mapping[int, bool] = {}
     """The columns of groups, and whether each is numbered. The keys of column j are at `~j`."""
+    named: frozenset[int] = frozenset()
+    """Those of them whose levels' names are wanted."""
 
-    def read(self, cells: Mapping[int, Cells], rows: range) -> tuple[dict[int, Values], BadCells]:
-        values: dict[int, Values] = {~j: keys_of(cells[j], own) for j, own in self.groups.items()}
+    def read(self, cells: Mapping[int, Cells], rows: range) -> tuple[dict[int, Values], Remarks]:
+        names: dict[int, dict[int, str]] = {j: {} for j in self.named}
+        values: dict[int, Values] = {
+            ~j: keys_of(cells[j], own, names.get(j)) for j, own in self.groups.items()
+        }
         bad = {}
         for index, column in self.columns.items():
             if index in cells:
@@ -60,13 +71,14 @@ class Projection(NamedTuple):
                 if mask is not None and mask.any():
                     bad[index] = np.flatnonzero(mask)
         if not bad:
-            return values, BadCells()
+            return values, Remarks(names=names)
         examples = {
             index: [(rows[row], cells[index].text_at(row)[:40]) for row in found[:3]]
             for index, found in bad.items()
         }
         bad_rows = len(np.unique(np.concatenate(list(bad.values()))))
-        return values, BadCells(bad_rows, {at: len(found) for at, found in bad.items()}, examples)
+        counts = {at: len(found) for at, found in bad.items()}
+        return values, Remarks(bad_rows, counts, examples, names)
 
     def block(
         self, values: Mapping[int, Values], rows: range, large: bool, x: Sequence[Values] = ()
@@ -89,7 +101,7 @@ class Passes(Protocol):
 
     def source(
         self, projection: Projection, request: Request, scan: Scan
-    ) -> tuple[Source, BadCells]:
+    ) -> tuple[Source, Remarks]:
         """The rows of the latest scan."""
 
 
@@ -106,13 +118,13 @@ class FramePasses:
 
     def source(
         self, projection: Projection, request: Request, scan: Scan
-    ) -> tuple[Source, BadCells]:
-        blocks, bad, count = [], BadCells(), scan.rows
+    ) -> tuple[Source, Remarks]:
+        blocks, bad, count = [], Remarks(), scan.rows
         large = len(self.chunks) > 1 and count * len(projection.columns) >= LARGE_CELLS
         for cells, rows in zip(self.chunks, scan.ranges, strict=True):
             values, more = projection.read(cells, rows)
             blocks.append(projection.block(values, rows, large))
-            bad = bad.merge(more) if more.rows else bad
+            bad = bad.merge(more) if more.rows or more.names else bad
         self.chunks = []
         if len(blocks) == 1:
             return LocalSource.of(blocks[0]), bad
@@ -164,10 +176,10 @@ class FilePasses:
 
     def source(
         self, projection: Projection, request: Request, scan: Scan
-    ) -> tuple[Source, BadCells]:
-        ranges, count, bad = scan.ranges, scan.rows, BadCells()
+    ) -> tuple[Source, Remarks]:
+        ranges, count, bad = scan.ranges, scan.rows, Remarks()
 
-        def read(at: int) -> tuple[dict[int, Values], BadCells]:
+        def read(at: int) -> tuple[dict[int, Values], Remarks]:
             matrices, waiting = self.chunks[at]
             cells = waiting()
             for columns, load in matrices:  # numbers in one file, and labels in another

@@ -15,22 +15,37 @@ from scaleback.tables import late_polars as pl
 from scaleback.tables.dataset import NO_GROUP
 from scaleback.tables.values import spelling as sp
 from scaleback.tables.values.cells import Cells
+from scaleback.tables.values.survey import PARSED
+from scaleback.tables.values.texts import factorize
 
 
-def keys_of(cells: Cells, numbered: bool) -> Indices:
-    """In a `numbered` column NA is a gap. Among words it may be a name, as in a category."""
+def keys_of(cells: Cells, numbered: bool, names: dict[int, str] | None = None) -> Indices:
+    """In a `numbered` column NA is a gap. Among words it may be a name, as in a category.
+
+    `names` gains the name behind each key that is not simply its number.
+    """
     keys = None
     if cells.numbers is not None and cells._given is not None:
         keys = _number_keys(cells._given)
         if cells.numbers.dtype.kind == "f":
             keys = np.where(np.isnan(cells.numbers), NO_GROUP, keys)
+        if names is not None and not (cells.has_text or _are_own_keys(cells, keys)):
+            distinct = _number_keys(cells._distinct[0]).tolist()
+            names |= zip(distinct, cells._names(), strict=True)
     if cells.has_text:
-        of_texts = np.append(_text_keys(cells.texts, numbered), NO_GROUP)
+        of_texts = np.append(_text_keys(cells.texts, numbered, names), NO_GROUP)
         for number in cells.gaps.numbers:
             of_texts[of_texts == _number_keys(np.array([number]))] = NO_GROUP
         by_row = of_texts.take(cells.codes)
         return by_row if keys is None else np.where(cells.codes < 0, keys, by_row)
     return np.full(cells.size, NO_GROUP) if keys is None else keys
+
+
+def _are_own_keys(cells: Cells, keys: Indices) -> bool:
+    """Whether the cells are whole numbers, and no dates or truths."""
+    if cells.form != PARSED:
+        return False
+    return keys is cells.numbers or bool(((keys == cells.numbers) | (keys == NO_GROUP)).all())
 
 
 def _number_keys(numbers: NDArray[Any]) -> Indices:
@@ -41,17 +56,25 @@ def _number_keys(numbers: NDArray[Any]) -> Indices:
     return np.where(whole == numbers, whole, numbers.astype(np.float64, copy=False).view(np.int64))
 
 
-def _text_keys(texts: "list[str] | pl.Series", numbered: bool) -> Indices:
+def _text_keys(
+    texts: "list[str] | pl.Series", numbered: bool, names: dict[int, str] | None
+) -> Indices:
     if isinstance(texts, list):
-        return np.array([_text_key(text, numbered) for text in texts], dtype=np.int64)
+        levels = list(map(sp.level_name, texts))
+        found = [_text_key(level, numbered) for level in levels]
+        if names is not None:
+            names |= {k: name for k, name in zip(found, levels, strict=True) if name != str(k)}
+        return np.array(found, dtype=np.int64)
     whole = texts.cast(pl.Int64, strict=False)
-    keys, others = whole.fill_null(0).to_numpy().copy(), whole.is_null()
-    keys[others.to_numpy()] = _text_keys(texts.filter(others).to_list(), numbered)
+    others = whole.is_null() if names is None else whole.cast(pl.String).ne_missing(texts)
+    keys = whole.fill_null(0).to_numpy().copy()
+    if others.any():
+        distinct, codes = factorize(texts.filter(others))
+        keys[others.to_numpy()] = _text_keys(distinct.to_list(), numbered, names).take(codes)
     return keys
 
 
-def _text_key(text: str, numbered: bool) -> int:
-    name = sp.level_name(text)
+def _text_key(name: str, numbered: bool) -> int:
     if not name or (numbered and name.lower() in sp.GAPS):
         return NO_GROUP
     digits = name.partition(".")[0] if name.endswith(".0") else name

@@ -7,15 +7,15 @@ from functools import partial
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
 from scaleback.rows.devices import to_host
-from scaleback.tables.dataset import Dataset, no_names
+from scaleback.tables.dataset import Absorbed, Dataset, no_names
 from scaleback.tables.formats.chunks import Table
 from scaleback.tables.formats.names import Finder, made_up_names
 from scaleback.tables.intake.blocks import (
-    BadCells,
     FilePasses,
     FramePasses,
     Passes,
     Projection,
+    Remarks,
     Values,
 )
 from scaleback.tables.intake.roles import RoleInference, Selection, labels_of, select
@@ -46,7 +46,8 @@ def dataset_of(passes: Passes, options: Options, given: Given, for_fit: bool) ->
     wants_target = for_fit and "y" not in given
     names = table.names if "y" in given else _names(table, options, wants_target)
     index_columns = table.parts[0].index_columns
-    selection, groups = _select(names, table, options, wants_target)
+    selection, clusters, absorbed = _select(names, table, options, wants_target)
+    groups = list(dict.fromkeys(clusters + absorbed))
     gaps = Gaps.of(options.missing_value)
     asked = dict.fromkeys(groups, Questions(0)) | selection.questions(options)
     # A parser would make floats of long codes, so a file's groups are read as text.
@@ -87,7 +88,8 @@ def dataset_of(passes: Passes, options: Options, given: Given, for_fit: bool) ->
     if not features:
         raise _nothing_to_use(ignored, for_fit)
     numbered = {at: _is_numbered(names[at], scan.surveys[at], infer.notes) for at in groups}
-    source, bad = passes.source(Projection(columns, features, beside, numbered), request, scan)
+    projection = Projection(columns, features, beside, numbered, frozenset(absorbed))
+    source, remarks = passes.source(projection, request, scan)
     is_local = isinstance(passes, FramePasses | FilePasses)
     return Dataset(
         source,
@@ -98,28 +100,40 @@ def dataset_of(passes: Passes, options: Options, given: Given, for_fit: bool) ->
         table.named,
         tuple(names),
         ignored,
-        bad.rows,
+        remarks.rows,
         scan.skipped_rows,
-        (*infer.notes, *_notes_on_bad_cells(bad, names, notation)),
+        (*infer.notes, *_notes_on_bad_cells(remarks, names, notation)),
         locate,
         partial(row_names, table, sorted(reasons), scan.ranges) if is_local else no_names,
         tuple(names[index] for index in groups),
         exposure,
+        clusters=tuple(names[index] for index in clusters),
+        absorbed=tuple(
+            Absorbed(
+                Column(names[at], "category", heading=_heading(table, at)),
+                groups.index(at),
+                remarks.names.get(at, {}),
+            )
+            for at in absorbed
+        ),
     )
 
 
 def _select(
     names: Sequence[str], table: Table, options: Options, wants_target: bool
-) -> tuple[Selection, list[int]]:
-    """Also the columns that group the rows. Those are features only if they are named as such."""
-    if options.counts is None and options.se == "auto":
-        return select(names, table.unnamed, options, wants_target), []
+) -> tuple[Selection, list[int], list[int]]:
+    """Also the clustering and the absorbed columns. Those are features only if named as such."""
+    if options.counts is None and options.se == "auto" and not options.absorb:
+        return select(names, table.unnamed, options, wants_target), [], []
     finder = Finder(names)
     if isinstance(options.counts, str | int):
         finder.find(options.counts, "counts")
-    groups = list(dict.fromkeys(finder.find(ref, "se") for ref in options.cluster_columns))
-    if options.target is not None and finder.find(options.target, "target") in groups:
-        raise UsageError("The target can't be what --se clusters by. Name another column.")
+    clusters = list(dict.fromkeys(finder.find(ref, "se") for ref in options.cluster_columns))
+    absorbed = list(dict.fromkeys(finder.find(ref, "absorb") for ref in options.absorb))
+    groups = clusters + absorbed
+    if options.target is not None and (target := finder.find(options.target, "target")) in groups:
+        role = "what --se clusters by" if target in clusters else "in --absorb"
+        raise UsageError(f"The target can't be {role}. Name another column.")
     spare = set(groups).difference(
         finder.find(ref, option)
         for option in ("features", "categorical", "ignore")
@@ -128,17 +142,17 @@ def _select(
     options = replace(options, ignore=(*options.ignore, *(index + 1 for index in spare)))
     selection = select(names, table.unnamed, options, wants_target)
     left_out = {index: why for index, why in selection.left_out.items() if index not in groups}
-    return selection._replace(left_out=left_out), groups
+    return selection._replace(left_out=left_out), clusters, absorbed
 
 
 def _is_numbered(name: str, survey: sv.Survey, notes: list[str]) -> bool:
     """Whether a column of groups holds only numbers and gaps."""
     if survey.count(sv.OPAQUE):
-        raise ScalebackError(f"Column {name!r} can't name clusters: it must hold numbers or text.")
+        raise ScalebackError(f"Column {name!r} can't name groups: it must hold numbers or text.")
     numbered = survey.numbers == survey.filled
     if not numbered and survey.count(GAP):
         notes.append(
-            f"In column {name!r}, {survey.first(GAP).text!r} names a cluster. If it marks a gap, "
+            f"In column {name!r}, {survey.first(GAP).text!r} names a group. If it marks a gap, "
             "say so with --missing-value."
         )
     return numbered
@@ -172,7 +186,7 @@ def _check_default_target(name: str, later: Iterable[int], scan: Scan) -> None:
             )
 
 
-def _notes_on_bad_cells(bad: BadCells, names: Sequence[str], notation: Notation) -> list[str]:
+def _notes_on_bad_cells(bad: Remarks, names: Sequence[str], notation: Notation) -> list[str]:
     notes = []
     for index in sorted(bad.counts)[:8]:
         name, count, examples = names[index], bad.counts[index], bad.examples[index]

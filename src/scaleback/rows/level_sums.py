@@ -1,0 +1,165 @@
+"""What absorbing needs of the rows: sums for each level, and the weight of each pair of levels.
+
+A block's last groups hold the numbers of its rows' levels, one for each absorbed column.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import combinations
+from operator import add, call
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from scaleback.rows.block import Block, width_of
+from scaleback.rows.devices import Floats, Indices, as_float64
+from scaleback.rows.indicators import Indicators
+from scaleback.rows.source import Source
+from scaleback.rows.threads import in_order
+
+T = TypeVar("T")
+Pairs = dict[tuple[int, int], Any]
+"""For two absorbed columns, the weight in each pair of their levels. Sparse, unless it is small."""
+
+_DENSE_PAIRS = 1 << 18
+_THREADED_ROWS, _FEWEST_ROWS = 50_000, 1 << 18
+
+
+class LevelSums(NamedTuple):
+    sums: list[Floats]
+    """For each absorbed column, a row of weighted sums for each feature, then `y`, then 1."""
+    pairs: list[Pairs]
+    """Parts that are yet to be added up."""
+
+    def all_pairs(self) -> Pairs:
+        return reduce(_add_pairs, reversed(self.pairs))
+
+
+def sum_by_level(rows: Source, sizes: Sequence[int], origin: Floats, pairs: bool) -> LevelSums:
+    """Of the columns less their `origin`. The first absorbed column has the most levels."""
+    return _fold_batches(rows, sum(sizes), partial(_sum_batch, sizes, origin, pairs), _merge)
+
+
+def is_nested(rows: Source, inner: int, size: int, outer: int) -> bool:
+    """Whether each level of the group at `inner` lies within one of the group at `outer`."""
+    low, high = _fold_batches(rows, size, partial(_key_range, inner, size, outer), _wider)
+    return bool((low >= high).all())
+
+
+def less_effects(origin: Floats, offset: Floats, effects: Sequence[Floats], block: Block) -> Block:
+    """Each column less its mean and its levels' effects. Those have a row for each column."""
+    codes, columns = block.groups[-len(effects) :], np.empty((len(origin), block.size))
+    for j, column in enumerate(columns):
+        _less(block, j, origin[j], column)
+        column -= offset[j]
+        for table, levels in zip(effects, codes, strict=True):
+            column -= table[j].take(levels)
+    return block._replace(x=(columns[:-1].T,), y=columns[-1])
+
+
+_Batches = tuple[list[T], list[Block]]
+"""A result, if there is one yet, and the blocks that wait to join it."""
+
+
+def _fold_batches(
+    rows: Source, levels: int, visit: Callable[[list[Block]], T], merge: Callable[[T, T], T]
+) -> T:
+    """A result has an entry for every level, so blocks wait until their rows outnumber those."""
+    least = max(8 * levels, _FEWEST_ROWS)
+    done, waiting = rows.fold(_waiting, partial(_merge_batches, least, visit, merge))
+    results: list[T] = [*done, visit(waiting)] if waiting else done
+    return reduce(merge, results)
+
+
+def _waiting(block: Block) -> _Batches[Any]:
+    return [], [block]
+
+
+def _merge_batches(
+    least: int,
+    visit: Callable[[list[Block]], T],
+    merge: Callable[[T, T], T],
+    a: _Batches[T],
+    b: _Batches[T],
+) -> _Batches[T]:
+    done, waiting = a[0] + b[0], a[1] + b[1]
+    if sum(block.size for block in waiting) >= least:
+        done, waiting = [*done, visit(waiting)], []
+    return done and [reduce(merge, done)], waiting
+
+
+def _sum_batch(sizes: Sequence[int], origin: Floats, pairs: bool, blocks: list[Block]) -> LevelSums:
+    """Column by column, since one column's sums stay in cache. Each is one thread's alone."""
+    tables, found = [np.zeros((len(origin) + 1, size)) for size in sizes], Pairs()
+    pieces = [piece for block in blocks for piece in block.split(1 << 16)]
+
+    def add_column(j: int) -> None:
+        for piece in pieces:
+            values = _less(piece, j, origin[j]) if j < len(origin) else np.ones(piece.size)
+            if piece.weights is not None:
+                values *= piece.weights
+            for table, levels in zip(tables, piece.groups[-len(sizes) :], strict=True):
+                np.add.at(table[j], levels, values)
+
+    def weigh_pairs(a: int, b: int) -> None:
+        found[a, b] = _pair_weights(blocks, a - len(sizes), b - len(sizes), (sizes[a], sizes[b]))
+
+    jobs = [partial(weigh_pairs, *ways) for ways in combinations(range(len(sizes)), 2) if pairs]
+    jobs += [partial(add_column, j) for j in range(len(origin) + 1)]
+    run = in_order if sum(block.size for block in blocks) > _THREADED_ROWS else map
+    list(run(call, jobs))
+    return LevelSums(tables, [found])
+
+
+def _less(block: Block, j: int, origin: float, out: Floats | None = None) -> Floats:
+    """Column j, `y` being the last, less its origin."""
+    for part in block.with_target():
+        if j < width_of([part]):
+            break
+        j -= width_of([part])
+    cells: Any
+    if isinstance(part, Indicators):
+        cells = part.times(as_float64(part.codes == j))
+    else:
+        cells = part if part.ndim == 1 else part[:, j]
+    shifted: Floats = np.subtract(cells, origin, out=out, dtype=np.float64)
+    return shifted
+
+
+def _pair_weights(blocks: list[Block], a: int, b: int, shape: tuple[int, int]) -> Any:
+    first, second = (np.concatenate([k.groups[j] for k in blocks], dtype=np.int32) for j in (a, b))
+    each = [np.ones(k.size) if k.weights is None else k.weights for k in blocks]
+    weights = np.concatenate(each, dtype=np.float64)
+    if shape[0] * shape[1] <= _DENSE_PAIRS:
+        return np.bincount(first * shape[1] + second, weights, shape[0] * shape[1]).reshape(shape)
+    from scipy.sparse import coo_array
+
+    return coo_array((weights, (first, second)), shape).tocsr()
+
+
+def _merge(a: LevelSums, b: LevelSums) -> LevelSums:
+    """Parts of like size are added, so that no pair is copied more than a few times."""
+    parts = a.pairs + b.pairs
+    while len(parts) > 1 and 2 * _stored(parts[-1]) >= _stored(parts[-2]):
+        parts[-2:] = [_add_pairs(*parts[-2:])]
+    return LevelSums(list(map(add, a.sums, b.sums)), parts)
+
+
+def _stored(pairs: Pairs) -> int:
+    return sum(table.size for table in pairs.values())
+
+
+def _add_pairs(a: Pairs, b: Pairs) -> Pairs:
+    return {ways: a[ways] + b[ways] for ways in a}
+
+
+def _key_range(inner: int, size: int, outer: int, blocks: list[Block]) -> tuple[Indices, Indices]:
+    low, high = np.full(size, np.iinfo(np.int64).max), np.full(size, np.iinfo(np.int64).min)
+    for block in blocks:
+        np.minimum.at(low, block.groups[inner], block.groups[outer])
+        np.maximum.at(high, block.groups[inner], block.groups[outer])
+    return low, high
+
+
+def _wider(a: tuple[Indices, Indices], b: tuple[Indices, Indices]) -> tuple[Indices, Indices]:
+    return np.minimum(a[0], b[0]), np.maximum(a[1], b[1])

@@ -1,0 +1,274 @@
+"""Least squares for the effects of absorbed levels, from the weights of their pairs.
+
+The first column, which has the most levels, is eliminated exactly. That leaves the Schur
+complement over the other columns' levels, which is solved by preconditioned conjugate gradients.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from scaleback.rows.backends.tiles import with_values
+from scaleback.rows.devices import Floats, Indices, is_sparse, to_host
+from scaleback.rows.level_sums import Pairs
+from scaleback.solvers.connected import components, count_of, linked
+from scaleback.solvers.loop import Status, iterate
+
+_FLOOR = 1e-8
+"""The tolerance where rounding allows no better. The slopes' error is about its square."""
+_MOST_STEPS = 50_000
+_WIDEST_DENSE = 1000
+"""The complement of three columns has its rank counted exactly up to this many levels."""
+_BAND_CELLS = 1 << 23
+
+
+class Effects:
+    """The normal equations of the indicators of up to three columns' levels.
+
+    A level may have no weight, and then gets no effect.
+    """
+
+    def __init__(self, weights: list[Floats], pairs: Pairs) -> None:
+        self.weights, self.converged = weights, True
+        self._first = _inverse(weights[0])
+        # A column whose levels are unions of another's adds nothing.
+        coarser = {b for (_, b), table in pairs.items() if _counts(table).max() <= 1}
+        self._rest = [way for way in range(1, len(weights)) if way not in coarser]
+        self._links = [pairs[0, way] for way in self._rest]
+        self._between = pairs[1, 2] if len(self._rest) == 2 else None
+        self._linked = list(map(linked, self._links))
+        edges = accumulate((len(weights[way]) for way in self._rest), initial=0)
+        self._places = [slice(*pair) for pair in pairwise(edges)]
+        self._totals = np.concatenate([np.empty(0), *(weights[way] for way in self._rest)])
+        self._blocks: dict[tuple[int, int], Any] = {}
+        """Those parts of the complement that have been written out."""
+        self._preconditioners: list[Callable[[Floats], Floats]] = []
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the effects are plain means."""
+        return not self._rest
+
+    @property
+    def parts(self) -> int:
+        """Into how many sets the rows fall that share no level."""
+        if len(self._rest) < 2:
+            return count_of(self._linked[0][1]) if self._rest else 1
+        ((first, ours), (second, theirs)), size = self._linked, len(self._linked[0][1])
+        joined = components(size + len(theirs), first.astype(np.intp), second + np.intp(size))
+        return len(np.unique(joined[ours]))
+
+    def rank(self) -> int:
+        """How many effects are free. For three large columns it may count a few too many."""
+        rank = len(self._first) + len(self._totals) - sum(count_of(k[1]) for k in self._linked)
+        if self._between is None:
+            return rank
+        rank -= count_of(linked(self._between)[1]) - self.parts
+        if len(self._totals) > _WIDEST_DENSE:
+            return rank
+        upper = [to_host(self._block(*at)) for at in ((0, 0), (0, 1), (1, 1))]
+        scale = np.sqrt(_inverse(self._totals))
+        whole = np.block([upper[:2], [upper[1].T, upper[2]]]) * scale * scale[:, None]
+        return min(rank, len(self._first) + int((np.linalg.eigvalsh(whole) > 1e-12).sum()))
+
+    def solve(
+        self, sums: list[Floats], squares: Floats, tolerance: float
+    ) -> tuple[list[Floats], Floats]:
+        """For columns with these sums by level and sums of squares: the effects of each, and the
+        cross-products of what the effects explain. Every array has a row for each column.
+
+        `tolerance` is of the normal equations' residual, as a share of the column's length.
+        """
+        effects = [sums[0] * self._first, *(np.zeros(own.shape) for own in sums[1:])]
+        explained = effects[0] @ sums[0].T
+        if self.is_direct:
+            return effects, explained
+        means = np.ascontiguousarray(effects[0].T)
+        pulled = zip(self._rest, self._links, strict=True)
+        right = np.concatenate([sums[way].T - link.T @ means for way, link in pulled])
+        solved, residual = self._solve_complement(right, squares, tolerance)
+        explained += right.T @ solved + solved.T @ residual  # which leaves a second-order error
+        for k, way in enumerate(self._rest):
+            own = self._centred(k, solved[self._places[k]])
+            effects[way] = np.ascontiguousarray(own.T)
+            effects[0] -= (self._links[k] @ own).T * self._first
+        return effects, (explained + explained.T) / 2
+
+    def _centred(self, k: int, effects: Floats) -> Floats:
+        """With a mean of 0 in each component, whose own mean the first column takes."""
+        roots, weights = self._linked[k][1], self.weights[self._rest[k]]
+        sums = np.stack([np.bincount(roots, weights * own) for own in effects.T], axis=1)
+        means: Floats = sums * _inverse(np.bincount(roots, weights))[:, None]
+        return effects - means[roots]
+
+    def _solve_complement(
+        self, right: Floats, squares: Floats, tolerance: float
+    ) -> tuple[Floats, Floats]:
+        """The solution and its residual. Well mixed levels take a few steps and no factoring."""
+        solved, residual = np.zeros(right.shape), right.copy()
+        steps = partial(self._steps, solved, residual, squares, tolerance)
+        if not self._preconditioners:
+            link, *others = self._links
+            if is_sparse(link):
+                is_thin = not others and _products(link, link) < 3 * link.nnz
+                if is_thin:
+                    self._block(0, 0)  # which makes steps cheap
+                plain = [partial(np.multiply, self._diagonal(k)) for k in range(len(self._rest))]
+                if iterate(steps(plain), tolerance, 100 if is_thin else 25) is Status.CONVERGED:
+                    return solved, residual
+            self._preconditioners = list(map(self._factored, range(len(self._rest))))
+            if len(self._blocks) == 2 and self._is_affordable(0, 1):
+                self._block(0, 1)
+        status = iterate(steps(self._preconditioners), tolerance, _MOST_STEPS)
+        self.converged &= status is Status.CONVERGED
+        return solved, residual
+
+    def _steps(
+        self,
+        solved: Floats,
+        residual: Floats,
+        squares: Floats,
+        tolerance: float,
+        preconditioners: Sequence[Callable[[Floats], Floats]],
+    ) -> Iterator[float]:
+        """Conjugate gradients for all columns at once, which leave each one's best in place.
+
+        The complement is singular, so a column that reaches its rounding would then drift away.
+        """
+        point, left, direction = solved.copy(), residual.copy(), np.zeros(solved.shape)
+        previous, least = np.zeros(len(squares)), np.full(len(squares), np.inf)
+        while True:
+            parts = zip(preconditioners, self._places, strict=True)
+            guess = np.concatenate([precondition(left[at]) for precondition, at in parts])
+            energy = np.einsum("ij,ij->j", left, guess)
+            errors = np.sqrt(np.abs(energy) * _inverse(squares))
+            np.copyto(solved, point, where=errors < least)
+            np.copyto(residual, left, where=errors < least)
+            least = np.fmin(least, errors)
+            done = (least <= tolerance) | ((least <= _FLOOR) & ~(errors < 100 * least))
+            yield float(least[~done].max(initial=0))
+            energy[done] = 0.0
+            direction *= energy * _inverse(previous)
+            direction += guess
+            image = self._times(direction)
+            length = energy * _inverse(np.einsum("ij,ij->j", direction, image))
+            if not length.any():  # rounding has left no direction to move in
+                yield float(least.max()) * tolerance / _FLOOR
+                return
+            point += length * direction
+            left -= length * image
+            previous = energy
+
+    def _times(self, values: Floats) -> Floats:
+        """The complement's product, through the links unless it has been written out."""
+        ours = [values[at] for at in self._places]
+        if len(ours) == len(blocks := self._blocks) == 1:
+            return np.asarray(blocks[0, 0] @ values)
+        if len(blocks) == 3:
+            upper = blocks[0, 0] @ ours[0] + blocks[0, 1] @ ours[1]
+            return np.concatenate([upper, blocks[0, 1].T @ ours[0] + blocks[1, 1] @ ours[1]])
+        means = self._links[0] @ ours[0]
+        if self._between is not None:
+            means += self._links[1] @ ours[1]
+        means *= self._first[:, None]
+        image = self._totals[:, None] * values
+        image -= np.concatenate([link.T @ means for link in self._links])
+        if self._between is not None:
+            image += np.concatenate([self._between @ ours[1], self._between.T @ ours[0]])
+        return image
+
+    def _diagonal(self, k: int) -> Floats:
+        """The inverse of the diagonal; 0 for a level that the first column explains."""
+        link, roots = self._links[k], self._linked[k][1]
+        own = self.weights[self._rest[k]]
+        diagonal = np.maximum(own - self._first @ _squared(link), 1e-12 * own)
+        inverse: Floats = _inverse(diagonal) * (np.bincount(roots)[roots] > 1)
+        return inverse[:, None]
+
+    def _factored(self, k: int) -> Callable[[Floats], Floats]:
+        """One column's own part is a graph's Laplacian, and regular less a level per component."""
+        link, roots = self._links[k], self._linked[k][1]
+        free = np.flatnonzero(roots != np.arange(len(roots)))
+        solve = None
+        if not len(free):
+            return np.zeros_like
+        if not is_sparse(link):
+            solve = partial(np.matmul, np.linalg.inv(self._block(k, k)[np.ix_(free, free)]))
+        elif self._is_affordable(k, k):
+            free, solve = _banded(self._block(k, k), free)
+        if solve is None:
+            return partial(np.multiply, self._diagonal(k))
+
+        def precondition(residual: Floats) -> Floats:
+            guess = np.zeros(residual.shape)
+            guess[free] = solve(residual[free])
+            return guess
+
+        return precondition
+
+    def _is_affordable(self, a: int, b: int) -> bool:
+        ours, theirs = self._links[a], self._links[b]
+        cells = min(_products(ours, theirs), ours.shape[1] * theirs.shape[1])
+        return bool(cells <= 4 * max(ours.size, theirs.size) + _BAND_CELLS)
+
+    def _block(self, a: int, b: int) -> Any:
+        if (a, b) not in self._blocks:
+            shared = self._links[a].T @ (self._links[b] * self._first[:, None])
+            self._blocks[a, b] = _laplacian(shared) if a == b else self._between - shared
+        return self._blocks[a, b]
+
+
+def _laplacian(shared: Any) -> Any:
+    """Its diagonal is summed from the rest, since most of a level's own weight would cancel."""
+    diagonal: Any = np.diag
+    if is_sparse(shared):
+        from scipy.sparse import diags_array
+
+        shared, diagonal = shared.tocsr(), diags_array
+    between = shared - diagonal(shared.diagonal())
+    return diagonal(between.sum(axis=1)) - between
+
+
+def _banded(matrix: Any, free: Indices) -> tuple[Indices, Any]:
+    """The levels in an order that makes a narrow band, and a solver if it is narrow enough.
+
+    Long chains of levels, which conjugate gradients cross slowly, make the narrowest.
+    """
+    from scipy.linalg import cho_solve_banded, cholesky_banded
+    from scipy.sparse import tril
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    matrix = matrix.tocsr()
+    free = free[reverse_cuthill_mckee(matrix[free][:, free], symmetric_mode=True)]
+    lower = tril(matrix[free][:, free], format="coo")
+    width = int((lower.row - lower.col).max()) + 1
+    if width * len(free) > _BAND_CELLS:
+        return free, None
+    band = np.zeros((width, len(free)), order="F")
+    band[lower.row - lower.col, lower.col] = lower.data
+    band[0] *= 1 + 1e-14  # weights far apart in size may leave it singular, but for rounding
+    factor = cholesky_banded(band, overwrite_ab=True, lower=True, check_finite=False)
+    return free, partial(cho_solve_banded, (factor, True), check_finite=False)
+
+
+def _counts(table: Any) -> Any:
+    """Of each row's pairs."""
+    return np.diff(table.indptr) if is_sparse(table) else np.count_nonzero(table, axis=1)
+
+
+def _products(ours: Any, theirs: Any) -> float:
+    """How many it takes to write out two links' part of the complement."""
+    return float(np.multiply(_counts(ours), _counts(theirs), dtype=np.float64).sum())
+
+
+def _squared(table: Any) -> Any:
+    return with_values(table, np.square(table.data)) if is_sparse(table) else np.square(table)
+
+
+def _inverse(values: Any) -> Floats:
+    """0 for what is not positive."""
+    inverse: Floats = np.divide(1.0, values, out=np.zeros(len(values)), where=values > 0)
+    return inverse
