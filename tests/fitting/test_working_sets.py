@@ -84,6 +84,18 @@ def test_options_and_extreme_lassos(model, options, monkeypatch):
     assert_same(*both(monkeypatch, *table(model, rows=40, width=100), **options))
 
 
+def test_a_hessian_takes_over_where_quasi_newton_steps_are_slow(monkeypatch):
+    monkeypatch.setattr(working_sets, "_FEW", 0)
+    monkeypatch.setattr(working_sets, "_QUICK", 2)
+    assert_same(*both(monkeypatch, *table("logistic", rows=400, width=100), lasso=0.02))
+
+
+def test_a_search_that_runs_out_of_steps_says_so(monkeypatch):
+    for name, value in {"_FEW": 0, "_MOST": 0, "_PATIENT": 2}.items():
+        monkeypatch.setattr(working_sets, name, value)
+    assert "did not settle" in fit(*table("linear", width=400), lasso=0.04).training.unconverged
+
+
 def test_descent_takes_the_same_steps(monkeypatch):
     found, expected = both(monkeypatch, *table("linear"), lasso=0.1, steps=30)
     np.testing.assert_allclose(found.training.scaled, expected.training.scaled, atol=1e-9)

@@ -77,7 +77,10 @@ def minimize_quadratic(
     if (path := _compiled(hessian, linear, [lasso], start)) is not None:
         return path[0], True
     if len(start) > _PIVOTS_FROM:
-        (start,) = lasso_path(hessian, linear, [lasso], start)
+        pivoting, slack = Pivoting(hessian), linear - hessian @ start
+        guess = start * pivoting.squares + slack
+        if (found := pivoting.minimize(linear, lasso, start, slack, guess)) is not None:
+            return found[0], True
     return _descend(hessian, linear, lasso, start)
 
 

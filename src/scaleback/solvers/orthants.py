@@ -15,7 +15,6 @@ from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.standardized import Standardized
 
 _MEMORY = 10
-_MOST_STEPS = 3000
 
 
 class Orthants:
@@ -29,11 +28,11 @@ class Orthants:
         self.value, self.gradient = self._evaluate(self.point)
         self.history: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
 
-    def minimize(self, penalty: Penalty, tolerance: float) -> tuple[Floats, bool]:
+    def minimize(self, penalty: Penalty, tolerance: float, steps: int) -> tuple[Floats, bool]:
         """θ, and whether the optimality conditions came to hold, to this share of the lasso."""
         weights = penalty.weights(self.affine.spread, self.unit)
         ridge, lasso = (np.append(0.0, each) for each in weights)
-        status = iterate(self._steps(ridge, lasso), tolerance, _MOST_STEPS)
+        status = iterate(self._steps(ridge, lasso), tolerance, steps)
         return self.affine.unscale(self.point * self.unit), status is Status.CONVERGED
 
     def _evaluate(self, point: Floats) -> tuple[float, Floats]:

@@ -31,6 +31,8 @@ _STRIDE = 0.6
 """From one lasso to the next, on the way down to a single one."""
 _FEW, _MOST = 600, 3000
 """Coefficients whose Hessian is cheap, and the most that get one."""
+_QUICK, _PATIENT = 300, 3000
+"""Quasi-Newton steps to an optimum: where a Hessian could take over, and where none can."""
 _RISING = 10
 _ROUNDING = 1 + 1e-9
 _UNSETTLED = "The lasso did not settle among so many features. A larger --lasso keeps fewer."
@@ -153,8 +155,14 @@ class _Search:
         start, family = self.found.among(columns), self.family
         own = [penalty._replace(scale=penalty.scale[columns]) for penalty in penalties]
         if not _has_hessian(self.data, start.size):
-            solver = Orthants(self.data.narrowed(columns).in_memory(), family, start)
-            return Stretch(columns, np.array([solver.minimize(each, tolerance)[0] for each in own]))
+            solver, thetas = Orthants(self.data.narrowed(columns).in_memory(), family, start), []
+            for penalty in own:
+                theta, settled = solver.minimize(penalty, tolerance, _steps(start.size))
+                if not settled and start.size <= _MOST:
+                    break
+                thetas.append(theta)
+            else:
+                return Stretch(columns, np.array(thetas))
         some = self.data.subset(columns)
         with many_lassos(self.data):
             if not family.least_squares:
@@ -164,13 +172,18 @@ class _Search:
         return Stretch(columns, around.unscale(with_intercept(0.0, slopes)))
 
     def _exactly(self, columns: Indices, penalty: Penalty) -> Solution:
-        family = self.family
-        if len(columns) * math.prod(family.shape) <= _MOST:
-            if family.least_squares:
-                return solve_least_squares(self.data.subset(columns), penalty)
-            return maximize_likelihood(self.data.subset(columns), family, penalty)
-        data = self.data.narrowed(columns).in_memory()
-        theta, settled = Orthants(data, family, self.found.among(columns)).minimize(penalty, 1e-9)
+        start, family = self.found.among(columns), self.family
+        if not _has_hessian(self.data, start.size):
+            solution = self._without_hessian(columns, start, penalty)
+            if not solution.unconverged or start.size > _MOST:
+                return solution
+        if family.least_squares:
+            return solve_least_squares(self.data.subset(columns), penalty)
+        return maximize_likelihood(self.data.subset(columns), family, penalty)
+
+    def _without_hessian(self, columns: Indices, start: Floats, penalty: Penalty) -> Solution:
+        data, family = self.data.narrowed(columns).in_memory(), self.family
+        theta, settled = Orthants(data, family, start).minimize(penalty, 1e-9, _steps(start.size))
         loss, _, error = likelihood_of(data, family).evaluate(theta)
         if family.shape and data.intercept:  # no class is a reference
             theta[:, 0] -= Equation.of(theta, data.x.anchor).intercept.mean()
@@ -191,7 +204,11 @@ class _Search:
 
 def _has_hessian(data: Standardized, coefficients: int) -> bool:
     """Many rows to a coefficient make a Hessian dear, and quasi-Newton steps good."""
-    return coefficients <= _FEW or data.summary.rows / 8 < coefficients <= _MOST
+    return coefficients <= _FEW or data.summary.rows / 3 < coefficients <= _MOST
+
+
+def _steps(coefficients: int) -> int:
+    return _QUICK if coefficients <= _MOST else _PATIENT
 
 
 def _gradients(family: Family, anchor: Floats, stretch: Stretch, block: Block) -> Floats:
