@@ -249,7 +249,7 @@ def only_columns(columns: Indices, block: Block) -> Block:
     rows = packed(block).example
     if len(columns) == rows.shape[1]:
         return block
-    if is_sparse(rows):
+    if is_sparse(rows) or type(rows) is np.ndarray:
         return block._replace(x=(rows[:, columns],))
     return block._replace(x=(namespace(rows).take(rows, to_device_of(rows, columns), axis=1),))
 

@@ -104,13 +104,15 @@ class _Search:
             lassos = np.array([each.lasso for each in some])
             columns = self._working_set(kept, lassos[-1] / 2)
             tried = self._solve(columns, some, tolerance)
-            pulls = self._pulls(tried)
-            outside = np.delete(pulls, columns, axis=1).max(axis=1, initial=0)
-            right = int(np.append(outside > lassos * _ROUNDING, True).argmax())
-            # Those that were wrong tell best which features are about to enter.
-            later = slice(min(right, len(some) - 1), None)
-            self.pull = (pulls[later] * (lassos[-1] / lassos[later, None])).max(axis=0)
-            self.found = tried.trimmed(slice(right - 1, right) if right else slice(1))
+            shares, outside = self._pulls(tried), np.ones(self.data.width, dtype=bool)
+            shares /= lassos[:, None]
+            outside[columns] = False
+            right = int(np.append(((shares > _ROUNDING) & outside).any(axis=1), True).argmax())
+            # Next to enter are those that made an optimum wrong, and those that are rising fast.
+            at = max(right - 1, 0)
+            ahead = 2 * shares[at] - shares[max(at - _STRETCH // 2, 0)]
+            self.pull = lassos[-1] * np.maximum(shares[at:].max(axis=0), ahead)
+            self.found = tried.trimmed(slice(at, at + 1))
             if right:
                 yield tried.trimmed(slice(right))
             # Until a penalty is settled its set only grows, so the search can't cycle.
@@ -148,7 +150,9 @@ class _Search:
         """Those kept, and the others with the most pull, if it passes `least`. Never empty."""
         self.pull[kept] = 0.0
         near = np.flatnonzero(self.pull > least)
-        near = near[np.argsort(-self.pull[near], kind="stable")[: _SPARE + len(kept) // 2]]
+        if len(near) > (most := _SPARE + len(kept) // 2):
+            near = near[self.pull[near] >= np.partition(self.pull[near], -most)[-most]]
+            near = near[np.argsort(-self.pull[near], kind="stable")[:most]]
         return np.union1d(kept, near) if len(kept) + len(near) else self.pull.argmax()[None]
 
     def _solve(self, columns: Indices, penalties: list[Penalty], tolerance: float) -> Stretch:
