@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from dataclasses import replace
+from itertools import islice
 
 import dask
 import dask.array as da
@@ -9,12 +11,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit, logsumexp
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, TweedieRegressor
+from sklearn.metrics import mean_tweedie_deviance
 from support import make_classes
 
-from scaleback import fit
+from scaleback import ScalebackError, fit
 from scaleback.families.logistic import Logistic
 from scaleback.fitting import tuning
+from scaleback.fitting.design import opened, prepare
+from scaleback.fitting.problem import Problem
+from scaleback.fitting.splits import splits_of
+from scaleback.options import Options
 from scaleback.rows import dask_source
 from scaleback.rows.backends.compiled_lasso import descend
 from scaleback.rows.block import Block
@@ -116,6 +123,51 @@ def test_a_large_path_with_categories_and_a_huge_offset_keeps_five_digits(gather
     for at in (10, 30, 99):
         expected = scikit_learn_loss(explicit, y, path.values[at])
         assert path.losses[at] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("width", [3, 400])
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+def test_no_penalty_is_chosen_by_losses_that_float64_cannot_hold(unit, width):
+    x = np.random.default_rng(3).normal(size=(30, width))
+    with pytest.raises(ScalebackError, match="float64"):
+        fit(x, (x[:, 0] + x[:, 1] ** 2) * unit, lasso="auto")
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic", "poisson", "multinomial"])
+@pytest.mark.parametrize("tuned", ["ridge", "lasso"])
+def test_folds_that_share_paths_choose_as_each_would_alone(model, tuned):
+    rng = np.random.default_rng(4)
+    x, exposure = rng.normal(size=(200, 3)), rng.uniform(1, 3, 200)
+    y = rng.poisson(exposure * np.exp(x[:, 0] / 2 - 0.5))
+    y = {"logistic": y > 0, "multinomial": np.minimum(y, 2)}.get(model, y)
+    options = Options(model=model, validate=True, **{tuned: "auto"})
+    if model == "poisson":
+        options = replace(options, exposure=exposure)
+    with opened(x, y, options, None) as (dataset, options):
+        design = prepare(dataset, options)
+        shared = tuning.tuned_in_folds(design, options)
+        for fold, train, *_ in islice(splits_of(design, 5), 2):
+            alone = Problem.of(train, options).regularization
+            assert getattr(shared[fold], tuned) == getattr(alone, tuned)
+
+
+@pytest.mark.parametrize("model", ["poisson", "gamma", "tweedie"])
+def test_a_path_with_an_exposure_matches_scikit_learn(model):
+    rng = np.random.default_rng(5)
+    x, exposure = rng.normal(size=(200, 4)), rng.uniform(1, 3, 200)
+    y = np.ceil(rng.gamma(2, exposure * np.exp(x[:, 0] / 2)))
+    path = fit(x, y, model=model, exposure=exposure, ridge="auto", ddof=0).training.penalty
+    power, homes = {"poisson": 1, "gamma": 2, "tweedie": 1.5}[model], fold_of(range(200), 5)
+    weights, losses = exposure ** (2 - power), []  # with these, a rate has the same deviance
+    for ridge in path.values[[10, 40, 99]]:
+        means = np.empty(200)
+        for held in (homes == fold for fold in range(5)):
+            z, own = (x - x[~held].mean(axis=0)) / x[~held].std(axis=0), weights[~held]
+            peer = TweedieRegressor(power=power, alpha=ridge / own.sum(), link="log", tol=1e-10)
+            peer.set_params(solver="newton-cholesky").fit(z[~held], (y / exposure)[~held], own)
+            means[held] = peer.predict(z[held]) * exposure[held]
+        losses.append(mean_tweedie_deviance(y, means, power=power) / 2)
+    np.testing.assert_allclose(path.losses[[10, 40, 99]], losses, rtol=1e-6)
 
 
 def test_a_small_path_does_not_load_the_compiler():

@@ -96,6 +96,13 @@ def test_a_search_that_runs_out_of_steps_says_so(monkeypatch):
     assert "did not settle" in fit(*table("linear", width=400), lasso=0.04).training.unconverged
 
 
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_extreme_units_change_no_slope(unit):
+    x, y = table("linear", width=400)
+    found = fit(x * unit, y * unit, lasso=0.1 * unit).coefficients
+    np.testing.assert_allclose(found, fit(x, y, lasso=0.1).coefficients, rtol=1e-6)
+
+
 def test_descent_takes_the_same_steps(monkeypatch):
     found, expected = both(monkeypatch, *table("linear"), lasso=0.1, steps=30)
     np.testing.assert_allclose(found.training.scaled, expected.training.scaled, atol=1e-9)

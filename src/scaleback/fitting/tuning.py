@@ -20,7 +20,8 @@ from scaleback.rows.source import LocalSource
 from scaleback.rows.summary import all_finite
 from scaleback.solvers.affine import Affine
 from scaleback.solvers.likelihood_path import Among, Fold, Held
-from scaleback.solvers.path import Path
+from scaleback.solvers.path import LARGEST_LOSS, Path
+from scaleback.solvers.standardized import Standardized
 
 _GATHERED_CELLS = 1 << 22
 """Up to this size, the features are made once for all of a path's passes."""
@@ -36,7 +37,7 @@ def tune_penalty(design: Design, options: Options, affine: Affine) -> Regulariza
         advice = "Lower --folds, or give" if design.summary.rows < options.folds else "Give"
         raise ScalebackError(f"{error} {advice} the penalty as a number.") from None
     path = Path(*(values[: len(losses)] for values in path))
-    if not all_finite(losses + path.ridges + path.lassos):
+    if not (all_finite(path.ridges + path.lassos) and _can_choose(losses, data)):
         raise out_of_range()
     best, size = int(losses.argmin()), float(data.y.size)
     tuned, values = ("lasso", path.lassos) if options.lasso == "auto" else ("ridge", path.ridges)
@@ -72,7 +73,7 @@ def tuned_in_folds(design: Design, options: Options) -> dict[int, Options]:
     for (f, g), (of_f, of_g) in zip(combinations(range(count), 2), scored, strict=True):
         losses[f] += of_g
         losses[g] += of_f
-    if not all_finite(losses):
+    if not _can_choose(losses / design.data.weight, design.data):
         return {}
     places = (logs - np.log(shared[0])) / np.log(shared[1] / shared[0])
     chosen = (
@@ -84,6 +85,12 @@ def tuned_in_folds(design: Design, options: Options) -> dict[int, Options]:
         else replace(options, ridge=float(value))
         for fold, value in enumerate(chosen)
     }
+
+
+def _can_choose(losses: Floats, data: Standardized) -> bool:
+    """Not by squares that have all overflowed, or all vanished."""
+    vanished = np.abs(losses).max() < 1e-300 and not data.y.inert
+    return all_finite(losses) and not vanished and losses.min() * data.weight < LARGEST_LOSS
 
 
 def _in_common(losses: Iterable[Floats]) -> Floats:

@@ -26,6 +26,7 @@ from scaleback.solvers.wide import ridge_path
 from scaleback.solvers.working_sets import held_out_path
 
 PATH_LENGTH = 100
+LARGEST_LOSS = 1e300
 _TOLERANCE, _UNSHOWN_TOLERANCE, _LARGE_TOLERANCE = 5e-7, 1e-4, 1e-3
 """Of the last step to each point, in standardised coefficients. Least squares needs none."""
 _LARGE_CELLS = 100_000
@@ -59,7 +60,8 @@ class Path(NamedTuple):
             else:
                 null = likelihood_of(data, family).evaluate(null_theta(data, family)).gradient
                 gradient = np.where(data.x.inert, 0.0, null[..., 1:] / data.x.size)
-            largest = float(np.abs(gradient / ratio).max(initial=0)) or 1.0  # zeroes every slope
+            # It zeroes every slope, however the sums are rounded.
+            largest = float(np.abs(gradient / ratio).max(initial=0)) * (1 + 1e-11) or 1.0
             least = 1e-4 if data.summary.rows > data.width else 1e-2
             lassos = largest * np.geomspace(1, least, PATH_LENGTH)
             ridges = lassos * data.weight / target if ridge is None else ridge + 0 * lassos
@@ -158,6 +160,5 @@ def _squared_errors(train: Standardized, slopes: Floats, held: Summary) -> Float
     apart, in_units = ((held.origin - anchor) + held.offset - offset) / size, held.unit / size
     within = ((vectors * in_units) @ held.cross * (vectors * in_units)).sum(axis=1)
     squares = np.maximum(within, 0) + held.weight * (vectors @ apart) ** 2
-    with np.errstate(over="ignore"):
-        losses: Floats = np.minimum(0.5 * squares * y.size * y.size, 1e300)
+    losses: Floats = np.minimum(0.5 * squares * y.size * y.size, LARGEST_LOSS)
     return losses

@@ -11,6 +11,7 @@ from scaleback.families.family import Family
 from scaleback.rows.backends.tiles import Shift, dot, matrix, tiles, weighted
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats, Indices, as_float64, namespace, to_device_of, to_host
+from scaleback.rows.summary import all_finite
 from scaleback.rows.wide import in_memory, packed
 from scaleback.solvers.affine import Affine
 from scaleback.solvers.equation import Equation, with_intercept
@@ -89,7 +90,9 @@ class _Search:
 
     def __init__(self, data: Standardized, family: Family, scale: Floats) -> None:
         self.data, self.family = data, family
-        self.per_lasso = np.where(data.x.inert, 0.0, data.x.size / scale) / data.weight
+        # Gradients are summed in this unit, since a huge feature times a huge target overflows.
+        self.unit = float(family.eta_unit(data.y.size))
+        self.per_lasso = np.where(data.x.inert, 0.0, data.x.size / scale) * self.unit
         self.found = Stretch(np.empty(0, np.intp), null_theta(data, family)[None, ..., :1])
         self.pull = self._pulls(self.found)[0]
 
@@ -199,8 +202,12 @@ class _Search:
 
     def _pulls(self, stretch: Stretch) -> Floats:
         data, x = self.data, self.data.x
-        sums = data.source.total(partial(_gradients, self.family, x.anchor, stretch.trimmed()))
-        gradients = np.abs(Affine(x.offset, x.size).scale_gradient(sums)[:, 1:])
+        visit = partial(
+            _gradients, self.family, x.anchor, stretch.trimmed(), self.unit, data.weight
+        )
+        gradients = Affine(x.offset, x.size).scale_gradient(data.source.total(visit))[:, 1:]
+        if not all_finite(np.abs(gradients, out=gradients)):
+            raise OverflowError
         by_class = gradients.reshape(len(stretch.thetas), -1, data.width)
         pulls: Floats = by_class.max(axis=1) * self.per_lasso
         return pulls
@@ -215,8 +222,10 @@ def _steps(coefficients: int) -> int:
     return _QUICK if coefficients <= _MOST else _PATIENT
 
 
-def _gradients(family: Family, anchor: Floats, stretch: Stretch, block: Block) -> Floats:
-    """Of the summed loss, in every feature: a row for each θ, or for each of its classes."""
+def _gradients(
+    family: Family, anchor: Floats, stretch: Stretch, unit: float, weight: float, block: Block
+) -> Floats:
+    """Of the mean loss, in every feature: a row for each θ, or for each of its classes."""
     block, (columns, thetas) = packed(block), stretch
     xp, (terms, parameter) = namespace(block.y), family.row_loss
     thetas = to_device_of(block.y, thetas.reshape(-1, len(columns) + 1))
@@ -230,7 +239,7 @@ def _gradients(family: Family, anchor: Floats, stretch: Stretch, block: Block) -
             each = xp.concat([terms(xp, eta.T, y, parameter).gradient.T for eta in groups])
         else:
             each = terms(xp, etas, y, parameter).gradient
-        each = weighted(each.T, tile.weights).T
+        each = weighted(each.T / unit, tile.weights).T / weight
         total[:, 0] += to_host(xp.sum(each, axis=1))
         total[:, 1:] += to_host(dot(each, rows))
     return total
