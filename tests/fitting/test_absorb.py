@@ -75,6 +75,7 @@ def solver(request, monkeypatch):
         monkeypatch.setattr(level_sums, "_DENSE_PAIRS", 0)
     if request.param == "diagonal":
         monkeypatch.setattr(effects, "_BAND_CELLS", 0)
+        monkeypatch.setattr(effects, "_STRIP_PAIRS", 1)
 
 
 @pytest.mark.parametrize("design", DESIGNS)

@@ -5,8 +5,9 @@ complement over the other columns' levels, which is solved by preconditioned con
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial, reduce
 from itertools import accumulate, pairwise
+from operator import add, matmul
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from scaleback.rows.backends.tiles import with_values
 from scaleback.rows.devices import Floats, Indices, is_sparse, to_host
 from scaleback.rows.level_sums import Pairs
+from scaleback.rows.threads import in_order, one_blas_thread
 from scaleback.solvers.connected import components, count_of, linked
 from scaleback.solvers.loop import Status, iterate
 
@@ -22,7 +24,10 @@ _FLOOR = 1e-8
 _MOST_STEPS = 50_000
 _WIDEST_DENSE = 1000
 """The complement of three columns has its rank counted exactly up to this many levels."""
-_BAND_CELLS = 1 << 23
+_BAND_CELLS, _STRIP_PAIRS = 1 << 23, 1 << 16
+
+_Strip = tuple[Floats, list[Any]]
+"""Some levels of the first column: the inverse of their weights, and their rows of the links."""
 
 
 class Effects:
@@ -72,7 +77,9 @@ class Effects:
         upper = [to_host(self._block(*at)) for at in ((0, 0), (0, 1), (1, 1))]
         scale = np.sqrt(_inverse(self._totals))
         whole = np.block([upper[:2], [upper[1].T, upper[2]]]) * scale * scale[:, None]
-        return min(rank, len(self._first) + int((np.linalg.eigvalsh(whole) > 1e-12).sum()))
+        with one_blas_thread():  # on a busy machine, threads make this far slower
+            free = np.count_nonzero(np.linalg.eigvalsh(whole) > 1e-12)
+        return min(rank, len(self._first) + int(free))
 
     def solve(
         self, sums: list[Floats], squares: Floats, tolerance: float
@@ -170,15 +177,24 @@ class Effects:
         if len(blocks) == 3:
             upper = blocks[0, 0] @ ours[0] + blocks[0, 1] @ ours[1]
             return np.concatenate([upper, blocks[0, 1].T @ ours[0] + blocks[1, 1] @ ours[1]])
-        means = self._links[0] @ ours[0]
-        if self._between is not None:
-            means += self._links[1] @ ours[1]
-        means *= self._first[:, None]
         image = self._totals[:, None] * values
-        image -= np.concatenate([link.T @ means for link in self._links])
+        run = in_order if len(self._strips) > 1 else map
+        for shared in run(partial(_there_and_back, ours), self._strips):
+            image -= shared
         if self._between is not None:
             image += np.concatenate([self._between @ ours[1], self._between.T @ ours[0]])
         return image
+
+    @cached_property
+    def _strips(self) -> list[_Strip]:
+        """The first column's levels, cut by the links' size alone, for threads to share."""
+        stored = sum(link.size for link in self._links)
+        count = min(stored // max(_STRIP_PAIRS, 8 * len(self._totals)), 16)
+        if count < 2:
+            return [(self._first, self._links)]
+        size = -(-len(self._first) // (count - count % 2))
+        cuts = (slice(start, start + size) for start in range(0, len(self._first), size))
+        return [(self._first[at], [link[at] for link in self._links]) for at in cuts]
 
     def _diagonal(self, k: int) -> Floats:
         """The inverse of the diagonal; 0 for a level that the first column explains."""
@@ -219,6 +235,14 @@ class Effects:
             shared = self._links[a].T @ (self._links[b] * self._first[:, None])
             self._blocks[a, b] = _laplacian(shared) if a == b else self._between - shared
         return self._blocks[a, b]
+
+
+def _there_and_back(values: list[Floats], strip: _Strip) -> Floats:
+    """The first column's means of these effects, summed over each of the other levels."""
+    inverse, links = strip
+    means = reduce(add, map(matmul, links, values))
+    means *= inverse[:, None]
+    return np.concatenate([link.T @ means for link in links])
 
 
 def _laplacian(shared: Any) -> Any:
