@@ -1,4 +1,4 @@
-"""Choose a penalty from 100 values by 5-fold cross-validation, on more rows than features.
+"""Choose a penalty from 100 values by 5-fold cross-validation, and fit one wide lasso.
 
 Peers get scaleback's folds and values. Their answer is how well their chosen fit predicts, since
 near the best penalty the losses are too level for two programs to choose the same one.
@@ -73,7 +73,27 @@ def _glmnet(job, alphas, homes):
     return timed and timed._replace(answer=_loss(job, timed.answer[0] + job.x @ timed.answer[1:]))
 
 
+class _WarmSearch:
+    """skglm's own cross-validation takes no folds from outside."""
+
+    def __init__(self, kind, job, alphas, homes):
+        self.kind, self.job, self.alphas, self.homes = kind, job, alphas, homes
+
+    def fit(self, z, y):
+        losses = np.zeros(len(self.alphas))
+        for held in (self.homes == fold for fold in range(5)):
+            model, train = self.kind(warm_start=True), np.asfortranarray(z[~held])
+            rest, scored = z[held], self.job._replace(y=y[held])
+            for at, alpha in enumerate(self.alphas):
+                model.set_params(alpha=alpha).fit(train, y[~held])
+                eta = rest @ np.ravel(model.coef_) + np.ravel(model.intercept_)
+                losses[at] += _loss(scored, eta)[0] * len(eta)
+        self.best_estimator_ = self.kind(alpha=self.alphas[losses.argmin()]).fit(z, y)
+        return self
+
+
 def _python_peers(job, alphas, homes):
+    """Each where it is at its best. Elsewhere they take many times as long as glmnet."""
     from sklearn import linear_model, model_selection, preprocessing
 
     folds, l1_ratio = model_selection.PredefinedSplit(homes), float(job.tuned == "lasso")
@@ -87,36 +107,73 @@ def _python_peers(job, alphas, homes):
         return call
 
     peers = {}
-    if job.logistic:
+    if job.logistic and not l1_ratio:
         peers["scikit-learn"] = linear_model.LogisticRegressionCV(
             Cs=1 / (alphas * len(job.y)),
             cv=folds,
             l1_ratios=[l1_ratio],
             scoring="neg_log_loss",
-            solver="saga" if l1_ratio else "newton-cholesky",
+            solver="newton-cholesky",
         )
-    else:
+    elif not job.logistic:
         peers["scikit-learn"] = linear_model.LassoCV(alphas=alphas, cv=folds)
-    if find_spec("glum"):
+    if find_spec("glum") and job.logistic:
         from glum import GeneralizedLinearRegressorCV
 
-        family = "binomial" if job.logistic else "normal"
         peers["glum"] = GeneralizedLinearRegressorCV(
-            family=family, alphas=alphas, l1_ratio=l1_ratio, cv=folds
+            family="binomial", alphas=alphas, l1_ratio=l1_ratio, cv=folds
         )
-    if find_spec("skglm") and l1_ratio:
+    if find_spec("skglm") and job.x.shape[0] < job.x.shape[1]:
         import skglm
 
-        model = skglm.SparseLogisticRegression() if job.logistic else skglm.Lasso()
-        scoring = "neg_log_loss" if job.logistic else "neg_mean_squared_error"
-        peers["skglm"] = model_selection.GridSearchCV(
-            model, {"alpha": alphas}, cv=folds, scoring=scoring
-        )
+        peers["skglm"] = _WarmSearch(skglm.Lasso, job, alphas, homes)
     return {name: fitting(model) for name, model in peers.items()}
 
 
+def _single(job, lasso=0.2):
+    from sklearn.linear_model import Lasso
+
+    def fitted():
+        return scaleback.fit(job.x, job.y, lasso=lasso, ddof=0)
+
+    def fitting(model):
+        spread = job.x.std(axis=0)
+        return model.fit(job.x / spread, job.y).coef_ / spread
+
+    snippet = f"""
+        if (!exists("x")) x <<- as.matrix(d[-1])
+        as.numeric(suppressWarnings(glmnet(x, d$y, lambda = {lasso}, thresh = 1e-10))$beta)
+    """
+    columns = {"y": job.y} | {f"x{j}": own for j, own in enumerate(job.x.T)}
+    calls = {
+        OURS: lambda: fitted().coefficients,
+        "glmnet": r.timed(snippet, columns, "glmnet"),
+        "scikit-learn": lambda: fitting(Lasso(lasso, tol=1e-6)),
+    }
+    if find_spec("skglm"):
+        import skglm
+
+        calls["skglm"] = lambda: fitting(skglm.Lasso(lasso, tol=1e-5))
+    _report(job._replace(label="one lasso, 500 × 5,000", target=1), race(calls, 1e-3), fitted)
+
+
+def _report(job, found, fitted):
+    fastest, table = found.peers[found.fastest], job.given[0]
+    size = table.nbytes if isinstance(table, np.ndarray) else table.memory_usage().sum()
+    row(
+        job.label,
+        duration(found.ours),
+        f"{found.fastest}, {duration(fastest)}",
+        ratio(fastest / found.ours),
+        f"{job.target}×",
+        f"{allocated(fitted):.0f}",
+        f"{3 * size / 2**20 + 100:.0f}",
+    )
+
+
 def run(seed, python_peers=True):
-    heading("Penalty path", OURS, "Fastest peer", "Ratio", "Target", "Peak MiB", "Allowed")
+    heading("Penalty", OURS, "Fastest peer", "Ratio", "Target", "Peak MiB", "Allowed")
+    _single(next(jobs(seed)))
     for job in jobs(seed):
 
         def fitted(job=job):
@@ -130,15 +187,4 @@ def run(seed, python_peers=True):
         homes = fold_of(range(len(job.y)), 5)
         peers = {"glmnet": _glmnet(job, alphas, homes)}
         peers |= _python_peers(job, alphas, homes) if python_peers else {}
-        found = race({OURS: ours} | peers, tolerance=0.02)
-        fastest, table = found.peers[found.fastest], job.given[0]
-        size = table.nbytes if isinstance(table, np.ndarray) else table.memory_usage().sum()
-        row(
-            job.label,
-            duration(found.ours),
-            f"{found.fastest}, {duration(fastest)}",
-            ratio(fastest / found.ours),
-            f"{job.target}×",
-            f"{allocated(fitted):.0f}",
-            f"{3 * size / 2**20 + 100:.0f}",
-        )
+        _report(job, race({OURS: ours} | peers, tolerance=0.02), fitted)
