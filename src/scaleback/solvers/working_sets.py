@@ -8,10 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from scaleback.families.family import Family
+from scaleback.rows.backends import can_compile
 from scaleback.rows.backends.tiles import Shift, dot, matrix, tiles, weighted
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Floats, Indices, as_float64, namespace, to_device_of, to_host
+from scaleback.rows.devices import (
+    Array,
+    Floats,
+    Indices,
+    as_float64,
+    namespace,
+    to_device_of,
+    to_host,
+)
+from scaleback.rows.source import LARGE_CELLS
 from scaleback.rows.summary import all_finite
+from scaleback.rows.threads import one_blas_thread
 from scaleback.rows.wide import in_memory, packed
 from scaleback.solvers.affine import Affine
 from scaleback.solvers.equation import Equation, with_intercept
@@ -60,7 +71,11 @@ class Stretch(NamedTuple):
 
 def solve_lasso(data: Standardized, family: Family, penalty: Penalty) -> Solution:
     """A short path finds the features, and the solver for narrow data has the last word."""
-    with data.source.quiet_blas(), np.errstate(over="ignore", invalid="ignore"):
+    is_short = data.summary.rows < 1000  # then every product is too small to share out
+    with (
+        one_blas_thread() if is_short else data.source.quiet_blas(),
+        np.errstate(over="ignore", invalid="ignore"),
+    ):
         search = _Search(data.in_memory(), family, penalty.scale)
         lassos = search.pull.max() * _STRIDE ** np.arange(1, 40)
         for lasso in [*lassos[lassos * _STRIDE**0.5 > penalty.lasso], penalty.lasso]:
@@ -241,5 +256,14 @@ def _gradients(
             each = terms(xp, etas, y, parameter).gradient
         each = weighted(each.T / unit, tile.weights).T / weight
         total[:, 0] += to_host(xp.sum(each, axis=1))
-        total[:, 1:] += to_host(dot(each, rows))
+        total[:, 1:] += _product(each, rows)
     return total
+
+
+def _product(vectors: Array, rows: Array) -> Floats:
+    is_plain = type(rows) is np.ndarray and rows.flags.c_contiguous
+    if is_plain and rows.size >= LARGE_CELLS and len(vectors) <= 64 and can_compile():
+        from scaleback.rows.backends.compiled_thin import thin_product
+
+        return thin_product(vectors, rows)
+    return to_host(dot(vectors, rows))
