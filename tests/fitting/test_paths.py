@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tracemalloc
 from dataclasses import replace
 from itertools import islice
 
@@ -17,7 +18,7 @@ from support import make_classes
 
 from scaleback import ScalebackError, fit
 from scaleback.families.logistic import Logistic
-from scaleback.fitting import tuning
+from scaleback.fitting import tally, tuning
 from scaleback.fitting.design import opened, prepare
 from scaleback.fitting.problem import Problem
 from scaleback.fitting.splits import splits_of
@@ -168,6 +169,42 @@ def test_a_path_with_an_exposure_matches_scikit_learn(model):
             means[held] = peer.predict(z[held]) * exposure[held]
         losses.append(mean_tweedie_deviance(y, means, power=power) / 2)
     np.testing.assert_allclose(path.losses[[10, 40, 99]], losses, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"lasso": "auto"}, {"ridge": "auto", "missing": "mean"}, {"model": "poisson", "folds": 7},
+     {"lasso": "auto", "counts": np.arange(90) % 4 + 1}, {"intercept": False}],
+)  # fmt: skip
+@pytest.mark.parametrize("far", [0.0, 1e9])
+def test_folds_made_one_at_a_time_give_the_same_answers(options, far, monkeypatch):
+    rng = np.random.default_rng(6)
+    x = rng.normal(size=(90, 4))
+    y = rng.poisson(np.exp(1 + x[:, 0] / 2)) + 1
+    x[:, 1], x[7, 3] = np.arange(90) == 5, far  # one is constant in a fold, one cancels there
+    if "missing" in options:
+        x[::9, 2] = np.nan
+    expected = fit(x, y, validate=True, **options)
+    monkeypatch.setattr(tally, "_KEPT_CELLS", 0)
+    monkeypatch.setattr(tally, "KEPT_FOLDS", 1)
+    found = fit(x, y, validate=True, **options)
+    assert found.held_out == pytest.approx(expected.held_out, rel=1e-6)
+    assert found.training.not_validated == expected.training.not_validated
+    if (path := expected.training.penalty) is not None:
+        np.testing.assert_allclose(found.training.penalty.losses, path.losses, rtol=1e-9)
+
+
+def test_a_path_takes_no_more_memory_with_more_folds(monkeypatch):
+    monkeypatch.setattr(tally, "_KEPT_CELLS", 0)
+    monkeypatch.setattr(tally, "KEPT_FOLDS", 1)
+    monkeypatch.setattr("scaleback.solvers.path._SQUARES_AT_ONCE", 0)
+    x, peaks = np.random.default_rng(7).normal(size=(250, 120)), []
+    for folds in (3, 3, 12):
+        tracemalloc.start()
+        fit(x, x[:, 0] + x[:, 1] ** 2, ridge="auto", folds=folds)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.2 * peaks[1]
 
 
 def test_a_small_path_does_not_load_the_compiler():

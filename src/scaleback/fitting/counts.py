@@ -7,6 +7,7 @@ import numpy as np
 
 from scaleback.fitting.design import Design
 from scaleback.fitting.splits import _summaries
+from scaleback.fitting.tally import keeps_folds
 from scaleback.options import Options
 from scaleback.rows.block import Block
 from scaleback.rows.devices import as_float64, to_device_of, to_host
@@ -21,7 +22,8 @@ def dealt_out(design: Design, options: Options) -> Design:
     source, rows, unfilled = (
         _dealt(each, folds, data.width) for each in (data.source, design.rows, design.unfilled)
     )
-    tally = design.tally._replace(by_fold=_summaries(source, folds, data.is_wide))
+    diagonal = data.is_wide or not keeps_folds(folds, data.width)
+    tally = design.tally._replace(by_fold=_summaries(source, folds, diagonal))
     summary = data.summary._replace(rows=sum(each.rows for each in tally.by_fold if each))
     data = replace(data, source=source, summary=summary)
     return replace(design, data=data, rows=rows, unfilled=unfilled, tally=tally)

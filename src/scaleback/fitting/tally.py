@@ -16,6 +16,7 @@ from scaleback.terms.features import Features
 
 SAMPLE_ROWS = 2000
 """Kept with a model, for its plots."""
+KEPT_FOLDS, _KEPT_CELLS = 5, 6 << 20
 
 
 class Lost(NamedTuple):
@@ -87,6 +88,11 @@ class Tally(NamedTuple):
         )
 
 
+def keeps_folds(folds: int, width: int) -> bool:
+    """Whether all the folds' cross-products are held at once. If not, each is made in its turn."""
+    return folds <= KEPT_FOLDS or folds * width * width <= _KEPT_CELLS
+
+
 def merge_summaries(a: Summary | None, b: Summary | None) -> Summary | None:
     return b if a is None else a if b is None else a.merge(b)
 
@@ -97,6 +103,7 @@ def tally_rows(
     """The summaries of a `wide` table are diagonal."""
     width, fills = len(features.columns), fills_of(features.columns)
     size = min(SAMPLE_ROWS, max(100, (1 << 16) // width), 1 + (1 << 20) // width)
+    folds = folds if wide or keeps_folds(folds, features.width) else 1
     sample = partial(pick, size, rows.count)
     visit = partial(_tally, features, fills, gaps_allowed, folds, sample, wide)
     if not features.are_columns:

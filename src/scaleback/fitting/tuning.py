@@ -51,17 +51,15 @@ def tuned_in_folds(design: Design, options: Options) -> dict[int, Options]:
     The path that leaves out folds f and g scores g for f, and f for g, which halves the work.
     Where that can't be shared, the result is empty and each fold is left to `tune_penalty`.
     """
-    count, by_fold, is_lasso = options.folds, design.tally.by_fold, options.lasso == "auto"
+    count, is_lasso = options.folds, options.lasso == "auto"
     if is_lasso == (options.ridge == "auto") or design.tally.filled:
-        return {}
-    if len(by_fold) != count or not all(by_fold):
         return {}
     design, tried = _for_many_passes(design), []
     try:
         for _, train, *_ in splits_of(design, count):
             path = _path(train, options, _scaling(train, options))
             tried.append(path.lassos if is_lasso else path.ridges)
-        if not all_finite(logs := np.log(tried)):
+        if len(tried) < count or not all_finite(logs := np.log(tried)):
             return {}
         shared = np.geomspace(np.max(tried), np.min(tried), len(tried[0]))
         path = path._replace(**{"lassos" if is_lasso else "ridges": shared})

@@ -1,9 +1,10 @@
 """Measure a fit on rows that it did not see, by k-fold cross-validation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import islice
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from scaleback.fitting.design import Design
 from scaleback.fitting.fallback import solved
 from scaleback.fitting.problem import Problem, SeparableError
 from scaleback.fitting.splits import FoldError, Split, splits_of
+from scaleback.fitting.tally import KEPT_FOLDS, keeps_folds
 from scaleback.fitting.tuning import tuned_in_folds
 from scaleback.inference.findings import HeldOut
 from scaleback.options import Options
@@ -51,16 +53,14 @@ def _measure(problem: Problem, whole: Solution) -> HeldOut:
     options = replace(problem.options, folds=Options.folds)
     splits = splits_of(design, count)
     # Sharing that work leaves two folds out at a time, so a class must lie in a third.
-    tuned = tuned_in_folds(design, options) if _folds_per_class(design, count) > 2 else {}
-    if not (family.least_squares or design.tally.filled):
-        problems = [(split, _problem(split, tuned.get(split.fold, options))) for split in splits]
-        trainings = {split.fold: (own.design.data, own.penalty) for split, own in problems}
-        shared = refit_together(design.data, family, whole, count, trainings)
-        fits = ((split, shared.get(split.fold) or _solve(own)) for split, own in problems)
-    else:  # one fold's summary at a time
-        fits = (
-            (split, _solve(_problem(split, tuned.get(split.fold, options)))) for split in splits
-        )
+    shares = _folds_per_class(design, count) > 2 and count == options.folds
+    tuned = tuned_in_folds(design, options) if shares else {}
+    problems = ((split, _problem(split, tuned.get(split.fold, options))) for split in splits)
+    fits: Iterable[tuple[Split, Equation]]
+    if family.least_squares or design.tally.filled:  # one fold's summary at a time
+        fits = ((split, _solve(own)) for split, own in problems)
+    else:
+        fits = _refits(design, whole, count, problems)
 
     lines, held_rows, errors = [whole.equation] * count, [], []
     for split, line in fits:
@@ -84,6 +84,18 @@ def _measure(problem: Problem, whole: Solution) -> HeldOut:
         found = from_rows(Linear() if family.transform else family)
     # No summary of logarithms holds the errors in original units.
     return from_rows(family)._replace(of_logarithm=found.measures) if family.transform else found
+
+
+def _refits(
+    design: Design, whole: Solution, count: int, problems: Iterator[tuple[Split, Problem]]
+) -> Iterator[tuple[Split, Equation]]:
+    """As many folds at a time as there is room for, since each has its own Hessian."""
+    at_once = count if keeps_folds(count, design.data.width) else KEPT_FOLDS
+    while some := list(islice(problems, at_once)):
+        trainings = {split.fold: (own.design.data, own.penalty) for split, own in some}
+        shared = refit_together(design.data, design.family, whole, count, trainings)
+        yield from ((split, shared.get(split.fold) or _solve(own)) for split, own in some)
+        del some, trainings
 
 
 def check_tunable(design: Design, options: Options) -> None:
