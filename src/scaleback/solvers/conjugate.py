@@ -33,6 +33,8 @@ from scaleback.solvers.objective import Evaluation
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.standardized import Standardized
 
+_FINE = 1e-5
+"""The share of the gradient that a thorough solve leaves."""
 _Sums = tuple[Floats, list[tuple[slice | np.ndarray, Floats]]]
 """The loss, the error, the gradient and the curvature's moments; and some rows' curvatures."""
 
@@ -83,6 +85,8 @@ class NewtonCG:
     family: Family
     theta: Floats
     products_left: int
+    on_basis: bool = False
+    """Whether the features are a basis of the rows, whose spectrum scaling would only spread."""
 
     def __post_init__(self) -> None:
         self.here, self.curvature = Curvature.at(self.data, self.family, self.theta)
@@ -104,17 +108,24 @@ class NewtonCG:
             if steepness <= slight:
                 yield 0.0
             first = first or steepness
-            share = tolerance if self.family.least_squares else min(0.3, (steepness / first) ** 0.3)
-            step = self._solve(gradient, ridge, max(share * steepness, slight / 2))
-            if _length(step) <= tolerance * size:  # a rough solve would fall short of the truth
-                step = self._solve(gradient, ridge, 1e-4 * steepness)
+            # Far from the optimum the quadratic model is rough, and so may the step be.
+            share = _FINE if self.family.least_squares else min(0.3, (steepness / first) ** 0.3)
+            enough = share * steepness if share * steepness > 10 * slight else slight / 2
+            step = self._solve(gradient, ridge, enough)
+            if _length(step) <= tolerance * size and enough > max(slight, _FINE * steepness):
+                # A rough step may fall far short, and so is no sign of the end.
+                step = self._solve(gradient, ridge, max(slight / 2, _FINE * steepness))
             if not self._advance(affine.unscale(step), penalty) or self.products_left <= 0:
                 return
             yield _length(step) / (size or 1e-300)
 
     def _solve(self, gradient: Floats, ridge: Floats, enough: float) -> Floats:
         """Newton's step, to a residual of `enough`."""
-        inverse = self._free / (self.curvature.diagonal + ridge)
+        diagonal = self.curvature.diagonal.copy()
+        if self.on_basis:
+            sizes = self.data.x.size / self.data.x.size.max()
+            diagonal[1:] *= np.median(sizes) ** 2 / np.maximum(sizes * sizes, 1e-12)
+        inverse = self._free / (diagonal + ridge)
         step, residual = np.zeros(gradient.shape), -gradient
         direction = residual * inverse
         along = float(np.vdot(residual, direction))

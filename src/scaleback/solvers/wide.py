@@ -24,7 +24,7 @@ from scaleback.solvers.row_space import RowSpace
 from scaleback.solvers.solution import Solution
 from scaleback.solvers.standardized import Scales, Standardized
 
-_ROUGH_TOLERANCE, _FINE_TOLERANCE = 1e-6, 1e-12
+_ROUGH_TOLERANCE, _FINE_TOLERANCE = 1e-4, 1e-10
 _CORRECTIONS = 4
 _MOST_STEPS, _MOST_PRODUCTS = 200, 20_000
 _STALLED = "Conjugate gradients did not settle: the ridge is too slight for so many features."
@@ -41,22 +41,22 @@ def solve_wide_ridge(
         found = _corrected(space, family, penalty._replace(scale=space.penalty_scale), tolerance)
         space = space if found else RowSpace.of(data, penalty.scale)
     if space is None:
-        found = _solve(data, family, penalty, tolerance)
+        found = _solve(_start(data, family), data, penalty, tolerance)
     elif found is None:
-        found = _solve(space.data, family, penalty._replace(scale=space.penalty_scale), tolerance)
+        newton = _start(space.data, family, on_basis=True)
+        found = _solve(newton, space.data, penalty._replace(scale=space.penalty_scale), tolerance)
         found = found._replace(equation=space.equation(found.equation))
     equation = _with_even_intercepts(found.equation, data, family)
     return found._replace(equation=equation, aliased=[], inflation=np.ones(data.width))
 
 
-def _solve(data: Standardized, family: Family, penalty: Penalty, tolerance: float) -> Solution:
+def _solve(newton: NewtonCG, data: Standardized, penalty: Penalty, tolerance: float) -> Solution:
     """By products, until they have cost about what the Gram matrix would."""
-    newton = _start(data, family)
     if _settles(newton, penalty, tolerance):
         return _solution(data, newton)
     if data.width > MAX_FEATURES:
         return _solution(data, newton)._replace(unconverged=f"{_STALLED} Use a larger --ridge.")
-    return _with_gram(data, family, penalty)
+    return _with_gram(data, newton.family, penalty)
 
 
 def _with_gram(data: Standardized, family: Family, penalty: Penalty) -> Solution:
@@ -70,7 +70,7 @@ def _corrected(
     space: RowSpace, family: Family, penalty: Penalty, tolerance: float
 ) -> Solution | None:
     """Give each row an offset of what a rough basis misses, until that no longer changes."""
-    data, newton = space.data, _start(space.data, family)
+    data, newton = space.data, _start(space.data, family, on_basis=True)
     rows, unit = newton.data.source, float(data.y.size) if family.least_squares else 1.0
     known: Floats | float = 0.0
     for within in (_ROUGH_TOLERANCE, *[tolerance] * _CORRECTIONS):
@@ -121,7 +121,7 @@ def ridge_path(
             raise ScalebackError(f"{_STALLED} Give the ridge as a number.")
 
 
-def _start(data: Standardized, family: Family) -> NewtonCG:
+def _start(data: Standardized, family: Family, on_basis: bool = False) -> NewtonCG:
     products, classes = _MOST_PRODUCTS, math.prod(family.shape)
     refuse_beyond_memory(
         8 * classes * (20 * data.width + 4 * data.source.count),
@@ -132,9 +132,9 @@ def _start(data: Standardized, family: Family) -> NewtonCG:
         factoring = data.width**3 * classes / (4 if family.least_squares else 1)
         products = min(int(factoring / (data.source.fold(stored_cells, add) + 1)) + 50, products)
     if not family.least_squares:
-        return NewtonCG(data, family, null_theta(data, family), products)
+        return NewtonCG(data, family, null_theta(data, family), products, on_basis)
     rows = replace(data, source=data.source.map(partial(_scaled_target, data.y)))
-    return NewtonCG(rows, family, np.zeros(data.width + 1), products)
+    return NewtonCG(rows, family, np.zeros(data.width + 1), products, on_basis)
 
 
 def _scaled_target(y: Scales, block: Block) -> Block:
