@@ -241,6 +241,24 @@ def test_products_that_do_not_settle_say_so_or_hand_over(monkeypatch):
     )
 
 
+@pytest.mark.parametrize("ridge", [1e13, 1e100])
+def test_a_ridge_that_leaves_almost_nothing_converges(ridge):
+    x = sparse.random(
+        3000, 10_001, density=0.001, format="csr", random_state=np.random.default_rng(0)
+    )
+    y = np.arange(3000) % 3 == 0
+    model = scaleback.fit(x, y, ridge=ridge, scale="none")
+    assert model.training.unconverged is None
+    np.testing.assert_allclose(model.coefficients * ridge, (y - y.mean()) @ x, atol=1e-7)
+
+
+def test_a_target_with_a_huge_offset_chooses_the_same_ridge():
+    x, targets = table()
+    y = targets["linear"].round(2) + 1e12
+    far, near = (scaleback.fit(x, own, ridge="auto").training.penalty for own in (y, y - y[0]))
+    np.testing.assert_allclose(far.losses, near.losses, rtol=1e-9)
+
+
 def test_too_much_is_refused_at_once(monkeypatch):
     def refusal(columns, **options):
         with pytest.raises(ScalebackError) as error:

@@ -112,19 +112,20 @@ class NewtonCG:
             share = _FINE if self.family.least_squares else min(0.3, (steepness / first) ** 0.3)
             enough = share * steepness if share * steepness > 10 * slight else slight / 2
             step = self._solve(gradient, ridge, enough)
-            if _length(step) <= tolerance * size and enough > max(slight, _FINE * steepness):
+            if _distance(step, now) <= tolerance and enough > max(slight, _FINE * steepness):
                 # A rough step may fall far short, and so is no sign of the end.
                 step = self._solve(gradient, ridge, max(slight / 2, _FINE * steepness))
-            if not self._advance(affine.unscale(step), penalty) or self.products_left <= 0:
+            if not step.any() or self.products_left <= 0:  # lost to overflow, or cut short
                 return
-            yield _length(step) / (size or 1e-300)
+            if not self._advance(affine.unscale(step), penalty):
+                return
+            yield _distance(step, now)
 
     def _solve(self, gradient: Floats, ridge: Floats, enough: float) -> Floats:
         """Newton's step, to a residual of `enough`."""
         diagonal = self.curvature.diagonal.copy()
-        if self.on_basis:
-            sizes = self.data.x.size / self.data.x.size.max()
-            diagonal[1:] *= np.median(sizes) ** 2 / np.maximum(sizes * sizes, 1e-12)
+        if self.on_basis and (sizes := self.data.x.size).max() < 1e3 * sizes.min():
+            diagonal[1:] *= (np.median(sizes) / sizes) ** 2
         inverse = self._free / (diagonal + ridge)
         step, residual = np.zeros(gradient.shape), -gradient
         direction = residual * inverse
@@ -157,6 +158,12 @@ class NewtonCG:
 
 def _length(vector: Floats) -> float:
     return math.sqrt(np.vdot(vector, vector))
+
+
+def _distance(step: Floats, now: Floats) -> float:
+    """The intercept is judged apart, since its rounding may dwarf heavily shrunk slopes."""
+    of_slopes = _length(step[..., 1:]) / (_length(now[..., 1:]) or 1e-300)
+    return max(of_slopes, _length(step[..., :1]) / max(_length(now[..., :1]), 1.0))
 
 
 def _places(block: Block) -> slice | np.ndarray:

@@ -22,7 +22,7 @@ from scaleback.solvers.maximum_likelihood import null_theta
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.row_space import RowSpace
 from scaleback.solvers.standardized import Standardized
-from scaleback.solvers.wide import ridge_path
+from scaleback.solvers.wide import ridge_path, without_target_anchor
 from scaleback.solvers.working_sets import held_out_path
 
 PATH_LENGTH = 100
@@ -111,6 +111,8 @@ class Path(NamedTuple):
 
     def _wide_ridge_losses(self, fold: Fold, family: Family, tolerance: float) -> Floats:
         train, held = fold.train.in_memory(), [in_memory(own.rows) for own in fold.held]
+        if family.least_squares and train.y.anchor:
+            train, held = without_target_anchor(train, held)
         batches: Iterable[Floats]
         if (space := RowSpace.of(train, fold.penalty_scale)) is None:
             lines = ridge_path(train, family, self.penalties(fold), tolerance)

@@ -13,6 +13,7 @@ from scaleback.families.family import Family
 from scaleback.options import MAX_FEATURES
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats, as_float64
+from scaleback.rows.source import Source
 from scaleback.rows.wide import refuse_beyond_memory, stored_cells
 from scaleback.solvers.conjugate import NewtonCG
 from scaleback.solvers.equation import Equation
@@ -119,6 +120,19 @@ def ridge_path(
             yield _with_gram(data, family, penalty).equation.anchored(data.x.anchor)
         else:
             raise ScalebackError(f"{_STALLED} Give the ridge as a number.")
+
+
+def without_target_anchor(
+    data: Standardized, others: list[Source]
+) -> tuple[Standardized, list[Source]]:
+    """Residuals taken row by row would lose their digits to a target's huge offset."""
+    less = partial(_scaled_target, data.y._replace(offset=0.0, size=1.0, inert=False))
+    moved, whole = np.append(np.zeros(data.width), data.y.anchor), data.summary
+    summary = whole._replace(
+        origin=whole.origin - moved, low=whole.low - moved, high=whole.high - moved
+    )
+    own = Standardized.of(data.source.map(less), summary, data.precision, data.intercept)
+    return own, [rows.map(less) for rows in others]
 
 
 def _start(data: Standardized, family: Family, on_basis: bool = False) -> NewtonCG:
