@@ -58,7 +58,9 @@ def _python_peers(job):
     if job.logistic:
         peer = partial(linear_model.LogisticRegression, C=1 / RIDGE, max_iter=10_000)
         peers = {
-            f"scikit-learn {solver}": peer(solver=solver, tol=1e-9 if is_sparse and solver == "lbfgs" else 1e-8)
+            f"scikit-learn {solver}": peer(
+                solver=solver, tol=1e-9 if is_sparse and solver == "lbfgs" else 1e-8
+            )
             for solver in ("lbfgs", "newton-cg")
         }
     else:

@@ -186,6 +186,18 @@ def test_files_dask_and_rows_too_many_to_hold_give_the_same_fit(tmp_path, monkey
     assert_same(scaleback.fit(x, y, ridge=2.0), expected, x)
 
 
+@pytest.mark.parametrize("model", ["linear", "logistic", "multinomial"])
+@pytest.mark.parametrize("rows", [20, 400])
+def test_a_device_gives_the_same_fit(monkeypatch, model, rows):
+    import array_api_strict as xp
+
+    monkeypatch.setattr(width, "is_wide", lambda *_: True)
+    x, targets = table(rows, 60)
+    moved = (xp.asarray(own, device=xp.Device("device1")) for own in (x, 1.0 * targets[model]))
+    expected = scaleback.fit(x, 1.0 * targets[model], model=model, ridge=2.0)
+    assert_same(scaleback.fit(*moved, model=model, ridge=2.0), expected, x)
+
+
 def test_many_levels_stay_codes_and_keep_their_importance(both):
     rng = np.random.default_rng(2)
     levels, x = rng.integers(2100, size=9000), rng.normal(size=9000)

@@ -86,7 +86,7 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
     features = _features(dataset, levels, options)
     if not features.width:
         raise _no_features(dataset)
-    wide = alone and goes_wide(dataset.source, features, options)
+    wide = goes_wide(dataset.source, features, options, alone)
     tally, summary = _first_pass(dataset, raw, features, options, wide)
     dirty = bool(tally.lost.rows or tally.weightless or tally.filled)
     rows = complete_rows(raw, columns) if dirty else raw

@@ -83,7 +83,7 @@ def in_memory(source: Source) -> Source:
 
 def _shared_out(block: Block) -> Iterator[Block]:
     """Sparse rows in pieces for the threads, each worth the vectors that it returns."""
-    pieces = stored_cells(block) // max(1 << 20, 12 * block.width) if block.large else 0
+    pieces = stored_cells(block) // max(1 << 20, 24 * block.width) if block.large else 0
     return block.split(-(-block.size // max(1, pieces // 2 * 2)))
 
 

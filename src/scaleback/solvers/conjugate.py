@@ -173,17 +173,18 @@ def _places(block: Block) -> slice | np.ndarray:
 
 def _sums(row_loss: RowLoss, line: Equation, block: Block) -> _Sums:
     xp, thetas = namespace(block.y), to_device_of(block.y, np.atleast_2d(line.theta))
-    totals, sums, pieces = np.zeros(2), np.zeros((len(thetas) + 2, thetas.shape[1])), []
+    count, width = thetas.shape
+    totals, sums, pieces = np.zeros(2), np.zeros((count + 2, width)), []
     for tile in tiles(block):
         rows = matrix(tile.x, tile.size, Shift(line.anchor))
         eta = dot(rows, thetas[:, 1:].T) + thetas[:, 0]
-        eta = eta if len(thetas) > 1 else eta[:, 0]
+        eta = eta if count > 1 else eta[:, 0]
         eta = eta if tile.offset is None else eta + tile.offset
         with np.errstate(all="ignore"):
             terms = row_loss.terms(xp, eta, as_float64(tile.y), row_loss.parameter)
             totals += [float(xp.sum(weighted(v, tile.weights))) for v in (terms.loss, terms.error)]
             kept = bend = weighted(terms.hessian_weight, tile.weights)
-            if len(thetas) > 1:
+            if count > 1:
                 chances = terms.hessian_weight
                 kept = xp.concat([xp.sum(bend, axis=1)[:, None], chances], axis=1)
                 bend = xp.mean(bend * (1.0 - chances), axis=1)

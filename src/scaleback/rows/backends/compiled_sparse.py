@@ -1,4 +1,4 @@
-"""A faster `products` for large sparse blocks. The other kernels are already SciPy's own loops."""
+"""Faster sums for large sparse blocks. The other kernels are already SciPy's own loops."""
 
 import numpy as np
 
@@ -86,29 +86,31 @@ def hessian_product(rows: Array, weights: Floats, vector: Floats) -> Floats:
     """`Xᵀ · diag(weights) · X · vector` with X = [1, rows], reading each row once."""
     check_lengths(rows.shape[0], weights)
     check_lengths(rows.shape[1] + 1, vector)
-    total = np.zeros(len(vector))
-    _hessian_product(*read_only(rows.indptr, rows.indices, rows.data, weights, vector), total)
-    return total
+    # Side by side, a column's sum is in the cache line that its slope has just brought in.
+    pairs = np.zeros((len(vector), 2))
+    pairs[:, 0] = vector
+    _hessian_product(*read_only(rows.indptr, rows.indices, rows.data, weights), pairs.ravel())
+    return pairs[:, 1]
 
 
 @kernel
 def _hessian_product(
-    starts: Array, indices: Array, values: Floats, weights: Floats, vector: Floats, total: Floats
+    starts: Array, indices: Array, values: Floats, weights: Floats, pairs: Floats
 ) -> None:
-    slopes, sums, one = vector[1:], total[1:], np.uint64(1)
+    slopes, sums, one, two = pairs[2:], pairs[3:], np.uint64(1), np.uint64(2)
     for row in range(len(weights)):
         start, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
-        even, odd, at = vector[0], 0.0, start
+        even, odd, at = pairs[0], 0.0, start
         while at + one < stop:  # two sums, so that neither waits for the other
-            even += values[at] * slopes[np.uint32(indices[at])]
-            odd += values[at + one] * slopes[np.uint32(indices[at + one])]
-            at += one + one
+            even += values[at] * slopes[two * np.uint32(indices[at])]
+            odd += values[at + one] * slopes[two * np.uint32(indices[at + one])]
+            at += two
         if at < stop:
-            even += values[at] * slopes[np.uint32(indices[at])]
+            even += values[at] * slopes[two * np.uint32(indices[at])]
         curved = (even + odd) * weights[row]
-        total[0] += curved
+        pairs[1] += curved
         for cell in range(start, stop):
-            sums[np.uint32(indices[cell])] += curved * values[cell]
+            sums[two * np.uint32(indices[cell])] += curved * values[cell]
 
 
 def gradient_and_moments(rows: Array, each: Floats) -> Floats:
