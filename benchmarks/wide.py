@@ -96,8 +96,8 @@ def _glmnet(job):
     family, unit = ("binomial", 1.0) if job.logistic else ("gaussian", job.y.std())
     snippet = f"""
         if (!exists("x")) x <<- as.matrix(d[-1])
-        fit <- glmnet(x, d$y, family = "{family}", alpha = 0, thresh = 1e-14,
-                      lambda = {float(RIDGE * unit / len(job.y))!r})
+        fit <- suppressWarnings(glmnet(x, d$y, family = "{family}", alpha = 0, thresh = 1e-14,
+                                       lambda = {float(RIDGE * unit / len(job.y))!r}))
         as.numeric(coef(fit))[-1]
     """
     return r.timed(

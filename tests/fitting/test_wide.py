@@ -148,6 +148,18 @@ def test_validation_and_the_chosen_ridge_equal_the_dense_solver(both, model):
             assert ours.held_out.measures[key] == pytest.approx(dense.held_out.measures[key])
 
 
+@pytest.mark.parametrize("rows", [40, 400])
+@pytest.mark.parametrize("far", [1e9, 1e13])
+def test_one_far_cell_does_not_end_a_fit_early(both, rows, far):
+    x, targets = table(rows, 60, awkward=False)
+    y = targets["logistic"]
+    x[:, 0] = y + np.random.default_rng(4).normal(size=rows)
+    x[y.argmax(), 0] = far
+    ours, dense = both(x, y, ridge=1.0, penalize="raw")
+    assert ours.training.unconverged is None
+    np.testing.assert_allclose(ours.coefficients, dense.coefficients, atol=1e-6)
+
+
 def test_a_path_by_products_equals_the_dense_solver(both):
     x, targets = table(200, 60, filled=0.2, awkward=False)
     ours, dense = both(

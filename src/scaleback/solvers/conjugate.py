@@ -59,10 +59,8 @@ class Curvature:
         x, visit = data.x, partial(_sums, family.row_loss, Equation.of(theta, data.x.anchor))
         with np.errstate(all="ignore"):  # a step too far has no finite loss, and is not taken
             sums, pieces = data.source.fold(visit, _merge)
-            means, of_rows = (
-                sums / data.weight,
-                np.zeros((data.source.count, *pieces[0][1][0].shape)),
-            )
+            means = sums / data.weight
+            of_rows = np.zeros((data.source.count, *pieces[0][1].shape[1:]))
             for rows, values in pieces:
                 of_rows[rows] = values
             *gradient, first, second = means[2:].reshape(-1, data.width + 1)
@@ -102,7 +100,7 @@ class NewtonCG:
             gradient = (affine.scale_gradient(self.here.gradient) + ridge * now) * self._free
             if self.family.shape:  # the same change to every class does nothing for the loss
                 gradient -= gradient.mean(axis=0)
-            size, steepness = _length(now[..., 1:]), _length(gradient)
+            size, steepness = _length(now[..., 1:].clip(-1, 1)), _length(gradient)
             # The ridge alone curves the cost by so much that a gradient this slight is proof.
             slight = tolerance * size * min(weakest, self.curvature.diagonal[0])
             if steepness <= slight:
@@ -117,9 +115,11 @@ class NewtonCG:
                 step = self._solve(gradient, ridge, max(slight / 2, _FINE * steepness))
             if not step.any() or self.products_left <= 0:  # lost to overflow, or cut short
                 return
-            if not self._advance(affine.unscale(step), penalty):
+            if (distance := _distance(step, now)) <= tolerance:  # too short for the cost to show
+                self.move_to(self.theta + affine.unscale(step), penalty)
+            elif not self._advance(affine.unscale(step), penalty):
                 return
-            yield _distance(step, now)
+            yield distance
 
     def _solve(self, gradient: Floats, ridge: Floats, enough: float) -> Floats:
         """Newton's step, to a residual of `enough`."""
@@ -161,9 +161,9 @@ def _length(vector: Floats) -> float:
 
 
 def _distance(step: Floats, now: Floats) -> float:
-    """The intercept is judged apart, since its rounding may dwarf heavily shrunk slopes."""
-    of_slopes = _length(step[..., 1:]) / (_length(now[..., 1:]) or 1e-300)
-    return max(of_slopes, _length(step[..., :1]) / max(_length(now[..., :1]), 1.0))
+    """No huge coefficient may excuse the others, nor the intercept's rounding dwarf tiny ones."""
+    step, size = step / np.maximum(np.abs(now), 1.0), _length(now[..., 1:].clip(-1, 1))
+    return max(_length(step[..., 1:]) / (size or 1e-300), _length(step[..., :1]))
 
 
 def _places(block: Block) -> slice | np.ndarray:

@@ -47,6 +47,8 @@ def solve_wide_ridge(
         newton = _start(space.data, family, on_basis=True)
         found = _solve(newton, space.data, penalty._replace(scale=space.penalty_scale), tolerance)
         found = found._replace(equation=space.equation(found.equation))
+        if found.unconverged and data.width <= MAX_FEATURES:  # a far cell spreads over the basis
+            found = _with_gram(data, family, penalty)
     equation = _with_even_intercepts(found.equation, data, family)
     return found._replace(equation=equation, aliased=[], inflation=np.ones(data.width))
 
