@@ -21,17 +21,20 @@ _PIVOTS_FROM = 128
 """With more slopes than this, it costs too much to solve again for each one that leaves."""
 _WIDEST_COMPILED = 1200
 """With more, they had better enter in blocks, through BLAS."""
-_compiles = ContextVar("compiles", default=False)
+_compiled_up_to = ContextVar("compiled_up_to", default=0.0)
 
 
 @contextmanager
 def many_lassos(data: Standardized) -> Iterator[None]:
     """For a run of solves on this thread, which repays loading the compiler if `data` is large."""
-    token = _compiles.set(data.summary.rows * data.width >= LARGE_CELLS and can_compile())
+    # Where the rows run short, a block's guess at its signs is mostly wrong.
+    widest = np.inf if data.is_wide else _WIDEST_COMPILED
+    is_large = data.summary.rows * data.width >= LARGE_CELLS
+    token = _compiled_up_to.set(widest if is_large and can_compile() else 0.0)
     try:
         yield
     finally:
-        _compiles.reset(token)
+        _compiled_up_to.reset(token)
 
 
 def least_squares_path(data: Standardized, penalties: Iterable[Penalty], start: Floats) -> Floats:
@@ -87,7 +90,7 @@ def minimize_quadratic(
 def _compiled(
     hessian: Floats, linear: Floats, lassos: Sequence[Floats], start: Floats
 ) -> Floats | None:
-    if not _compiles.get() or len(start) > _WIDEST_COMPILED:
+    if not 0 < len(start) <= _compiled_up_to.get():
         return None
     from scaleback.rows.backends.compiled_lasso import descend
 

@@ -29,6 +29,8 @@ from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.standardized import Standardized
 
 _SHARED_STEPS = 6
+_SIFTED_FROM = 50
+"""With more coefficients, a lasso's step leaves out the zeros that are far from entering."""
 _NO_FOLD = -1
 
 
@@ -153,9 +155,13 @@ class _Follower:
         self.found.append(newton.optimum)
 
     def _step(self, penalty: Penalty) -> Step | None:
-        newton = self.newton
+        newton, free, affine = self.newton, self.newton.free, self.newton.hessian.affine
+        if penalty.lasso and len(free) > _SIFTED_FROM:
+            lasso = np.append(0.0, penalty.weights(affine.spread)[1])
+            stirring = np.abs(affine.scale_gradient(newton.here.gradient)) >= 0.7 * lasso
+            free = free[(stirring | (newton.theta != 0)).ravel()[free]]
         with suppress(np.linalg.LinAlgError):
-            return newton.hessian.step(newton.theta, newton.here.gradient, newton.free, penalty)
+            return newton.hessian.step(newton.theta, newton.here.gradient, free, penalty)
         return None
 
 
