@@ -10,7 +10,7 @@ from scaleback.families.family import Family
 from scaleback.families.logistic import Logistic, labels_at
 from scaleback.families.scores import ClassScores, Scores
 from scaleback.rows.backends.interface import RowTerms
-from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_device_of
+from scaleback.rows.devices import Array, Floats, as_float64, namespace
 from scaleback.rows.double_double import EPSILON
 
 
@@ -36,7 +36,7 @@ class Multinomial(Family):
     def row_terms(xp: Any, eta: Array, y: Array, parameter: float) -> RowTerms:
         """The Hessian weights are the probabilities p, from which it is diag(p) − p·pᵀ."""
         eta = eta.T  # with the rows along the last axis, NumPy's loops are long
-        is_own = as_float64(to_device_of(eta, np.arange(eta.shape[0])))[:, None] == y
+        is_own = xp.arange(eta.shape[0], dtype=xp.float64, device=eta.device)[:, None] == y
         eta = eta - xp.max(eta, axis=0)
         own, odds = xp.sum(xp.where(is_own, eta, 0.0), axis=0), xp.exp(eta)
         # The others are added up apart, so that a row that is all but certain keeps its digits.

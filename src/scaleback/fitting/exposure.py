@@ -1,7 +1,8 @@
 """Check each row's exposure, and put its logarithm in the blocks as their offset."""
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
+from operator import and_
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +10,15 @@ import numpy as np
 from scaleback.errors import ScalebackError
 from scaleback.options import Options
 from scaleback.phrases import counted
-from scaleback.rows.backends.tiles import weighted
+from scaleback.rows.backends.tiles import DEVICE_TILE_CELLS, weighted
 from scaleback.rows.block import Block
 from scaleback.rows.devices import as_float64, namespace, to_host
 from scaleback.rows.gaps import without
-from scaleback.rows.source import LocalSource
+from scaleback.rows.source import LocalSource, device_table
 from scaleback.tables.dataset import Dataset
+
+_MOST_HELD_ON_DEVICE = 1 << 25
+"""Rows whose logarithms are kept there, in 256 MiB. More are taken again on each pass."""
 
 
 class _Faults(NamedTuple):
@@ -34,7 +38,9 @@ def with_exposure(dataset: Dataset, options: Options) -> Dataset:
     if dataset.exposure is None:
         return dataset
     name, source, notes = dataset.exposure.name, dataset.source, dataset.notes
-    lost, unexposed, firsts = source.try_fold(_faults, _Faults.merge) or _Faults()
+    table = device_table(source)
+    faults = None if table and _are_fine(table) else source.try_fold(_faults, _Faults.merge)
+    lost, unexposed, firsts = faults or _Faults()
     for row, value in firsts:
         where = f"row {row + 1:,} ({dataset.locate(row, name)})"
         if not np.isnan(value):
@@ -53,9 +59,12 @@ def with_exposure(dataset: Dataset, options: Options) -> Dataset:
     if unexposed:
         rows = counted(unexposed, "row")
         notes += (f"Gave no weight to {rows} where the exposure and the target are both 0.",)
-    logged = partial(_logged, bool(unexposed))
+    logged = partial(_logged, bool(unexposed)) if faults else _log_of_offset
     held = [b for b in getattr(source, "blocks", ()) if isinstance(b, Block) and b.size]
-    if isinstance(source, LocalSource) and len(held) == len(source.blocks) and not lost:
+    if table is not None:
+        is_held = not faults and table.size <= _MOST_HELD_ON_DEVICE
+        source = LocalSource.of(logged(table)) if is_held else source.map(logged)
+    elif isinstance(source, LocalSource) and len(held) == len(source.blocks) and not lost:
         source = replace(source, blocks=list(map(logged, held)))  # once, and not on each pass
     else:
         source = source.map(logged)
@@ -64,9 +73,9 @@ def with_exposure(dataset: Dataset, options: Options) -> Dataset:
 
 
 def _are_fine(block: Block) -> bool:
-    exposure = as_float64(block.offset)
-    xp = namespace(exposure)
-    return float(xp.min(exposure)) > 0 and float(xp.max(exposure)) < np.inf
+    xp, pieces = namespace(block.offset), block._replace(x=()).split(DEVICE_TILE_CELLS)
+    each = (as_float64(piece.offset) for piece in pieces)
+    return bool(reduce(and_, ((xp.min(own) > 0) & (xp.max(own) < np.inf) for own in each)))
 
 
 def _faults(block: Block) -> _Faults | None:
@@ -92,4 +101,8 @@ def _logged(weighs: bool, block: Block) -> Block:
         block = without(block, np.flatnonzero(np.isnan(to_host(as_float64(block.offset)))))
         exposure = as_float64(block.offset)
         block = block._replace(offset=xp.where((exposure > 0) & (exposure < np.inf), exposure, 1.0))
-    return block._replace(offset=xp.log(as_float64(block.offset)))
+    return _log_of_offset(block)
+
+
+def _log_of_offset(block: Block) -> Block:
+    return block._replace(offset=namespace(block.offset).log(as_float64(block.offset)))

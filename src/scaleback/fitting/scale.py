@@ -11,7 +11,7 @@ from scaleback.fitting.messages import column_names, naming_cells, warn_of_total
 from scaleback.fitting.scaling_methods import CENTRING, center_and_spread
 from scaleback.fitting.screening.rows import screen
 from scaleback.fitting.screening.suspects import name_outliers
-from scaleback.fitting.tally import Tally
+from scaleback.fitting.tally import Tally, tally_at_once
 from scaleback.model.scaling import Scaling
 from scaleback.model.training import Suspect
 from scaleback.options import Options
@@ -56,7 +56,8 @@ def scale_dataset(
 
 def tally_columns(dataset: Dataset) -> Tally:
     with naming_cells(dataset):
-        tally = dataset.source.try_fold(_tally, Tally.merge)
+        rows = dataset.source
+        tally = tally_at_once(rows, diagonal=True) or rows.try_fold(_tally, Tally.merge)
     if tally is None:
         raise ScalebackError(
             "There are no rows to scale by: none was read, or every weight is zero."

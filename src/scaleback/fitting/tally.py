@@ -1,15 +1,17 @@
 """The first pass over the rows: their summary, and an account of those that can't be used."""
 
 from functools import partial, reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from scaleback.rows.backends.tiles import DEVICE_TILE_CELLS
 from scaleback.rows.block import Block, column_of
 from scaleback.rows.devices import Floats, Indices, as_float64, namespace, to_host
 from scaleback.rows.folds import rows_by_fold
 from scaleback.rows.gaps import check_weights, filled, find_gaps, without
-from scaleback.rows.source import Source, pick
+from scaleback.rows.source import Source, device_table, pick
 from scaleback.rows.summary import Summary, precision_of, summarize
 from scaleback.terms.column import fills_of
 from scaleback.terms.features import Features
@@ -105,10 +107,24 @@ def tally_rows(
     size = min(SAMPLE_ROWS, max(100, (1 << 16) // width), 1 + (1 << 20) // width)
     folds = folds if wide or keeps_folds(folds, features.width) else 1
     sample = partial(pick, size, rows.count)
+    is_plain = fills is None and folds == 1 and features.are_columns
+    if is_plain and (clean := tally_at_once(rows, wide)):
+        return clean._replace(sample=tuple(rows.unsplit.fold(sample, add)))
     visit = partial(_tally, features, fills, gaps_allowed, folds, sample, wide)
     if not features.are_columns:
         rows = rows.map(_same, rows=features.rows_at_a_time)
     return rows.try_fold(visit, Tally.merge)
+
+
+def tally_at_once(rows: Source, diagonal: bool = False) -> Tally | None:
+    """Of a table on a device that has no gap and no zero weight, and so needs no copy."""
+    if (table := device_table(rows)) is None:
+        return None
+    checked = [check_weights(piece) for piece in table._replace(x=()).split(2 * DEVICE_TILE_CELLS)]
+    if any(len(weightless) for weightless, _ in checked):
+        return None
+    summary, whole = summarize(table, diagonal), all(whole for _, whole in checked)
+    return Tally([summary], precision_of(table), whole) if summary.is_finite() else None
 
 
 def _same(block: Block) -> Block:

@@ -1,7 +1,7 @@
 """Choose the family from the target and the options, and code the target as it needs."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from operator import and_
 from typing import Any
 
@@ -17,6 +17,7 @@ from scaleback.families.tweedie import Tweedie
 from scaleback.fitting.tally import Lost
 from scaleback.options import MOST_CLASSES, Options
 from scaleback.phrases import listed
+from scaleback.rows.backends.tiles import DEVICE_TILE_CELLS
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_device_of, to_host
 from scaleback.rows.source import Source
@@ -62,7 +63,7 @@ def choose_family(
     must = bool(labels) or options.model != "auto" or options.positive is not None
     if not must and not _may_be_codes(summary, lost):
         return Linear(), None
-    is_pair = low == high or len(labels) == 2 or rows.fold(partial(_only, low, high), and_)
+    is_pair = low == high or len(labels) == 2 or rows.unsplit.fold(partial(_only, low, high), and_)
     if not (must or is_pair):
         return Linear(), None
     codes = sorted({low, high} if is_pair else rows.fold(_some_values, _merge_values))
@@ -182,8 +183,9 @@ def _plain(value: float) -> float | int:
 
 
 def _only(low: float, high: float, block: Block) -> bool:
-    y = as_float64(block.y)
-    return bool(namespace(y).all((y == low) | (y == high)))
+    xp, pieces = namespace(block.y), block._replace(x=()).split(DEVICE_TILE_CELLS)
+    each = (xp.all(((y := as_float64(piece.y)) == low) | (y == high)) for piece in pieces)
+    return bool(reduce(and_, each))
 
 
 def _position(positive: Any, classes: tuple[Any, ...], name: str) -> int:

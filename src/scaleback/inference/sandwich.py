@@ -6,7 +6,7 @@ identity.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -17,11 +17,11 @@ from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats, as_float64, namespace, to_device_of
 from scaleback.rows.source import Source
 from scaleback.rows.summary import Summary, summarize
-from scaleback.solvers.curvature import in_one_reading
+from scaleback.solvers.curvature import in_one_reading, pieces_of
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.objective import loss_of
 from scaleback.solvers.solution import InverseHessian, Solution
-from scaleback.solvers.standardized import Standardized
+from scaleback.solvers.standardized import Scales, Standardized
 
 _INFLATION = 1e6
 """Past this variance inflation, cross-products of the raw columns hold under ten digits."""
@@ -53,8 +53,9 @@ class Scores:
         offset = np.where(center == x.center, x.offset, center - x.anchor)  # the first is unrounded
         if root.ndim == 2 and solution.inflation.max(initial=1) < _INFLATION:
             weigh = partial(_by_gradient, row_loss, line, unit, per_count)
-            visit = partial(_by_squared_gradient, row_loss, line, unit, per_count, x.low, x.high)
-            squares = partial(data.source.fold, visit, Summary.merge)
+            visit = partial(_by_squared_gradient, row_loss, line, unit, per_count, x)
+            rows = data.source if per_count else data.source.unsplit  # roots of counts are a copy
+            squares = partial(rows.fold, visit, Summary.merge)
             return cls(data.source.map(weigh), x.anchor, offset, root, squares)
         width = root.shape[-1]
         whiten = partial(_whitened, row_loss, line, unit, per_count, x.anchor, offset, root)
@@ -123,11 +124,13 @@ def _by_squared_gradient(
     line: Equation,
     unit: float,
     per_count: bool,
-    low: Floats,
-    high: Floats,
+    x: Scales,
     block: Block,
 ) -> Summary:
-    if found := in_one_reading(row_loss, line, low, high, _rooted(block, per_count), unit):
+    if found := in_one_reading(row_loss, line, x, _rooted(block, per_count), unit):
         return found[1]
-    block = _by_gradient(row_loss, line, unit, per_count, block)
-    return summarize(block._replace(weights=namespace(block.weights).square(block.weights)))
+    xp = namespace(block.y)
+    each = (_by_gradient(row_loss, line, unit, per_count, own) for own in pieces_of(block))
+    return reduce(
+        Summary.merge, (summarize(b._replace(weights=xp.square(b.weights))) for b in each)
+    )

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from scaleback.errors import ScalebackError
-from scaleback.rows.backends import can_compile
+from scaleback.rows.backends import can_compile, gpu_backend_for
+from scaleback.rows.backends.tiles import DEVICE_TILE_CELLS
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Array, Floats, as_float64, is_sparse, namespace, to_device_of
 from scaleback.rows.gaps import find_gaps
@@ -45,8 +46,7 @@ class Transform(NamedTuple):
         xp = namespace(x)
         dtype = xp.float32 if x.dtype == xp.float32 else xp.float64
         if xp is not np:
-            moved = self._each(partial(to_device_of, x))
-            return xp.astype(moved._cells(as_float64(x)), dtype, copy=False)
+            return self._on_device(x, dtype)
         by_columns = abs(x.strides[0]) < abs(x.strides[1])
         if out is None or out.dtype != dtype:
             out = np.empty(x.shape, dtype, order="F" if by_columns else "C")
@@ -60,6 +60,18 @@ class Transform(NamedTuple):
         rows = max(rows, _TASK_CELLS // 4 // x.shape[1])
         tasks = [slice(start, start + rows) for start in range(0, len(x), rows)]
         list((in_order if x.size > _TASK_CELLS // 4 else map)(partial(work, x, out), tasks))
+        return out
+
+    def _on_device(self, x: Array, dtype: Array) -> Array:
+        gpu = gpu_backend_for(x)
+        out = gpu and gpu.scale(x, *self.affine[:2], self.jitter, self.inverse)
+        if out is not None:
+            return out
+        xp, moved = namespace(x), self._each(partial(to_device_of, x))
+        out, rows = xp.empty_like(x, dtype=dtype), max(1, DEVICE_TILE_CELLS // x.shape[1])
+        for start in range(0, x.shape[0], rows):
+            some = slice(start, min(start + rows, x.shape[0]))
+            out[some, :] = xp.astype(moved._cells(as_float64(x[some, :])), dtype, copy=False)
         return out
 
     def _compiled(self, x: Array, out: Array, where: slice) -> None:

@@ -68,6 +68,10 @@ class Block(NamedTuple):
             where = slice(start, min(start + size, self.size))
             yield self._select(where, self.rows[where])
 
+    def every(self, step: int) -> "Block":
+        """A view of evenly spaced rows of a dense block."""
+        return self._select(where := slice(0, self.size, step), self.rows[where])
+
     def positions_of(self, wanted: Indices) -> Indices:
         """Where in the block those of these ascending table rows lie that it holds."""
         rows = self.rows

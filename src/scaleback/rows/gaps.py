@@ -97,12 +97,13 @@ def check_weights(block: Block) -> tuple[Indices, bool]:
         return np.empty(0, dtype=np.intp), True
     weights = as_float64(block.weights)
     xp = namespace(weights)
-    least = float(xp.min(weights))
-    if not (least >= 0 and float(xp.max(weights)) < np.inf):
+    found = [xp.min(weights), xp.max(weights), as_float64(xp.all(weights == xp.floor(weights)))]
+    least, most, whole = found if xp is np else to_host(xp.stack(found))  # in one wait
+    if not (least >= 0 and most < np.inf):
         at = int(xp.nonzero(~(xp.isfinite(weights) & (weights >= 0)))[0][0])
         raise CellError(int(block.rows[at]), WEIGHTS, float(weights[at]))
     zeros = to_host(xp.nonzero(weights == 0)[0]) if least == 0 else np.empty(0, dtype=np.intp)
-    return zeros, bool(xp.all(weights == xp.floor(weights)))
+    return zeros, bool(whole)
 
 
 def without(block: Block, positions: Indices) -> Block:

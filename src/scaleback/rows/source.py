@@ -42,6 +42,11 @@ class Source(ABC):
         assert result is not None
         return result
 
+    @property
+    def unsplit(self) -> "Source":
+        """The same rows, on a device as one block: for a visit that copies none of them."""
+        return self
+
     def quiet_blas(self) -> AbstractContextManager[None]:
         """For work between passes: BLAS threads, once woken, spin and slow the next pass down."""
         return nullcontext()
@@ -56,7 +61,7 @@ class Source(ABC):
 
     def sample(self, size: int) -> Block | None:
         """At most `size` rows, on the host; None if a `map` dropped all that were chosen."""
-        blocks = self.try_fold(partial(pick, size, self.count), add)
+        blocks = self.unsplit.try_fold(partial(pick, size, self.count), add)
         return gather(blocks) if blocks else None
 
 
@@ -67,13 +72,16 @@ class LocalSource(Source):
     blocks: Sequence[Block | Callable[[], Block]]
     count: int
     threaded: bool = True
+    on_device: Block | None = None
+    """The table that the blocks are views of. Each block visited costs a wait for the device."""
 
     @classmethod
     def of(cls, table: Block) -> "LocalSource":
         """A table held in memory, cut into views by its shape alone."""
         size, width = table.size, table.width + 1
         if namespace(table.example) is not np:  # a device runs its own threads
-            return cls(list(table.split(max(1, 16 * BLOCK_CELLS // width))), size, threaded=False)
+            rows = max(1, 8 * BLOCK_CELLS // max(width, 8))  # a visit may make a few copies
+            return cls(list(table.split(rows)), size, False, table)
         stored = sum(part.nnz for part in table.x if is_sparse(part))
         cells = stored + size if stored else size * width
         if cells < LARGE_CELLS:
@@ -84,6 +92,10 @@ class LocalSource(Source):
         blocks = list(table._replace(large=True).split(-(-size // pieces)))
         # With too few wide blocks to go round, BLAS can share each one out instead.
         return cls(blocks, size, threaded=width <= 500 or (width <= 2500 and pieces >= cores()))
+
+    @property
+    def unsplit(self) -> Source:
+        return self if self.on_device is None else LocalSource([self.on_device], self.count, False)
 
     def quiet_blas(self) -> AbstractContextManager[None]:
         return one_blas_thread() if self.threaded and len(self.blocks) > 1 else nullcontext()
@@ -114,6 +126,11 @@ def _visit_changed(
 ) -> T | None:
     changed = map(change, block.split(rows))
     return merge_all(merge, (visit(piece) for piece in changed if piece.size))
+
+
+def device_table(source: Source) -> Block | None:
+    """All the rows, if they lie on a device just as they were given."""
+    return source.on_device if isinstance(source, LocalSource) else None
 
 
 def merge_all(merge: Merge[T], results: Iterable[T | None]) -> T | None:

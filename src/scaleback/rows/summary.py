@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scaleback.rows.backends import backend_for
-from scaleback.rows.backends.tiles import Shift, shifted_copy, weighted
+from scaleback.rows.backends.tiles import Shift, down, shifted_copy, weighted
 from scaleback.rows.block import Block, gather
 from scaleback.rows.devices import Floats, as_float64, is_sparse, namespace, to_device_of, to_host
 from scaleback.rows.double_double import EPSILON
@@ -145,17 +145,17 @@ def _summarize_gappy(tile: Block) -> Summary:
     xp = namespace(rows)
     gaps = xp.isnan(rows)
     weights = weighted(as_float64(~gaps), tile.weights)
-    weight = to_host(xp.sum(weights, axis=0))
-    low = to_host(xp.min(xp.where(gaps, np.inf, rows), axis=0))
-    high = to_host(xp.max(xp.where(gaps, -np.inf, rows), axis=0))
+    weight = to_host(down(xp.sum, weights))
+    low = to_host(down(xp.min, xp.where(gaps, np.inf, rows)))
+    high = to_host(down(xp.max, xp.where(gaps, -np.inf, rows)))
     unit, origin, offset = _unit_for(low, high), np.where(weight > 0, low, 0.0), 0.0 * weight
     for _ in range(2):  # first to find the mean, then to measure from it
         origin = origin + offset * unit
         shifted = xp.where(
             gaps, 0.0, (rows - to_device_of(rows, origin)) / to_device_of(rows, unit)
         )
-        offset = to_host(xp.sum(shifted * weights, axis=0)) / _nonzero(weight)
-    squares = to_host(xp.sum(shifted * shifted * weights, axis=0)) - weight * offset * offset
+        offset = to_host(down(xp.sum, shifted * weights)) / _nonzero(weight)
+    squares = to_host(down(xp.sum, shifted * shifted * weights)) - weight * offset * offset
     return Summary(tile.size, weight, origin, offset * unit, np.abs(squares), unit, low, high)
 
 
@@ -168,6 +168,9 @@ def _typical_row(block: Block) -> Floats:
             [part[::step].reshape(1, -1) if part.ndim == 1 else part[::step].T for part in parts],
             dtype=np.float64,
         ).T
+    elif namespace(block.example) is not np:
+        few = block.every(step)
+        rows = to_host(shifted_copy(few.with_target(), few.size))
     else:
         few = block.take(np.arange(0, block.size, step))
         if len(block.x) == 1 and is_sparse(block.example):

@@ -1,28 +1,36 @@
 """A block's loss, with the summary of its features under the loss's Hessian weights."""
 
 import math
+from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 
-from scaleback.rows.backends import backend_for
+from scaleback.rows.backends import backend_for, fused_backend_for
 from scaleback.rows.backends.interface import LEAST_WEIGHT, RowLoss
-from scaleback.rows.backends.tiles import Shift
+from scaleback.rows.backends.tiles import DEVICE_TILE_ROWS, Shift
 from scaleback.rows.block import Block, gather
 from scaleback.rows.devices import Floats, namespace, to_host
 from scaleback.rows.summary import Summary, plus_outer, summarize
 from scaleback.solvers.equation import Equation
+from scaleback.solvers.standardized import Scales
 
 Curved = tuple[Floats, Summary]
-_WIDEST_FUSED = 100
-"""Beyond it the products dwarf a second reading of the rows."""
 
 
-def sums_and_summary(
-    row_loss: RowLoss, line: Equation, low: Floats, high: Floats, block: Block
-) -> Curved:
-    """`low` and `high` bound the features in all blocks."""
-    if (found := in_one_reading(row_loss, line, low, high, block)) is not None:
+def sums_and_summary(row_loss: RowLoss, line: Equation, x: Scales, block: Block) -> Curved:
+    """`x` is of the features in all blocks."""
+    if (found := in_one_reading(row_loss, line, x, block)) is not None:
         return found
+    return reduce(merge_curved, (_in_two_readings(row_loss, line, own) for own in pieces_of(block)))
+
+
+def pieces_of(block: Block) -> Iterable[Block]:
+    """To make values for each row of. On a device a block may be the whole table."""
+    return (block,) if namespace(block.example) is np else block.split(2 * DEVICE_TILE_ROWS)
+
+
+def _in_two_readings(row_loss: RowLoss, line: Equation, block: Block) -> Curved:
     sums, _, weights = backend_for(block).loss(
         block, Shift(line.anchor), line.coefficients, line.at_anchor, row_loss, False, True
     )
@@ -40,29 +48,27 @@ def merge_curved(a: Curved, b: Curved) -> Curved:
 
 
 def in_one_reading(
-    row_loss: RowLoss, line: Equation, low: Floats, high: Floats, block: Block, unit: float = 0.0
+    row_loss: RowLoss, line: Equation, x: Scales, block: Block, unit: float = 0.0
 ) -> Curved | None:
     """None where the back end can't, or the columns need `summarize`'s care to keep digits.
 
     With a `unit`, the summary's weights are the squares of the rows' gradients in that unit.
     """
-    fused = getattr(backend_for(block), "loss_and_products", None)
-    if fused is None or block.width > _WIDEST_FUSED or abs(np.frexp(high - low)[1]).max() > 200:
+    fused, low, high = fused_backend_for(block), x.low, x.high
+    if fused is None or abs(np.frexp(high - low)[1]).max() > 200:
         return None
-    few = gather([block.take(np.arange(0, block.size, max(1, block.size // 9)))])
-    origin = np.sort(few.x[0], axis=0)[few.size // 2]
-    sums, moments, cross = fused(
-        block,
-        Shift(line.anchor),
-        line.coefficients,
-        line.at_anchor,
-        row_loss,
-        origin - line.anchor,
-        unit,
+    origin = x.center  # to look at a device's rows would be a wait
+    if namespace(block.example) is np:
+        few = gather([block.take(np.arange(0, block.size, max(1, block.size // 9)))])
+        origin = np.sort(few.x[0], axis=0)[few.size // 2]
+    found = fused.loss_and_moments(
+        block, Shift(line.anchor), line.coefficients, line.at_anchor, row_loss, origin, unit
     )
-    weight = float(moments[-1])
-    offset = moments[:-1] / weight
-    if not (offset * moments[:-1] <= 0.99 * cross.diagonal()).all():
+    if found is None:
+        return None
+    sums, (weight, moments, cross) = found
+    offset = moments / weight
+    if not (offset * moments <= 0.99 * cross.diagonal()).all():
         return None
     cross = plus_outer(offset * math.sqrt(weight), -1.0, cross)
     return sums, Summary(block.size, weight, origin, offset, cross, np.ones(len(low)), low, high)

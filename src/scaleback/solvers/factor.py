@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaleback.rows.backends.tiles import Shift, matrix, tiles, weighted
+from scaleback.rows.backends.tiles import Shift, down, matrix, tiles, weighted
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats, Indices, indices_of, namespace, to_device_of, to_host
 from scaleback.rows.double_double import EPSILON
@@ -232,5 +232,5 @@ def _project(shift: Shift, slopes: Floats, offsets: Floats, block: Block) -> Flo
         rows = matrix(tile.x, tile.size, shift)
         z = rows @ moved - means
         heavy = weighted(z, tile.weights)
-        total += to_host(xp.concat([rows.T @ heavy, z.T @ heavy, xp.sum(heavy, axis=0)[None, :]]))
+        total += to_host(xp.concat([rows.T @ heavy, z.T @ heavy, down(xp.sum, heavy)[None, :]]))
     return total

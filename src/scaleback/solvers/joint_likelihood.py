@@ -9,7 +9,14 @@ import numpy as np
 from scaleback.families.family import Family
 from scaleback.rows.backends import can_compile
 from scaleback.rows.backends.interface import RowLoss, RowTerms
-from scaleback.rows.backends.tiles import Shift, dot, matrix, tiles, weighted
+from scaleback.rows.backends.tiles import (
+    DEVICE_TILE_CELLS,
+    DEVICE_TILE_ROWS,
+    Shift,
+    dot,
+    shifted_tiles,
+    weighted,
+)
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_device_of, to_host
 from scaleback.rows.summary import Summary, summarize
@@ -43,7 +50,7 @@ class JointLikelihood(Likelihood):
             affine = Affine(
                 (own.anchor - x.anchor) + own.offset, np.where(own.inert, x.size, own.size)
             )
-        curvature = rows.source.total(partial(_hessian, self.family.row_loss, line, affine))
+        curvature = rows.source.unsplit.total(partial(_hessian, self.family.row_loss, line, affine))
         floor = np.append(1.0, np.minimum(affine.spread / x.size, 1))
         return self.evaluate(theta), DenseHessian(affine, floor, curvature / rows.weight)
 
@@ -78,20 +85,25 @@ def symmetric(line: Equation, penalty: Penalty, intercept: bool) -> Equation:
 
 
 def class_shares(data: Standardized, count: int) -> Floats:
-    return data.source.total(partial(_class_weights, count)) / data.weight
+    return data.source.unsplit.total(partial(_class_weights, count)) / data.weight
 
 
 def _class_weights(count: int, block: Block) -> Floats:
-    weights = None if block.weights is None else to_host(as_float64(block.weights))
-    return np.bincount(to_host(block.y).astype(np.intp), weights, count).astype(np.float64)
+    if (xp := namespace(block.y)) is np:
+        weights = None if block.weights is None else as_float64(block.weights)
+        return np.bincount(to_host(block.y).astype(np.intp), weights, count).astype(np.float64)
+    classes, total = to_device_of(block.y, np.arange(count)[:, None] * 1.0), 0.0
+    for piece in block._replace(x=()).split(DEVICE_TILE_CELLS // count):
+        y = as_float64(piece.y)
+        total = total + as_float64(classes == y) @ weighted(xp.ones_like(y), piece.weights)
+    return to_host(total)
 
 
 def _row_terms(
     row_loss: RowLoss, line: Equation, block: Block, most: int
 ) -> Iterator[tuple[Block, Array, RowTerms]]:
     xp, theta = namespace(block.y), to_device_of(block.y, line.theta)
-    for tile in tiles(block, least=256, most=most if xp is np else 256 * most):
-        rows = matrix(tile.x, tile.size, Shift(line.anchor))
+    for tile, rows in shifted_tiles(block, Shift(line.anchor), 256, most):
         eta = (dot(theta[:, 1:], rows.T) + theta[:, :1]).T
         yield tile, rows, row_loss.terms(xp, eta, as_float64(tile.y), row_loss.parameter)
 
@@ -101,27 +113,33 @@ def _sums(row_loss: RowLoss, line: Equation, block: Block) -> Floats:
         from scaleback.rows.backends.compiled_softmax import softmax_sums
 
         return softmax_sums(block, Shift(line.anchor), line.theta)
-    xp, totals, gradient = namespace(block.y), np.zeros(2), np.zeros(line.theta.shape)
-    for tile, rows, terms in _row_terms(row_loss, line, block, (1 << 16) // len(gradient)):
-        totals += [float(xp.sum(weighted(v, tile.weights))) for v in (terms.loss, terms.error)]
+    xp, total = namespace(block.y), 0.0
+    most = (1 << 16 if xp is np else DEVICE_TILE_ROWS) // len(line.theta)
+    for tile, rows, terms in _row_terms(row_loss, line, block, most):
+        sums = xp.stack([xp.sum(weighted(v, tile.weights)) for v in (terms.loss, terms.error)])
         each = weighted(terms.gradient, tile.weights).T
-        gradient[:, 0] += to_host(xp.sum(each, axis=1))
-        gradient[:, 1:] += to_host(dot(each, rows))
-    return np.concatenate([totals, gradient.ravel()])
+        gradient = xp.concat(
+            [dot(each, xp.ones_like(terms.loss))[:, None], dot(each, rows)], axis=1
+        )
+        total = total + xp.concat([sums, xp.reshape(gradient, (-1,))])
+    return to_host(total)
 
 
 def _hessian(row_loss: RowLoss, line: Equation, affine: Affine, block: Block) -> Floats:
     """Each class's own part is minus the sum of its parts with the others, which can't cancel."""
     xp, (count, width) = namespace(block.y), line.theta.shape
     center, spread = (to_device_of(block.y, each[:, None]) for each in affine[:2])
-    total = np.zeros((count * width, count * width))
-    for tile, rows, terms in _row_terms(row_loss, line, block, max(512, (1 << 20) // len(total))):
+    size = count * width
+    summed = xp.zeros((size, size), dtype=xp.float64, device=center.device)
+    most = max(512, (1 << 20 if xp is np else DEVICE_TILE_CELLS // 2) // size)
+    for tile, rows, terms in _row_terms(row_loss, line, block, most):
         scaled = ((to_host(rows) if xp is np else rows).T - center) / spread
         scaled = xp.concat([xp.ones_like(scaled[:1, :]), scaled])
         roots = None if tile.weights is None else xp.sqrt(as_float64(tile.weights))
         chances = weighted(terms.hessian_weight, roots).T
-        crossed = xp.reshape(chances[:, None, :] * scaled[None, :, :], (len(total), -1))
-        total -= to_host(dot(crossed, crossed.T))
+        crossed = xp.reshape(chances[:, None, :] * scaled[None, :, :], (size, -1))
+        summed -= dot(crossed, crossed.T)
+    total = to_host(summed)
     parts, own = total.reshape(count, width, count, width), np.arange(count)
     parts[own, :, own, :] = 0.0
     parts[own, :, own, :] = -parts.sum(axis=2)

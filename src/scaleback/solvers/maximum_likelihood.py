@@ -9,11 +9,12 @@ import numpy as np
 
 from scaleback.errors import ScalebackError
 from scaleback.families.family import Family
+from scaleback.rows.backends import fused_backend_for
 from scaleback.rows.backends.tiles import Shift, matrix
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Floats, Indices, to_device_of
+from scaleback.rows.devices import Array, Floats, Indices, to_device_of, to_host
 from scaleback.rows.double_double import EPSILON
-from scaleback.rows.source import LocalSource
+from scaleback.rows.source import LocalSource, device_table
 from scaleback.rows.summary import Summary, summarize
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.factor import Factor, factorize
@@ -41,6 +42,8 @@ _NEAR = 3e-5
 _NARROW, _NEAR_IF_NARROW = 32, 1e-3
 """With so few features a Hessian costs little more than a gradient, so it can be taken twice."""
 _ILL_CONDITIONED = 1e9
+_DEAR_ON_DEVICE = 1 << 26
+"""With fewer cells, a pass on a device takes less time than fitting a sample would."""
 _WIDEST_DENSE, _WIDEST_JOINT = 600, 5000
 """Coefficients of all classes together: for a ridge to use their whole Hessian, and for any fit."""
 _STALLED = (
@@ -188,6 +191,9 @@ def start(data: Standardized, family: Family, kept: Indices, penalty: Penalty | 
             at, hessian = _no_slopes(data, family)
     else:
         at, hessian = _no_slopes(data, family)
+    table = device_table(data.source)
+    if table and fused_backend_for(table) and family.max_curvature and not family.shape:
+        return Newton(objective, free, at, *objective.with_hessian(at))  # at no more cost there
     return Newton(objective, free, at, objective.evaluate(at), hessian)
 
 
@@ -215,12 +221,19 @@ def _fit_sample(
     size = max(20_000, 200 * data.width)
     if data.source.count < 8 * size or not len(kept) or size * data.width > 1 << 23:
         return None
-    sample = data.source.sample(size)
+    if (table := device_table(data.source)) is None:
+        sample = data.source.sample(size)
+    elif table.size * table.width >= _DEAR_ON_DEVICE:
+        # A view costs nothing to draw, and so many rows leave only a step or two to take.
+        sample = table.every(min(17, table.size // size))
+    else:
+        return None
     if sample is None or (small := data.of_rows(LocalSource.of(sample))) is None:
         return None
     # Rare classes, rare indicators and outliers are not fairly sampled.
-    counts = np.unique(np.asarray(sample.y), return_counts=True)[1]
-    informative = sample.size - counts.max()
+    targets: Array = sample.y
+    counts = np.unique(to_host(targets[:: max(1, sample.size // size)]), return_counts=True)[1]
+    informative = counts.sum() - counts.max()
     if family.shape:
         informative = counts.min() * (len(counts) == family.shape[0])
     unfair = np.abs(np.append(small.x.size / data.x.size, small.y.size / data.y.size) - 1) > 0.25

@@ -11,7 +11,8 @@ from scaleback.rows.backends import backend_for
 from scaleback.rows.backends.interface import RowLoss
 from scaleback.rows.backends.tiles import Shift
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Floats, as_float64, namespace
+from scaleback.rows.devices import Floats, as_float64, namespace, to_host
+from scaleback.solvers.curvature import pieces_of
 from scaleback.solvers.standardized import Standardized
 
 
@@ -19,14 +20,16 @@ def mean_rate(data: Standardized, family: Family) -> float:
     """The best guess for every row: the target's mean, per unit of any exposure."""
     if not (data.has_offset and isinstance(family, LogLink)):
         return float(data.summary.mean[-1])
-    total, weight = data.source.total(partial(_rate_sums, family))
+    total, weight = data.source.unsplit.total(partial(_rate_sums, family))
     return float(total / weight)
 
 
 def _rate_sums(family: LogLink, block: Block) -> Floats:
-    rates, weights = family.as_rates(as_float64(block.y), block.weights, block.offset)
-    xp = namespace(rates)
-    return np.array([float(xp.sum(rates * weights)), float(xp.sum(weights))])
+    xp, total = namespace(block.y), 0.0
+    for piece in pieces_of(block):
+        rates, weights = family.as_rates(as_float64(piece.y), piece.weights, piece.offset)
+        total = total + xp.stack([xp.sum(rates * weights), xp.sum(weights)])
+    return to_host(total)
 
 
 def against_guessing(
@@ -39,7 +42,7 @@ def against_guessing(
     null = 0.0
     if data.has_offset or data.y.low < data.y.high:
         visit = partial(_loss, family.row_loss, family.link(mean_rate(data, family)))
-        null = 2 * max(float(data.source.total(visit)[0]), 0.0) / data.weight
+        null = 2 * max(float(data.source.unsplit.total(visit)[0]), 0.0) / data.weight
     return deviance_measures(metrics["deviance"], null), {"deviance": null, "d2": 0.0}
 
 

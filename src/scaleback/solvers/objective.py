@@ -68,12 +68,12 @@ class Likelihood:
         return partial(_sums, self.family.row_loss, self.equation(theta))
 
     def evaluate(self, theta: Floats) -> Evaluation:
-        return self._evaluation(self.data.source.total(self.summer(theta)))
+        return self._evaluation(self.data.source.unsplit.total(self.summer(theta)))
 
     def with_hessian(self, theta: Floats, expected: bool = False) -> tuple[Evaluation, Hessian]:
         data, row_loss = self.data, self.family.information if expected else self.family.row_loss
-        visit = partial(sums_and_summary, row_loss, self.equation(theta), data.x.low, data.x.high)
-        sums, summary = data.source.fold(visit, merge_curved)
+        visit = partial(sums_and_summary, row_loss, self.equation(theta), data.x)
+        sums, summary = data.source.unsplit.fold(visit, merge_curved)
         # Centred and scaled by the Hessian's own weights, so that an outlier far out on its own
         # side costs no digits.
         own, gram = standardize(summary, data.x.precision, data.intercept)

@@ -9,6 +9,7 @@ from scaleback.errors import ScalebackError
 from scaleback.families.family import Family
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Array, Floats, Indices, as_float64, namespace, to_device_of
+from scaleback.rows.source import Source
 from scaleback.rows.summary import Summary, summarize
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.factor import factorize
@@ -40,6 +41,12 @@ class Separation:
     @property
     def is_possible(self) -> bool:
         return bool(self.family.shape) or self.family.recession(np.zeros(1)) is not None
+
+    @property
+    def _rows(self) -> Source:
+        """Few enough at a time to hold several values for each row and class."""
+        source, shape = self.data.source, self.family.shape
+        return source.map(Block._make, rows=(1 << 23) // shape[0]) if shape else source
 
     def watch(self, direction: Equation, flat: bool) -> None:
         self.seen += 1
@@ -96,7 +103,7 @@ class Separation:
         if np.max(np.abs(direction.coefficients) @ (self.data.x.high - self.data.x.low)) < limit:
             return False
         visit = partial(_largest_move, self.family, line, direction)
-        return self.data.source.fold(visit, max) > limit
+        return self._rows.fold(visit, max) > limit
 
     def features_alone(self) -> list[int]:
         """Those that separate the rows on their own, ties on the boundary allowed."""
@@ -118,7 +125,7 @@ class Separation:
     def _extremes(self, direction: Equation) -> Floats:
         """The most that a row is harmed, and the most that one is helped."""
         visit = partial(_extreme_gains, self.family, direction)
-        extremes: Floats = self.data.source.fold(visit, np.maximum)
+        extremes: Floats = self._rows.fold(visit, np.maximum)
         return extremes
 
     def _others_fix_every_slope(self, direction: Equation) -> bool:
@@ -127,7 +134,7 @@ class Separation:
         If so it moves them too, however slightly, and the rows that it helps are merely far out.
         """
         kept, data = self.kept, self.data
-        rest = data.of_rows(data.source.map(partial(_not_helped, self.family, direction)))
+        rest = data.of_rows(self._rows.map(partial(_not_helped, self.family, direction)))
         if rest is None or rest.x.inert[kept].any():
             return False
         return len(factorize(rest, kept).kept) == len(kept)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from scaleback.errors import ScalebackError
+from scaleback.rows.backends import has_cuda
 from scaleback.rows.devices import Array, is_sparse, namespace, to_host
 
 _HOST = "cpu"
@@ -53,6 +54,9 @@ def as_array(data: Any, name: str) -> Array:
     if is_lazy(data):
         lazy = data if hasattr(data, "chunks") else data.to_dask_array(lengths=True)
         return lazy.copy().compute_chunk_sizes() if np.isnan(lazy.shape).any() else lazy
+    if is_a(data, "cupy", "ndarray") and _suits_torch(data) and has_cuda():
+        with data.device:  # DLPack has torch's stream wait for CuPy's current one there
+            data = sys.modules["torch"].from_dlpack(data)
     if is_a(data, "torch", "Tensor"):
         data = data.detach()
         if data.device.type in (_HOST, "mps"):  # NumPy has no bfloat16, and MPS no float64
@@ -76,10 +80,19 @@ def as_array(data: Any, name: str) -> Array:
         ) from None
 
 
+def _suits_torch(data: Array) -> bool:
+    """torch has no negative strides, and few operations on wide unsigned integers."""
+    is_known = data.dtype.kind in "fib" or data.dtype == np.uint8
+    return bool(is_known and data.size and min(data.strides, default=0) >= 0)
+
+
 def of_the_kind(given: Any, result: Array) -> Array:
     """Hand a result back in the form that `as_array` took its input out of."""
     if is_sparse(result):
         return type(given)(result)
+    if is_a(given, "cupy", "ndarray") and is_a(result, "torch", "Tensor"):
+        with given.device:
+            return sys.modules["cupy"].from_dlpack(result)
     if not (isinstance(result, np.ndarray) and is_on_device(given)):
         return result
     if is_a(given, "torch", "Tensor"):

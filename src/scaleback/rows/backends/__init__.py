@@ -1,15 +1,22 @@
 """Back ends: `portable` works anywhere and is the specification; the others are faster twins."""
 
+import sys
+import warnings
 from functools import cache
+from importlib.util import find_spec
+from typing import Any, cast
 
 import numpy as np
 
+from scaleback.errors import ScalebackWarning
 from scaleback.rows.backends import portable
 from scaleback.rows.backends.coded import Coded
-from scaleback.rows.backends.interface import Backend
+from scaleback.rows.backends.interface import Backend, FusedBackend, GpuBackend
 from scaleback.rows.block import Block
-from scaleback.rows.devices import is_sparse, namespace
+from scaleback.rows.devices import Array, is_sparse, namespace
 from scaleback.rows.indicators import Indicators
+
+_GPU = "cuda"
 
 
 @cache
@@ -22,11 +29,52 @@ def can_compile() -> bool:
     return not config.DISABLE_JIT
 
 
+@cache
+def _cuda() -> Any:
+    """The CUDA back end, where torch and Triton are installed and can be used."""
+    if not (find_spec("torch") and find_spec("triton")):
+        return None
+    try:
+        import triton
+
+        if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 6):
+            raise ImportError(f"Triton is {triton.__version__}, and the kernels need 3.6")
+        from scaleback.rows.backends import cuda
+    except Exception as error:  # a native library that will not load raises what it likes
+        message = f"The GPU kernels could not be loaded, so slower ones are used: {error}"
+        warnings.warn(message, ScalebackWarning, stacklevel=2)
+        return None
+    return cuda
+
+
+def has_cuda() -> bool:
+    """Whether torch has an NVIDIA GPU, and Triton's kernels for it."""
+    if (cuda := _cuda()) is None or cuda.failed:
+        return False
+    return bool(cuda.torch.version.cuda and cuda.torch.cuda.is_available())
+
+
+def gpu_backend_for(array: Array) -> GpuBackend | None:
+    torch = sys.modules.get("torch")
+    is_tensor = torch is not None and isinstance(array, torch.Tensor)
+    return _cuda() if is_tensor and array.device.type == _GPU and has_cuda() else None
+
+
+def fused_backend_for(block: Block) -> FusedBackend | None:
+    """The block's back end, if it takes a loss and its Hessian in one reading at this width."""
+    backend = backend_for(block)
+    return (
+        cast(FusedBackend, backend) if block.width <= getattr(backend, "widest_fused", -1) else None
+    )
+
+
 def backend_for(block: Block) -> Backend:
     """Chosen from the table's kind and shape alone, so that digits repeat from run to run."""
     if Indicators in map(type, block.x):
         return Coded(backend_for(block._replace(x=(np.empty(0),))))
-    if not block.large or namespace(block.example) is not np or not can_compile():
+    if namespace(block.example) is not np:
+        return gpu_backend_for(block.example) or portable
+    if not block.large or not can_compile():
         return portable
     if any(map(is_sparse, block.x)):
         from scaleback.rows.backends import compiled_sparse

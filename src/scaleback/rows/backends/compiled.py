@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from scaleback.rows.backends.interface import LEAST_WEIGHT, LossSums, Products, RowLoss
+from scaleback.rows.backends.interface import LEAST_WEIGHT, LossSums, Moments, Products, RowLoss
 from scaleback.rows.backends.machine import (
     COLUMN,
     LANES,
@@ -271,7 +271,11 @@ def loss(
     return _loss_pass(block, shift, slopes, level, row_loss, (gradients, hessian_weights))[0]
 
 
-def loss_and_products(
+widest_fused = 100
+"""Beyond it the products dwarf a second reading of the rows."""
+
+
+def loss_and_moments(
     block: Block,
     shift: Shift,
     slopes: Floats,
@@ -279,17 +283,12 @@ def loss_and_products(
     row_loss: RowLoss,
     origin: Floats,
     unit: float,
-) -> tuple[Floats, Floats, Floats]:
-    """`loss`'s sums and, from the same reading of the rows, sums under its Hessian weights: of the
-    shifted x less `origin` with the weight last, and of their cross-products.
-
-    With a `unit` other than 0, the weights are the squares of the gradients in that unit.
-    """
+) -> tuple[Floats, Moments]:
     check_lengths(block.width, origin)
     found, sums, cross = _loss_pass(
-        block, shift, slopes, level, row_loss, (False, False), origin, unit
+        block, shift, slopes, level, row_loss, (False, False), origin - shift.origin, unit
     )
-    return found.sums, sums, cross[: block.width, : block.width]
+    return found.sums, Moments(float(sums[-1]), sums[:-1], cross[: block.width, : block.width])
 
 
 def _loss_pass(

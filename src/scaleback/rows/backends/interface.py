@@ -66,6 +66,14 @@ class Products(NamedTuple):
         )
 
 
+class Moments(NamedTuple):
+    """`Products` without the extremes."""
+
+    weight: float
+    sums: Floats
+    cross: Floats
+
+
 class Backend(Protocol):
     """Sums come back on the host. Values for each row stay on the block's device."""
 
@@ -100,3 +108,33 @@ class Backend(Protocol):
 
         They hold about 80 bits. Shifted cells must be within ±1.
         """
+
+
+class FusedBackend(Backend, Protocol):
+    """Also takes a loss and its Hessian in one reading of the rows."""
+
+    widest_fused: int
+    """The most features that it does so for."""
+
+    def loss_and_moments(
+        self,
+        block: Block,
+        shift: Shift,
+        slopes: Floats,
+        level: float,
+        row_loss: RowLoss,
+        origin: Floats,
+        unit: float,
+    ) -> tuple[Floats, Moments] | None:
+        """`LossSums.sums`, and the moments of `x − origin` under the Hessian weights plus
+        `LEAST_WEIGHT`. The shift has no factor. None if the kernel could not be run.
+
+        With a `unit` other than 0, the weights are the squares of the gradients in that unit.
+        """
+
+
+class GpuBackend(FusedBackend, Protocol):
+    def scale(
+        self, x: Array, center: Floats, spread: Floats, jitter: Floats | None, inverse: bool
+    ) -> Array | None:
+        """A scaled or unscaled copy of a matrix. An infinite cell is an `OverflowError`."""

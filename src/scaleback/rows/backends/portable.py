@@ -8,8 +8,10 @@ from scaleback.rows.backends.interface import LossSums, Products, RowLoss
 from scaleback.rows.backends.tiles import (
     Shift,
     dot,
+    down,
     matrix,
     shifted_copy,
+    shifted_tiles,
     tiles,
     weighted,
     with_values,
@@ -29,6 +31,8 @@ from scaleback.rows.double_double import DoubleDouble, slices, two_product, two_
 
 
 def products(block: Block, shift: Shift, diagonal: bool) -> Products:
+    if namespace(block.example) is not np:
+        return _device_products(block, shift, diagonal)
     one = _sparse_products if any(map(is_sparse, block.x)) else _dense_products
     # Wide tiles need many rows to outweigh the width² numbers that each one returns.
     least = 64 if diagonal else min(8 * block.width, 4096)
@@ -37,19 +41,39 @@ def products(block: Block, shift: Shift, diagonal: bool) -> Products:
 
 def _dense_products(tile: Block, shift: Shift, diagonal: bool) -> Products:
     rows = shifted_copy(tile.with_target(), tile.size)
+    return Products(*_sums_over(rows, tile.weights, shift, diagonal))
+
+
+def _sums_over(rows: Array, weights: Array | None, shift: Shift, diagonal: bool) -> list[Array]:
+    """`Products` of a matrix that may be written to, on its device, where `shift` is too."""
     xp = namespace(rows)
-    low, high = xp.min(rows, axis=0), xp.max(rows, axis=0)
-    rows -= to_device_of(rows, shift.origin)
+    low, high = down(xp.min, rows), down(xp.max, rows)
+    rows -= shift.origin
     if shift.factor is not None:
-        rows *= to_device_of(rows, shift.factor)
-    if tile.weights is None:
-        weight, sums = float(tile.size), xp.sum(rows, axis=0)
+        rows *= shift.factor
+    if weights is None:
+        weight, sums = float(rows.shape[0]), down(xp.sum, rows)
     else:
-        weights = as_float64(tile.weights)
-        weight, sums = float(xp.sum(weights)), dot(weights, rows)
+        weights = as_float64(weights)
+        weight, sums = xp.sum(weights), dot(weights, rows)
         rows *= xp.sqrt(weights)[:, None]  # a symmetric product costs BLAS half as much
-    cross = xp.sum(rows * rows, axis=0) if diagonal else dot(rows.T, rows)
-    return Products(weight, to_host(sums), to_host(cross), to_host(low), to_host(high))
+    cross = down(xp.sum, rows * rows) if diagonal else dot(rows.T, rows)
+    return [float(weight) if xp is np else weight, sums, cross, low, high]
+
+
+def _device_products(block: Block, shift: Shift, diagonal: bool) -> Products:
+    """Sums stay on the device, and are fetched in one wait."""
+    xp, moved = namespace(block.example), shift.beside(block.example)
+    total: list[Array] = []
+    merges = xp.add, xp.add, xp.add, xp.minimum, xp.maximum
+    for tile in tiles(block):
+        rows = shifted_copy(tile.with_target(), tile.size)
+        weight, *rest = _sums_over(rows, tile.weights, moved, diagonal)
+        own = [xp.zeros_like(rest[0]) + weight, *rest]
+        total = [f(a, b) for f, a, b in zip(merges, total, own, strict=True)] if total else own
+    table = to_host(xp.concat([xp.reshape(each, (-1, len(shift.origin))) for each in total]))
+    cross = table[2] if diagonal else table[2:-2]
+    return Products(float(table[0, 0]), table[1], cross, table[-2], table[-1])
 
 
 def _sparse_products(tile: Block, shift: Shift, diagonal: bool) -> Products:
@@ -70,7 +94,7 @@ def margins(block: Block, shift: Shift, slopes: Floats, level: float) -> Array:
     example = block.example
     xp = namespace(example)
     moved = to_device_of(example, slopes)
-    pieces = [matrix(tile.x, tile.size, shift) @ moved + level for tile in tiles(block)]
+    pieces = [rows @ moved + level for _, rows in shifted_tiles(block, shift)]
     return pieces[0] if len(pieces) == 1 else xp.concat(pieces)
 
 
@@ -84,18 +108,19 @@ def loss(
     hessian_weights: bool = False,
 ) -> LossSums:
     xp = namespace(block.y)
-    moved, total = to_device_of(block.y, slopes), np.zeros(3 + len(slopes))
+    moved, total = to_device_of(block.y, slopes), 0.0
     firsts, seconds = [], []
-    for tile in tiles(block):
-        rows = matrix(tile.x, tile.size, shift)
+    join = np.array if xp is np else xp.stack
+    for tile, rows in shifted_tiles(block, shift):
         eta = rows @ moved + (level if tile.offset is None else level + tile.offset)
         terms = row_loss.terms(xp, eta, as_float64(tile.y), row_loss.parameter)
         losses, gradient, second, error = (weighted(each, tile.weights) for each in terms)
-        total[:3] += [float(xp.sum(each)) for each in (losses, error, gradient)]
-        total[3:] += to_host(dot(gradient, rows))
+        sums = join([xp.sum(each) for each in (losses, error, gradient)])
+        total = total + xp.concat([sums, dot(gradient, rows)])
         firsts += [gradient] * gradients
         seconds += [second] * hessian_weights
-    return LossSums(total, *(xp.concat(each) if each else None for each in (firsts, seconds)))
+    per_row = (xp.concat(each) if each else None for each in (firsts, seconds))
+    return LossSums(to_host(total), *per_row)
 
 
 def group_sums(block: Block, shift: Shift, groupings: list[tuple[Indices, int]]) -> list[Floats]:

@@ -1,6 +1,6 @@
 """Turn a block's parts into float64 matrices small enough to stay in cache."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,11 @@ from scaleback.rows.indicators import Indicators
 
 TILE_CELLS = 1 << 18
 """Fewer would fit a faster cache, but threads would queue for the GIL between calls."""
+DEVICE_TILE_CELLS = 1 << 24
+"""Enough to occupy a GPU, and few enough that several copies take little of its memory."""
+DEVICE_TILE_ROWS = 1 << 22
+"""The same, for work that makes a dozen values for each row."""
+_ABREAST = 1 << 14
 
 
 class Shift(NamedTuple):
@@ -19,12 +24,29 @@ class Shift(NamedTuple):
     origin: Floats
     factor: Floats | None = None
 
+    def beside(self, array: Array) -> "Shift":
+        """On the device that holds `array`."""
+        factor = None if self.factor is None else to_device_of(array, self.factor)
+        return Shift(to_device_of(array, self.origin), factor)
+
 
 def tiles(block: Block, least: int = 64, most: int = 1 << 62) -> Iterator[Block]:
-    """Row ranges of the block. A device and a sparse matrix gain nothing from small ones."""
-    whole = namespace(block.example) is not np or any(map(is_sparse, block.x))
-    rows = block.size if whole else max(least, TILE_CELLS // (block.width + 1))
+    """Row ranges of the block. A sparse matrix gains nothing from small ones."""
+    cells = TILE_CELLS
+    if namespace(block.example) is not np:
+        cells, most = DEVICE_TILE_CELLS, min(most, DEVICE_TILE_ROWS)
+    rows = block.size if any(map(is_sparse, block.x)) else max(least, cells // (block.width + 1))
     return block.split(min(rows, most))
+
+
+def shifted_tiles(block: Block, shift: Shift, *sizes: int) -> Iterator[tuple[Block, Array]]:
+    """`tiles`, each with its `x` as a matrix. A copy to a device is a wait, so it is made once."""
+    pieces = tiles(block, *sizes)
+    if namespace(block.example) is np or not (shift.origin.any() or shift.factor is not None):
+        return ((tile, matrix(tile.x, tile.size, shift)) for tile in pieces)
+    origin, factor = shift.beside(block.example)
+    each = ((tile, matrix(tile.x, tile.size) - origin) for tile in pieces)
+    return each if factor is None else ((tile, rows * factor) for tile, rows in each)
 
 
 def matrix(parts: Sequence[Array], size: int, shift: Shift | None = None) -> Array:
@@ -81,6 +103,17 @@ def _sparse_matrix(parts: Sequence[Array], shift: Shift | None) -> Array:
     if shift.factor is not None:
         joined = with_values(joined, joined.data * shift.factor[joined.indices])
     return joined
+
+
+def down(reduction: Callable[..., Array], rows: Array) -> Array:
+    """Of each column. A GPU gives a column one thread, so many rows are first laid side by side."""
+    (size, width), xp = rows.shape, namespace(rows)
+    if xp is np or (abreast := min(_ABREAST // width, size)) < 2:
+        return reduction(rows, axis=0)
+    whole = size - size % abreast
+    folded = reduction(xp.reshape(rows[:whole, :], (-1, abreast * width)), axis=0)
+    left = [rows[whole:, :]] if whole < size else []
+    return reduction(xp.concat([xp.reshape(folded, (abreast, width)), *left]), axis=0)
 
 
 def dot(a: Array, b: Array) -> Array:

@@ -1,0 +1,94 @@
+"""Turn a family's `RowLoss` into a Triton function, by running it on values that write source."""
+
+import linecache
+import math
+import zlib
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import triton
+import triton.language as tl
+
+
+def _operator(template: str) -> Callable[..., Any]:
+    return lambda self, *other: self.source.assign(template, self, *other)
+
+
+class _Value:
+    """A variable of the function that is being written."""
+
+    def __init__(self, source: "_Source", name: str) -> None:
+        self.source, self.name = source, name
+
+    __add__ = __radd__ = _operator("{0} + {1}")
+    __mul__ = __rmul__ = _operator("{0} * {1}")
+    __sub__, __rsub__ = _operator("{0} - {1}"), _operator("{1} - {0}")
+    __truediv__, __rtruediv__ = _operator("{0} / {1}"), _operator("{1} / {0}")
+    __lt__, __le__ = _operator("{0} < {1}"), _operator("{0} <= {1}")
+    __gt__, __ge__ = _operator("{0} > {1}"), _operator("{0} >= {1}")
+    __eq__, __ne__ = _operator("{0} == {1}"), _operator("{0} != {1}")
+    __neg__ = _operator("-{0}")
+
+    def __bool__(self) -> bool:
+        raise TypeError("A row's loss must not branch: use xp.where.")
+
+
+class _Source:
+    """The `xp` that the loss is given."""
+
+    float64 = None
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def assign(self, template: str, *operands: _Value | float) -> _Value:
+        name = f"v{len(self.lines)}"
+        self.lines.append(f"{name} = {template.format(*map(_spelt, operands))}")
+        return _Value(self, name)
+
+    def where(self, condition: _Value, then: _Value | float, otherwise: _Value | float) -> _Value:
+        return self.assign("tl.where({}, {}, {})", condition, then, otherwise)
+
+    def astype(self, condition: _Value, _dtype: None) -> _Value:
+        return self.where(condition, 1.0, 0.0)
+
+    def ones_like(self, _: _Value) -> _Value:
+        return self.assign("{}", 1.0)
+
+    def abs(self, x: _Value) -> _Value:
+        return self.assign("tl.abs({})", x)
+
+    def exp(self, x: _Value) -> _Value:
+        return self.assign("tl.exp({})", x)
+
+    def log(self, x: _Value) -> _Value:
+        return self.assign("tl.log({})", x)
+
+    def log1p(self, x: _Value) -> Any:
+        """Triton's interpreter has none. This adds back what rounding took from a small `x`."""
+        total = x + 1.0
+        return self.log(total) + self.where(self.abs(x) < 0.5, x - (total - 1.0), 0.0)
+
+
+def _spelt(value: _Value | float) -> str:
+    """A bare number would be float32."""
+    if isinstance(value, _Value):
+        return value.name
+    number = repr(float(value)) if math.isfinite(value) else f"float('{value}')"
+    return f"tl.full(eta.shape, {number}, tl.float64)"
+
+
+@cache
+def traced(terms: Callable[..., Any]) -> Any:
+    """A Triton function of `(eta, y, parameter)` that returns the four `RowTerms`."""
+    source = _Source()
+    results = terms(source, *(_Value(source, name) for name in ("eta", "y", "parameter")))
+    body = [*source.lines, f"return {', '.join(map(_spelt, results))}"]
+    text = "\n    ".join(["def row_terms(eta, y, parameter):", *body]) + "\n"
+    # Triton reads a function's source through `inspect`, which looks in this cache.
+    name = f"<row_terms {zlib.crc32(text.encode()):x}>"
+    linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
+    scope: dict[str, Any] = {"tl": tl, "__name__": __name__}
+    exec(compile(text, name, "exec"), scope)
+    return triton.jit(scope["row_terms"])
