@@ -24,7 +24,7 @@ from scaleback.fitting.levels import Levels
 from scaleback.fitting.messages import column_names, naming_cells, out_of_range, too_many_gaps
 from scaleback.fitting.rare_levels import RareLevels
 from scaleback.fitting.tally import Tally, tally_rows
-from scaleback.fitting.target import check_model, choose_family, only_value
+from scaleback.fitting.target import check_model, choose_family, only_value, recoded
 from scaleback.fitting.width import goes_wide
 from scaleback.options import Options
 from scaleback.phrases import listed
@@ -97,7 +97,7 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
     elif alone:
         family, recode = choose_family(dataset, options, rows, summary, tally.lost)
         if recode is not None:
-            raw, rows = raw.map(recode), rows.map(recode)
+            raw, rows = recoded(raw, rows, recode)
             tally, summary = _first_pass(dataset, raw, features, options, wide)
     if not (options.ridge or options.lasso or options.descends):
         rare = RareLevels.of(features, family, rows, options.counts is not None)

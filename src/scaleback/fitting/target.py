@@ -17,10 +17,10 @@ from scaleback.families.tweedie import Tweedie
 from scaleback.fitting.tally import Lost
 from scaleback.options import MOST_CLASSES, Options
 from scaleback.phrases import listed
-from scaleback.rows.backends.tiles import DEVICE_TILE_CELLS
+from scaleback.rows.backends.tiles import DEVICE_TILE_CELLS, DEVICE_TILE_ROWS
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_device_of, to_host
-from scaleback.rows.source import Source
+from scaleback.rows.source import LocalSource, Source, device_table
 from scaleback.rows.summary import Summary
 from scaleback.tables.dataset import Dataset
 
@@ -99,6 +99,15 @@ def choose_family(
     first, second = codes[1 - at], codes[at]
     recode = None if (first, second) == (0, 1) else partial(_as_zero_and_one, first, second)
     return Logistic((classes[1 - at], classes[at])), recode
+
+
+def recoded(raw: Source, usable: Source, recode: Recode) -> tuple[Source, Source]:
+    """Both with `y` recoded. A device keeps the codes, a byte a row, so a pass is one block."""
+    if (table := device_table(usable)) is None:
+        return raw.map(recode), usable.map(recode)
+    xp, pieces = namespace(table.y), table.split(DEVICE_TILE_ROWS)
+    codes = xp.concat([xp.astype(recode(piece).y, xp.uint8) for piece in pieces])
+    return (rows := LocalSource.of(table._replace(y=codes))), rows
 
 
 def _check_range(dataset: Dataset, family: Family, rows: Source, low: float, high: float) -> None:

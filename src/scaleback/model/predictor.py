@@ -10,7 +10,7 @@ from scaleback.errors import ScalebackError
 from scaleback.expression import Call, Expression, Input, Lookup, Number, Sum
 from scaleback.families.family import Family
 from scaleback.inference.covariance import Covariance
-from scaleback.rows.backends.tiles import matrix
+from scaleback.rows.backends.tiles import DEVICE_TILE_CELLS, matrix
 from scaleback.rows.block import Block, column_of, select_columns
 from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_host
 from scaleback.rows.gaps import CellError, filled, find_gaps
@@ -144,7 +144,8 @@ class Predictor:
     def choices(self, block: Block) -> Array:
         """Of several classes, the place of each row's likeliest; NaN where `margins` is."""
         xp, found = namespace(block.example), []
-        for eta in map(self.margins, block.split((1 << 20) // self.family.shape[0])):
+        cells = 1 << 20 if xp is np else DEVICE_TILE_CELLS
+        for eta in map(self.margins, block.split(cells // self.family.shape[0])):
             found.append(xp.where(xp.isnan(eta[:, 0]), np.nan, as_float64(xp.argmax(eta, axis=1))))
         return xp.concat(found)
 

@@ -1,6 +1,7 @@
 """Arrays in any library and on any device, and moving small ones between them."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,18 @@ def to_host(array: Array) -> NDArray[Any]:
     if is_torch_array(array) or is_cupy_array(array):  # older ones can't export to another device
         return np.asarray(to_device(array, "cpu"))
     return np.array(np.from_dlpack(array, device="cpu"))  # an export may be read-only
+
+
+def joined(pieces: Iterable[Array], size: int) -> Array:
+    """Arrays of `size` rows in all, end to end. Only one at a time is held beside the result."""
+    out, done = None, 0
+    for piece in pieces:
+        if out is None:
+            shape = size, *piece.shape[1:]
+            out = namespace(piece).empty(shape, dtype=piece.dtype, device=piece.device)
+        out[done : done + piece.shape[0], ...] = piece
+        done += piece.shape[0]
+    return out
 
 
 def as_float64(array: Array) -> Array:

@@ -145,7 +145,8 @@ def _residual_means(data: Standardized, equation: Equation) -> tuple[float, floa
     x_unit, y_unit = x.power_of_two, y.power_of_two
     vector = np.append(-equation.coefficients * x_unit / y_unit, 1.0)
     constant = float((y.anchor - equation.at_anchor) / y_unit)
-    total = data.source.fold(partial(_residuals, data.shift, vector, constant), DoubleDouble.plus)
+    visit = partial(_residuals, data.shift, vector, constant)
+    total = data.source.unsplit.fold(visit, DoubleDouble.plus)
     squares, mean, *scores, _ = ((total.high + total.low) / data.weight).tolist()
     x_size, y_size = x.size / x_unit, float(y.size / y_unit)
     return squares / y_size**2, mean / y_size, np.where(x.inert, 0.0, scores / (x_size * y_size))

@@ -9,7 +9,8 @@ import numpy as np
 
 from scaleback.errors import ScalebackError
 from scaleback.rows.backends import has_cuda
-from scaleback.rows.devices import Array, is_sparse, namespace, to_host
+from scaleback.rows.backends.tiles import DEVICE_TILE_ROWS
+from scaleback.rows.devices import Array, is_sparse, joined, namespace, to_host
 
 _HOST = "cpu"
 
@@ -140,7 +141,10 @@ def as_matrix(data: Any, width: int | None = None) -> Array:
 
 
 def map_values(change: Callable[[Array], Array], values: Array) -> Array:
-    """`change` of one value per row, which stays lazy if `values` is."""
+    """`change` of one value per row, which stays lazy if `values` is. Its dtype must not vary."""
+    if is_on_device(values) and (size := values.shape[0]) > DEVICE_TILE_ROWS:
+        ends = [(at, min(at + DEVICE_TILE_ROWS, size)) for at in range(0, size, DEVICE_TILE_ROWS)]
+        return joined((change(values[first:last]) for first, last in ends), size)
     if not is_lazy(values):
         return change(values)
     meta = change(np.empty(0))

@@ -1,5 +1,6 @@
 """Send each kind of input to its reader. Only tables need polars, so it is imported late."""
 
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -9,11 +10,12 @@ import numpy as np
 
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options, feature_limit
+from scaleback.rows.backends.tiles import DEVICE_TILE_CELLS
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Array, is_sparse, namespace, to_device_of, to_host
+from scaleback.rows.devices import Array, is_sparse, joined, namespace, to_device_of, to_host
 from scaleback.rows.source import LocalSource, Source
 from scaleback.rows.threads import in_order
-from scaleback.tables.arrays import as_matrix, is_a, is_lazy, is_table, unmasked
+from scaleback.tables.arrays import as_matrix, is_a, is_lazy, is_on_device, is_table, unmasked
 from scaleback.tables.dataset import Dataset, Progress, Schema
 from scaleback.tables.intake.vectors import check_order, exposure_among, given_beside, vector_of
 from scaleback.terms.column import Column, categories_of, names_of, unnamed
@@ -114,10 +116,13 @@ def map_rows(x: Array, compute: Callable[[Block], Array], meta: Array) -> Array:
     if not x.shape[0]:
         return meta
     blocks: Any = LocalSource.of(Block((x,), range(x.shape[0]))).blocks
+    if namespace(x) is not np:  # a result may have many columns
+        most = DEVICE_TILE_CELLS // math.prod(meta.shape[1:])
+        blocks = [piece for block in blocks for piece in block.split(most)]
     if len(blocks) == 1:
         return compute(blocks[0])
     if namespace(x) is not np:
-        return namespace(x).concat([compute(block) for block in blocks])
+        return joined(map(compute, blocks), x.shape[0])
     out = np.empty((x.shape[0], *meta.shape[1:]), meta.dtype)
     rows = x.shape[0] if is_sparse(x) else max(1024, (1 << 21) // x.shape[1])
 
@@ -197,6 +202,11 @@ def _as_frame(data: Any, names: Any) -> Any:
     """An array as a data frame, whose reader knows about column roles."""
     if not is_lazy(data):
         data = data.to_numpy() if hasattr(data, "to_frame") else unmasked(data)
+        if is_on_device(data):
+            raise UsageError(
+                "Choosing columns, categories, clusters or columns to absorb needs a NumPy array "
+                "or a table. Copy this array to the host first."
+            )
         if not isinstance(data, list | tuple | np.ndarray):
             raise UsageError(
                 "Choosing columns, categories or missing values needs a NumPy array or a table. "

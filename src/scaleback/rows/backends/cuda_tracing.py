@@ -85,10 +85,11 @@ def traced(terms: Callable[..., Any]) -> Any:
     source = _Source()
     results = terms(source, *(_Value(source, name) for name in ("eta", "y", "parameter")))
     body = [*source.lines, f"return {', '.join(map(_spelt, results))}"]
-    text = "\n    ".join(["def row_terms(eta, y, parameter):", *body]) + "\n"
+    name = f"row_terms_{zlib.crc32(str(body).encode()):x}"  # no cache can mistake it for another
+    text = "\n    ".join([f"def {name}(eta, y, parameter):", *body]) + "\n"
     # Triton reads a function's source through `inspect`, which looks in this cache.
-    name = f"<row_terms {zlib.crc32(text.encode()):x}>"
-    linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
+    path = f"<{name}>"
+    linecache.cache[path] = len(text), None, text.splitlines(keepends=True), path
     scope: dict[str, Any] = {"tl": tl, "__name__": __name__}
-    exec(compile(text, name, "exec"), scope)
-    return triton.jit(scope["row_terms"])
+    exec(compile(text, path, "exec"), scope)
+    return triton.jit(scope[name])

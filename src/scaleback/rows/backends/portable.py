@@ -144,9 +144,9 @@ def residuals(block: Block, shift: Shift, vector: Floats, constant: float) -> Do
     xp = namespace(block.y)
     bits = 53 - _ROW_BITS - len(vector).bit_length()
     cuts = to_device_of(block.y, np.stack(slices(vector, bits, 3), axis=1))
-    total = DoubleDouble.zeros(2 + len(vector))
-    for tile in tiles(block, most=(1 << 13 if xp is np else 1 << 18) - 1):
-        rows = matrix(tile.with_target(), tile.size, shift)
+    whole, found = to_device_of(block.y, vector), []
+    columns, most = block._replace(x=block.with_target(), y=None), 1 << (13 if xp is np else 18)
+    for tile, rows in shifted_tiles(columns, shift, 64, most - 1):
         values = rows.data if is_sparse(rows) else rows
         head, tail = slices(values, _ROW_BITS, 2, largest=1.0)
         if is_sparse(rows):
@@ -154,16 +154,18 @@ def residuals(block: Block, shift: Shift, vector: Floats, constant: float) -> Do
         exact = head @ cuts
         high, low = two_sum(exact[:, 0], constant)
         high, more = two_sum(high, exact[:, 1])
-        high, low = two_sum(high, low + more + exact[:, 2] + tail @ to_device_of(block.y, vector))
+        high, low = two_sum(high, low + more + exact[:, 2] + tail @ whole)
         heavy = high
         if tile.weights is not None:
             heavy, more = two_product(high, as_float64(tile.weights))
             low = weighted(low, tile.weights) + more
         pieces = slices(heavy, 53 - _ROW_BITS - tile.size.bit_length(), 4)
         stacked = xp.stack([*pieces[:-1], pieces[-1] + low])
-        sums = np.zeros((5, 2 + len(vector)))
-        sums[:4, 1], sums[:4, 2:] = to_host(xp.sum(stacked, axis=1)), to_host(dot(stacked, head))
-        sums[4, 0], sums[4, 2:] = float(xp.sum(heavy * high)), to_host(heavy @ tail)
-        for row in sums:
-            total = total.plus(DoubleDouble(row, 0.0))
+        sums = xp.zeros((5, 2 + len(vector)), dtype=xp.float64, device=whole.device)
+        sums[:4, 1], sums[:4, 2:] = xp.sum(stacked, axis=1), dot(stacked, head)
+        sums[4, 0], sums[4, 2:] = xp.sum(heavy * high), heavy @ tail
+        found.append(sums)
+    total = DoubleDouble.zeros(2 + len(vector))
+    for row in to_host(xp.concat(found)):
+        total = total.plus(DoubleDouble(row, 0.0))
     return total
