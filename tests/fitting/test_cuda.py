@@ -9,12 +9,14 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from interfaces.cases import assert_same_model
+from interfaces.cases import FAMILY_CASES, assert_same_family_fit, assert_same_model, family_data
 from support import make_classes, make_line
 
 from scaleback import ScalebackError, ScalebackWarning, fit, fit_scaling
 from scaleback.families.linear import Linear
 from scaleback.families.logistic import Logistic
+from scaleback.fitting.design import opened, prepare
+from scaleback.options import Options
 from scaleback.rows import backends, source
 from scaleback.rows.backends import portable
 from scaleback.rows.backends.interface import RowLoss, RowTerms
@@ -22,6 +24,7 @@ from scaleback.rows.backends.tiles import Shift
 from scaleback.rows.block import Block
 from scaleback.rows.devices import to_host
 from scaleback.solvers import maximum_likelihood
+from scaleback.solvers.objective import Likelihood
 from scaleback.tables import arrays
 
 torch = pytest.importorskip("torch")
@@ -128,13 +131,15 @@ def test_kernels_agree_with_the_portable_ones(cuda, shape, weighted):
         assert_close(cuda.loss(there, *line, row_loss, per_row, per_row), expected)
     assert_close(portable.loss(there, *line, row_loss, True, True), expected)
 
-    plain = Shift(shift.origin[:-1])
-    found = cuda.loss_and_moments(there, plain.origin, slopes, 0.1, row_loss)
-    assert (found is None) == (block.width > 62)
-    if found is not None:
-        sums, _, weights = portable.loss(block, plain, slopes, 0.1, row_loss, False, True)
-        moments = portable.products(block._replace(y=None, weights=weights), plain, False)[:3]
-        assert_close([found[0], *found[1]], [sums, *moments])
+    if block.width > cuda.widest_fused:
+        return
+    about = Shift(shift.origin[:-1])
+    line = Shift(about.origin - 0.5), slopes, 0.1, row_loss
+    sums, gradients, seconds = portable.loss(block, *line, True, True)
+    for unit, weights in (0.0, seconds), (3.0, (gradients / 3) ** 2):
+        found, moments = cuda.loss_and_moments(there, *line, about.origin, unit)
+        expected = portable.products(block._replace(y=None, weights=weights), about, False)
+        assert_close([found, *moments], [sums, *expected[:3]])
 
 
 def test_a_wide_table_is_taken_in_pieces_and_strips(cuda, monkeypatch):
@@ -142,7 +147,7 @@ def test_a_wide_table_is_taken_in_pieces_and_strips(cuda, monkeypatch):
     monkeypatch.setattr(cuda, "_STRIP", 40)
     block, shift, slopes = example(601, 70, "rows", weighted=True)
     assert_close(cuda.products(moved(block), shift, False), portable.products(block, shift, False))
-    monkeypatch.setattr(cuda, "DEVICE_TILE_CELLS", 160)
+    monkeypatch.setattr(cuda, "DEVICE_TILE_ROWS", 40)
     block = next(block.split(70))
     line = of_features(shift), slopes, 0.1, Linear().row_loss, True
     assert_close(cuda.loss(moved(block), *line), portable.loss(block, *line))
@@ -190,6 +195,26 @@ def test_fits_and_predictions(make, options):
     with pytest.warns(ScalebackWarning):
         wanted = expected.predict(x)
     np.testing.assert_allclose(to_host(model.predict(moved(x))), wanted, rtol=1e-7)
+
+
+SLOW_TO_INTERPRET = {"poisson auto", "wide logistic lasso"} if DEVICE == "cpu" else set()
+
+
+@pytest.mark.parametrize("case", sorted(FAMILY_CASES.keys() - SLOW_TO_INTERPRET))
+def test_every_family(counts, monkeypatch, case):
+    monkeypatch.setattr(source, "BLOCK_CELLS", 2500 if "wide" in case else 150)
+    assert_same_family_fit(case, moved)
+    assert any(key[0] in ("cross_products", "column_sums") for key in counts)
+
+
+@pytest.mark.parametrize("case", ["poisson", "gamma", "tweedie", "logistic of other labels"])
+def test_a_newton_pass_is_one_read_and_one_wait(counts, case):
+    x, y, options = family_data(case, moved)
+    with opened(x, y, Options.of(**options), None) as (dataset, options):
+        design = prepare(dataset, options)
+    counts.clear()
+    Likelihood(design.data, design.family).with_hessian(np.full(4, 0.1))
+    assert counts == {("loss_sums", len(x)): 1, "fetches": 1}
 
 
 def test_rows_with_gaps_are_dropped():
@@ -290,26 +315,37 @@ def test_cupy_arrays_cross_through_dlpack_with_no_copy(counts, monkeypatch):
 
 
 COMPILE = """
-import triton
+import sys, types, numpy as np, torch, triton
 from triton.backends.compiler import GPUTarget
-from scaleback.families.logistic import Logistic
-from scaleback.rows.backends.cuda_kernels import loss_sums
-from scaleback.rows.backends.cuda_tracing import traced
+from scaleback.families import family_named
+from scaleback.rows.backends import cuda
+from scaleback.rows.backends.tiles import Shift
+from scaleback.rows.block import Block
 
-fixed = dict(column_stride=1, y_stride=1, W=None, Offset=None)
-fixed |= dict(TERMS=traced(Logistic.row_terms), ROWS=32, WIDTH=16, STAGES=3)
-kinds = dict(X="*fp16", Y="*u8", numbers="*fp64", out="*fp64") | dict.fromkeys(fixed, "constexpr")
-signature = {name: kinds.get(name, "i32") for name in loss_sums.arg_names}
-source = triton.compiler.ASTSource(loss_sums, signature, fixed)
-print(triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": 1}).asm["ptx"])
+triton.runtime.driver.set_active(types.SimpleNamespace(
+    get_current_target=lambda: GPUTarget("cuda", 90, 32),
+    get_current_device=lambda: 0,
+    get_current_stream=lambda device: 0,
+))
+
+def launch(kernel, grid, x, *arguments, **options):
+    built = kernel.warmup(*cuda._strided(x), *arguments, grid=grid, **options)
+    print(built.asm["ptx"], "END OF KERNEL")
+
+cuda._launch, zeros = launch, np.zeros(5)
+for name in sys.argv[1:]:
+    x = torch.zeros(64, 5, dtype=torch.float16 if name == "linear" else torch.float64)
+    y = torch.zeros(64, dtype=torch.uint8 if name == "linear" else torch.float64)
+    block = Block((x,), range(64), y, *[y, y] * (name == "poisson"))
+    cuda.loss(block, Shift(zeros), zeros, 0.0, family_named(name)().row_loss)
 """
 
 
-def test_the_newton_pass_compiles_for_hopper(tmp_path):
+def test_each_familys_newton_pass_compiles_for_hopper(tmp_path):
+    divisions = {"linear": 0, "logistic": 1, "poisson": 1, "gamma": 0, "tweedie": 3}
     settings = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-c", COMPILE]
-    ptx = subprocess.run(
-        command, env=settings, check=True, stdout=subprocess.PIPE, text=True
-    ).stdout
-    assert ".f64.f64.f64.f64" in ptx and "atom." not in ptx
-    assert ptx.count("div.rn.f64") + ptx.count("rcp.rn.f64") == 1  # a thread has one row's terms
+    command = [sys.executable, "-W", "ignore", "-c", COMPILE, *divisions]
+    done = subprocess.run(command, env=settings, check=True, stdout=subprocess.PIPE, text=True)
+    for ptx, count in zip(done.stdout.split("END OF KERNEL")[:-1], divisions.values(), strict=True):
+        assert ".f64.f64.f64.f64" in ptx and "atom." not in ptx
+        assert ptx.count("div.rn.f64") + ptx.count("rcp.rn.f64") == count  # one row's for a thread

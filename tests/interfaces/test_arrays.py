@@ -3,12 +3,20 @@
 import array_api_strict
 import numpy as np
 import pytest
-from interfaces.cases import CASES, assert_same_model, case_data
+from interfaces.cases import (
+    CASES,
+    FAMILY_CASES,
+    assert_same_family_fit,
+    assert_same_model,
+    case_data,
+    family_data,
+)
 from scipy import sparse
 from support import SCALES, assert_same, make_classes, make_line
 
-from scaleback import fit, fit_scaling
-from scaleback.rows import block
+from scaleback import ScalebackError, ScalebackWarning, fit, fit_scaling
+from scaleback.fitting import exposure
+from scaleback.rows import block, source
 from scaleback.tables import arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore::scaleback.ScalebackWarning")
@@ -119,6 +127,36 @@ def test_fits_on_a_device(to_device, case):
     predicted = model.predict(moved)
     assert predicted.device == moved.device
     np.testing.assert_allclose(block.to_host(predicted), expected.predict(x), rtol=1e-7)
+
+
+@pytest.mark.parametrize("case", FAMILY_CASES)
+def test_every_family_on_a_device(to_device, case, monkeypatch):
+    monkeypatch.setattr(source, "BLOCK_CELLS", 1500 if "wide" in case else 150)
+    assert_same_family_fit(case, to_device)
+
+
+def test_exposures_too_many_to_hold_on_a_device(to_device, monkeypatch):
+    monkeypatch.setattr(exposure, "_MOST_HELD_ON_DEVICE", 0)
+    assert_same_family_fit("poisson", to_device)
+
+
+@pytest.mark.parametrize("case", ["logistic of other labels", "multinomial"])
+def test_a_device_predicts_in_pieces(to_device, case, monkeypatch):
+    x, y, options = family_data(case)
+    model = fit(x, y, **options)
+    monkeypatch.setattr(source, "BLOCK_CELLS", 100)
+    monkeypatch.setattr(arrays, "DEVICE_TILE_ROWS", 70)
+    x[-1, 0] = np.nan
+    for apply in (model.predict, model.probability):
+        with pytest.warns(ScalebackWarning, match="no prediction"):
+            expected = apply(x)
+        np.testing.assert_allclose(block.to_host(apply(to_device(x))), expected)
+
+
+@pytest.mark.parametrize("options", [{"absorb": [3]}, {"se": "cluster:x3"}])
+def test_columns_of_levels_are_refused_on_a_device(to_device, options):
+    with pytest.raises(ScalebackError, match="Copy this array to the host"):
+        fit(*map(to_device, make_line(1, 50, 3)), **options)
 
 
 @pytest.mark.parametrize("method", SCALES)

@@ -1,6 +1,5 @@
 """The result of a fit, as users hold it."""
 
-import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy, deepcopy
@@ -23,8 +22,15 @@ from scaleback.model.scaling import Scaling
 from scaleback.model.training import Rows, Suspect, Training
 from scaleback.options import Options, Reading
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Array, Floats, namespace, to_device_of
-from scaleback.tables.arrays import is_lazy, is_on_device, is_table, map_values, of_the_kind
+from scaleback.rows.devices import Array, Floats, to_device_of
+from scaleback.tables.arrays import (
+    is_lazy,
+    is_on_device,
+    is_table,
+    map_values,
+    may_have_gaps,
+    of_the_kind,
+)
 from scaleback.tables.dataset import Schema
 from scaleback.tables.inputs import apply_to_rows
 from scaleback.tables.intake.vectors import check_order
@@ -200,9 +206,11 @@ class Model:
             return rates * to_device_of(rates, amounts)
         if family.shape:
             places = self._apply(data, self.predictor.choices, reading)
-            return map_values(partial(labels_of, family.classes, gappy=_is_gappy(places)), places)
+            return map_values(
+                partial(labels_of, family.classes, gappy=may_have_gaps(places)), places
+            )
         margins = self._apply(data, self.predictor.margins, reading)
-        return map_values(partial(family.predictions, gappy=_is_gappy(margins)), margins)
+        return map_values(partial(family.predictions, gappy=may_have_gaps(margins)), margins)
 
     def probability(self, data: Any, **reading: Unpack[Reading]) -> Array:
         """Per row, that of the positive class; if multinomial, a column for each of `classes`."""
@@ -340,8 +348,3 @@ class Model:
     def __repr__(self) -> str:
         width = self.predictor.features.width
         return f"<scaleback.Model: {self.kind} {self.target!r} on {width} features>"
-
-
-def _is_gappy(values: Array) -> bool:
-    """Settled ahead for values that are changed in pieces, so that all get one dtype."""
-    return is_lazy(values) or (is_on_device(values) and math.isnan(namespace(values).sum(values)))

@@ -1,5 +1,6 @@
 """Arrays as input: NumPy, SciPy sparse, Dask, and anything on a device that has the array API."""
 
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -140,9 +141,21 @@ def as_matrix(data: Any, width: int | None = None) -> Array:
     return x
 
 
+def _is_long_on_device(values: Array) -> bool:
+    return is_on_device(values) and values.shape[0] > DEVICE_TILE_ROWS
+
+
+def may_have_gaps(values: Array) -> bool:
+    """Of values that `map_values` changes in pieces, which must all get one dtype."""
+    if _is_long_on_device(values):
+        return math.isnan(namespace(values).sum(values))
+    return is_lazy(values)
+
+
 def map_values(change: Callable[[Array], Array], values: Array) -> Array:
     """`change` of one value per row, which stays lazy if `values` is. Its dtype must not vary."""
-    if is_on_device(values) and (size := values.shape[0]) > DEVICE_TILE_ROWS:
+    if _is_long_on_device(values):
+        size = values.shape[0]
         ends = [(at, min(at + DEVICE_TILE_ROWS, size)) for at in range(0, size, DEVICE_TILE_ROWS)]
         return joined((change(values[first:last]) for first, last in ends), size)
     if not is_lazy(values):

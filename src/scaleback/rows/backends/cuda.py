@@ -42,7 +42,7 @@ class _Tiling(NamedTuple):
 
 # Those of `_PRODUCTS` were the best of up to 16 on an H200, where the worst took 12 times as long.
 _PRODUCTS = _Tiling(16, 16, 1, 4, 32), _Tiling(32, 32, 2, 3, 8), _Tiling(64, 64, 4, 3, 8)
-# These give each thread one row's terms, and keep nearly everything in registers on Hopper.
+# With 32 rows, a warp's threads take one row's terms each.
 _LOSS = _Tiling(16, 32, 1, 3, 32), _Tiling(32, 32, 1, 3, 8), _Tiling(64, 32, 4, 3, 8)
 _STRIP = 256
 """Columns in one call of cuBLAS. Strips leave out most of a symmetric product's lower half."""
@@ -76,6 +76,7 @@ def _or_else(fallback: Callable[..., Any]) -> Callable[[Function], Function]:
 
 def _launch(kernel: Any, grid: tuple[int, ...], x: Array, *arguments: Any, **options: Any) -> None:
     """On torch's current stream for the device that holds `x`."""
+    options.setdefault("enable_fp_fusion", True)  # Triton warns unless it is told
     with torch.cuda.device(x.device) if x.is_cuda else nullcontext():
         try:
             kernel[grid](*_strided(x), *arguments, **options)
@@ -273,7 +274,8 @@ def loss_and_moments(
 ) -> tuple[Floats, Moments] | None:
     """The kernel shifts a row once, so the equation is moved to `origin` and its gradient back."""
     away = origin - shift.origin
-    sums, moments = _loss_sums(block, origin, slopes, level + slopes @ away, row_loss, unit)
+    level += float(slopes @ away)
+    sums, moments = _loss_sums(block, origin, slopes, level, row_loss, unit)
     sums[3:] += sums[2] * away
     return sums, moments
 

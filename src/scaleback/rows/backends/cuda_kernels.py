@@ -115,6 +115,7 @@ def loss_sums(
         gradient, second = tl.where(live, gradient, 0.0), tl.where(live, second, 0.0)
         score = gradient * factor
         second = tl.where(r < m, tl.where(factor != 0, score * score, second) + least, 0.0)
+        gradient, second = _opaque(gradient), _opaque(second)  # or the layout of `z` reaches back
         heavy = tl.where(c[None, :] == p + 1, gradient[:, None], z * second[:, None])
         total = tl.dot(tl.trans(z), heavy, total, out_dtype=tl.float64)
     out += program * (WIDTH + 1) * WIDTH
