@@ -207,6 +207,7 @@ def test_every_family(counts, monkeypatch, case):
     assert any(key[0] in ("cross_products", "column_sums") for key in counts)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("case", ["poisson", "gamma", "tweedie", "logistic of other labels"])
 def test_a_newton_pass_is_one_read_and_one_wait(counts, case):
     x, y, options = family_data(case, moved)
@@ -299,6 +300,7 @@ def test_cupy_arrays_cross_through_dlpack_with_no_copy(counts, monkeypatch):
         def __init__(self, cells):
             self.cells, self.__dlpack__ = cells, cells.__dlpack__
             self.dtype, self.size, self.strides = cells.dtype, cells.size, cells.strides
+            self.shape = cells.shape
 
         def __dlpack_device__(self):
             return self.cells.__dlpack_device__()
