@@ -139,7 +139,7 @@ def fit_design(
     metrics, guessing = against_guessing(design.data, design.family, solution.metrics)
     if design.family.shape:
         shares = class_shares(design.data, *design.family.shape)
-        guessing, design = class_guessing(shares.tolist()), with_lost_classes(design, shares)
+        guessing, reviewed = class_guessing(shares.tolist()), with_lost_classes(design, shares)
     baseline = {"baseline_accuracy": guessing["accuracy"]} if design.family.classes else {}
     held_out, not_validated = None, None
     if options.validates:
