@@ -109,12 +109,12 @@ def rewrite(
 
     They are appended, or with `replace` they take the place of the schema's columns.
     """
-    from scaleback.tables.output.rewriting import rewritten
+    from scaleback.tables.output.rewriting import Rewriting
     from scaleback.tables.output.writers import writer_for
 
     write = writer_for(output)
     with open_applier(data, schema, options, undoing) as applier:
-        write(rewritten(applier, compute, replace, progress))
+        write(Rewriting(applier, compute, replace, progress))
 
 
 def replace_columns(
@@ -126,10 +126,10 @@ def replace_columns(
         return _by_partition(data, each)
     with open_applier(data, schema, options, undoing) as applier:
         if not applier.table.in_memory:
-            from scaleback.tables.output.rewriting import rewritten
+            from scaleback.tables.output.rewriting import Rewriting
             from scaleback.tables.output.writers import collected
 
-            frame = collected(list(rewritten(applier, compute, True, None)))
+            frame = collected(Rewriting(applier, compute, replace=True))
             return frame.lazy() if is_a(data, "polars", "LazyFrame") else frame
         results = [applier.replacements(applied, compute) for applied in applier.chunks()]
     return with_columns(data, {at: _joined([own[at] for own in results]) for at in results[0]})

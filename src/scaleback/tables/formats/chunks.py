@@ -1,6 +1,7 @@
 """A table as parts (files or frames), each read in chunks that can be handled in any order."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
@@ -116,6 +117,10 @@ class Part(ABC):
         column: pl.Series = chunk.frame.to_series(position)
         return column
 
+    def csv_lines(self, piece: Any, chunk: Chunk) -> "pl.Series | None":
+        """A chunk's records as lines, where writing their cells as CSV would give just those."""
+        return None
+
     def bookmarks(self) -> list[Any]:
         """Small stand-ins for the pieces, from which another process can fetch each."""
         return list(self.pieces())
@@ -214,20 +219,25 @@ class Table:
         return delimiters.pop() if len(delimiters) == 1 else ";" if ";" in delimiters else None
 
     def map(self, work: Callable[[int, Any], Result]) -> Iterator[Result]:
-        """`work(part number, piece)` for every piece, in order; on all cores if that pays."""
-        tasks: Iterable[tuple[int, Any]] = (
-            (number, piece) for number, part in enumerate(self.parts) for piece in part.pieces()
-        )
+        """`work(part number, piece)` for every piece, in order."""
+        tasks = ((at, piece) for at, part in enumerate(self.parts) for piece in part.pieces())
         try:
-            start = list(islice(tasks, 2))
-            run = map if len(start) < 2 or self.in_memory else in_order
-            yield from run(lambda task: work(*task), chain(start, tasks))
+            yield from self.each(lambda task: work(*task), tasks)
         finally:  # also after an error, of which a change would be the true cause
             self._check()
 
+    def each(self, work: Callable[[Any], Result], items: Iterator[Any]) -> Iterator[Result]:
+        """`work` on every item, in order; on all cores if that pays."""
+        start = deque(islice(items, 2))
+        run = map if len(start) < 2 or self.in_memory else in_order
+        return run(work, chain((start.popleft() for _ in range(len(start))), items))
+
+    def records(self, number: int, piece: Any, as_text: Iterable[int]) -> Chunk:
+        positions = self.positions[number]
+        return self.parts[number].read(piece, frozenset(positions[index] for index in as_text))
+
     def read(self, number: int, piece: Any, request: Request) -> tuple[Chunk, dict[int, Cells]]:
-        as_text = frozenset(self.positions[number][index] for index in request.examine)
-        chunk = self.parts[number].read(piece, as_text).data()
+        chunk = self.records(number, piece, request.examine).data()
         return chunk, self.cells(number, chunk, request)
 
     def cells(self, number: int, chunk: Chunk, request: Request) -> dict[int, Cells]:

@@ -13,7 +13,7 @@ from scaleback.options import MAX_FEATURES, Options
 from scaleback.rows.devices import Indices
 from scaleback.tables.formats import records
 from scaleback.tables.formats.chunks import Chunk, Lines, Part
-from scaleback.tables.formats.formulas import unguard, unguard_column
+from scaleback.tables.formats.formulas import may_be_formulas, unguard, unguard_column
 from scaleback.tables.formats.headers import ALIGNED
 from scaleback.tables.formats.layout import HEAD_ROWS, find_layout
 from scaleback.tables.formats.margins import Margins
@@ -212,6 +212,22 @@ class Delimited(Part):
 
         margins = Margins(self, self.layout, frame, lines, fields, piece.is_last, earlier)
         return margins.chunk()._replace(done=piece.done)
+
+    def csv_lines(self, piece: Piece, chunk: Chunk) -> pl.Series | None:
+        data = piece.data.replace(b"\r\n", b"\n") if b"\r" in piece.data else piece.data
+        if self.delimiter not in (",", ALIGNED) and b"," not in data:
+            data = data.replace(self.delimiter.encode(), b",")
+        elif self.delimiter != ",":
+            return None
+        if (
+            not isinstance(chunk.lines, range)
+            or data.startswith(_NEED_A_SPACER)
+            or any(byte in data for byte in b"\"'\t\r")
+            or count_byte(data, ord(",")) != piece.lines * (self.width - 1)
+            or any(may_be_formulas(own) for own in chunk.frame if own.dtype == pl.String)
+        ):
+            return None
+        return pl.read_csv(data, has_header=False, separator="\t", schema={"": pl.String})[""]
 
     def _with_surplus(
         self, frame: pl.DataFrame, piece: Piece, starts: Indices, is_long: Mask

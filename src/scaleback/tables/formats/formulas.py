@@ -13,12 +13,18 @@ _HARMLESS = (
 _GUARDED = r"^'('*[=+\-@\t\r])"
 
 
+def may_be_formulas(texts: pl.Series) -> bool:
+    """Numbers are set aside first, since a cast is several times as fast as these patterns."""
+    texts = texts.filter(texts.cast(pl.Float64, strict=False).is_null())
+    return not texts.filter(texts.str.contains(_RISKY)).str.contains(_HARMLESS).all()
+
+
 def guard_column(column: pl.Series) -> pl.Series:
     if column.dtype in (pl.Categorical, pl.Enum):
         column = column.cast(pl.String)
-    if column.dtype != pl.String or not (risky := column.str.contains(_RISKY)).any():
+    if column.dtype != pl.String or not may_be_formulas(column):
         return column
-    risky &= ~column.str.contains(_HARMLESS)
+    risky = column.str.contains(_RISKY) & ~column.str.contains(_HARMLESS)
     return ("'" + column).zip_with(risky.fill_null(False), column).alias(column.name)
 
 

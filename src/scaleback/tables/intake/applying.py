@@ -30,6 +30,7 @@ class Applied(NamedTuple):
     """Every record of a chunk, whether or not it is data."""
 
     part: int
+    piece: Any
     chunk: Chunk
     block: Block
 
@@ -152,16 +153,19 @@ class Applier:
         }
         return self.columns | columns, self.request._replace(examine=request.examine)
 
-    def chunks(self, progress: Progress | None = None) -> Iterator[Applied]:
+    def chunks(
+        self, progress: Progress | None = None, as_text: frozenset[int] = frozenset()
+    ) -> Iterator[Applied]:
+        """The columns `as_text` stay as they were written, and others may be parsed at once."""
         table, start = self.table, 0
         columns, request = self.columns, self.request
 
-        def read(number: int, piece: Any) -> tuple[int, Chunk, Request, dict[int, Cells]]:
-            part, asked = table.parts[number], request
-            chunk = part.read(piece, frozenset(() if part.in_memory else range(part.width)))
-            return number, chunk, asked, table.cells(number, chunk, asked)
+        def read(number: int, piece: Any) -> tuple[int, Any, Chunk, Request, dict[int, Cells]]:
+            asked = request
+            chunk = table.records(number, piece, as_text | asked.examine)
+            return number, piece, chunk, asked, table.cells(number, chunk, asked)
 
-        for number, chunk, asked, cells in table.map(read):
+        for number, piece, chunk, asked, cells in table.map(read):
             if columns is self.columns and any(
                 map(_needs_settling, columns.values(), cells.values())
             ):
@@ -169,7 +173,7 @@ class Applier:
                 if start:
                     self._check_earlier_chunks(number, columns)
             if asked.examine != request.examine:
-                cells = table.cells(number, chunk, request)
+                *_, chunk, _, cells = read(number, piece)
             if table.parts[number].delimiter == SHEET and not self._is_scaled:
                 self._refuse_stored_percent(number, chunk)
             rows = range(start, start := start + len(chunk.lines))
@@ -182,7 +186,7 @@ class Applier:
             if chunk.is_data is not None:
                 is_data = chunk.is_data | _has_fitted_levels(block, self.schema.columns)
                 chunk = chunk._replace(is_data=is_data)
-            applied = Applied(number, chunk, block)
+            applied = Applied(number, piece, chunk, block)
             if not table.in_memory:
                 self._refuse_infinity(applied)
             if rows or table.in_memory:

@@ -7,7 +7,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from decimal import Decimal
 from itertools import chain
 from pathlib import Path
@@ -20,7 +20,7 @@ from scaleback.files import PathLike, replacing
 from scaleback.tables.formats.formulas import guard_column
 from scaleback.tables.formats.frames import UNSCALED
 from scaleback.tables.formats.store import Store, temporary_folder
-from scaleback.tables.output.rewriting import Output
+from scaleback.tables.output.rewriting import Output, Rewriting
 from scaleback.tables.values import spelling as sp
 from scaleback.tables.values.columns import as_strings, as_text
 
@@ -40,7 +40,7 @@ _FORMATS = {
 Outputs = Iterable[Output]
 
 
-def writer_for(output: PathLike | None) -> Callable[[Outputs], None]:
+def writer_for(output: PathLike | None) -> Callable[[Rewriting], None]:
     if output is None or os.fspath(output) == "-":
         return _to_standard_output
     path = Path(output)
@@ -50,35 +50,63 @@ def writer_for(output: PathLike | None) -> Callable[[Outputs], None]:
     if write is None:
         raise UsageError(f"Cannot tell the format of {path}: end it in .csv, .parquet or .xlsx.")
 
-    def write_atomically(outputs: Outputs) -> None:
+    def write_atomically(rows: Rewriting) -> None:
         with replacing(path) as draft:
-            write(draft, outputs)
+            write(draft, rows)
 
     return write_atomically
 
 
-def _to_standard_output(outputs: Outputs) -> None:
+def _to_standard_output(rows: Rewriting) -> None:
     sys.stdout.flush()
     binary = getattr(sys.stdout, "buffer", None)  # a notebook's output takes only text
-    for data in _csv(outputs):
-        binary.write(data) if binary else sys.stdout.write(bytes(data).decode())
+    for pieces in _csv(rows):
+        binary.writelines(pieces) if binary else sys.stdout.write(b"".join(pieces).decode())
     sys.stdout.flush()
 
 
-def _to_csv(path: Path, outputs: Outputs) -> None:
+def _to_csv(path: Path, rows: Rewriting) -> None:
     with path.open("wb") as file:
-        file.writelines(_csv(outputs))
+        file.writelines(chain.from_iterable(_csv(rows)))
 
 
-def _csv(outputs: Outputs) -> Iterator[memoryview]:
-    for number, (frame, header, *_) in enumerate(outputs):
-        names = pl.DataFrame([[name or None] for name in header or ()])
-        for rows in (names, frame) if header and not number else (frame,):
-            buffer = io.BytesIO()
-            rows = pl.DataFrame([guard_column(_flat(column)) for column in rows])
-            # In a single column an empty line would be a blank row, and the row would be lost.
-            rows.write_csv(buffer, include_header=False, null_value="NA" if rows.width == 1 else "")
-            yield buffer.getbuffer()
+def _csv(rows: Rewriting) -> Iterator[list[bytes]]:
+    formatted = rows.map(lambda own: (own.header, _formatted(own.frame, own.lines)), splice=True)
+    for number, (header, pieces) in enumerate(formatted):
+        if header and not number:
+            yield _formatted(pl.DataFrame([[name or None] for name in header]))
+        yield pieces
+
+
+def _formatted(frame: pl.DataFrame, lines: pl.Series | None = None) -> list[bytes]:
+    """In the pieces that polars makes, since joining them would take as long as the making."""
+    columns, pieces = [guard_column(_flat(column)) for column in frame], _Pieces()
+    if lines is not None:
+        columns = [lines, *map(_quoted, columns)]
+    pl.DataFrame(columns).write_csv(
+        pieces,
+        include_header=False,
+        # In a single column an empty line would be a blank row, and the row would be lost.
+        null_value="NA" if len(columns) == 1 else "",
+        quote_style="necessary" if lines is None else "never",
+    )
+    return pieces.written
+
+
+class _Pieces(io.BytesIO):
+    def __init__(self) -> None:
+        self.written: list[bytes] = []
+
+    def write(self, data: Any) -> int:
+        self.written.append(bytes(data))
+        return len(data)
+
+
+def _quoted(column: pl.Series) -> pl.Series:
+    if column.dtype != pl.String:
+        return column
+    doubled = column.str.replace_all('"', '""', literal=True)
+    return doubled.str.replace(r'(?s)^(.*[",\r\n].*|)$', '"${1}"')
 
 
 def _flat(column: pl.Series) -> pl.Series:
@@ -132,11 +160,15 @@ def _narrowest(column: pl.Series, measured: bool) -> Any:
     return pl.Float64 if is_sure else _MAYBE_THOUSANDS
 
 
-def collected(outputs: list[Output]) -> pl.DataFrame:
-    types = Types()
+def collected(rows: Rewriting) -> pl.DataFrame:
+    types, outputs = Types(), list(rows.map(_as_it_is))
     for output in outputs:
         types.see(output)
     return pl.concat([types.cast(output.frame) for output in outputs])
+
+
+def _as_it_is(output: Output) -> Output:
+    return output
 
 
 @contextmanager
@@ -155,26 +187,37 @@ def _typed(outputs: Outputs, keep_mixed: bool = False) -> Iterator[Iterator[Outp
         )
 
 
-def _to_parquet(path: Path, outputs: Outputs) -> None:
+def _to_parquet(path: Path, rows: Rewriting) -> None:
     from polars.io.plugins import register_io_source
 
-    count, unscaled = 0, list[int]()
+    count, unscaled, failures = 0, list[int](), list[BaseException]()
 
-    def counted(output: Output) -> Output:
+    def frames(outputs: Outputs) -> Iterator[pl.DataFrame]:
         nonlocal count
-        unscaled.extend(count + row for row in output.unscaled)
-        count += output.frame.height
-        return output
-
-    with _typed(map(counted, outputs)) as typed, path.open("wb") as file:
-        first = next(typed).frame
-        frames = chain([first], (output.frame for output in typed))
-        metadata = {UNSCALED.format(count): json.dumps(unscaled)} if unscaled else None
         try:
-            source = register_io_source(lambda *_: frames, schema=first.schema)
-            source.sink_parquet(file, metadata=metadata)
-        except pl.exceptions.PolarsError as error:
-            raise OSError(str(error).partition("\n")[0]) from error
+            for output in outputs:
+                unscaled.extend(count + row for row in output.unscaled)
+                count += output.frame.height
+                yield output.frame
+        except BaseException as error:  # polars would turn it into one of its own
+            failures.append(error)
+
+    def metadata(context: Any) -> dict[str, str]:
+        listed = {UNSCALED.format(count): json.dumps(unscaled)} if unscaled else {}
+        return {"ARROW:schema": context.arrow_schema, **listed}
+
+    outputs = rows.map(_as_it_is)
+    with nullcontext(outputs) if rows.keeps_types else _typed(outputs) as typed:
+        first = next(typed)
+        with path.open("wb") as file:
+            try:
+                every = frames(chain([first], typed))
+                source = register_io_source(lambda *_: every, schema=first.frame.schema)
+                source.sink_parquet(file, metadata=metadata)
+            except pl.exceptions.PolarsError as error:
+                raise OSError(str(error).partition("\n")[0]) from error
+    if failures:
+        raise failures[0]
 
 
 def _within_a_sheet(outputs: Outputs) -> Iterator[Output]:
@@ -201,9 +244,10 @@ class _Exact(float):
         return repr(float(self)).removesuffix(".0")
 
 
-def _to_xlsx(path: Path, outputs: Outputs) -> None:
+def _to_xlsx(path: Path, rows: Rewriting) -> None:
     import xlsxwriter
 
+    outputs = rows.map(_as_it_is)
     with _typed(_within_a_sheet(outputs), keep_mixed=True) as typed, ExitStack() as stack:
         settings = {"constant_memory": True, "tmpdir": temporary_folder(stack), "use_zip64": True}
         try:
@@ -216,7 +260,7 @@ def _to_xlsx(path: Path, outputs: Outputs) -> None:
 def _fill(book: Any, outputs: Outputs) -> None:
     sheet, row = book.add_worksheet(), 0
     formats = {kind: book.add_format({"num_format": code}) for kind, code in _FORMATS.items()}
-    for frame, header, _, measured, _ in outputs:
+    for frame, header, _, measured, *_ in outputs:
         rows = zip(*(_sheet_cells(own, own.name in measured) for own in frame), strict=True)
         for values in chain([header], rows) if header and not row else rows:
             for column, value in enumerate(values):
