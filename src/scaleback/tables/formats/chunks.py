@@ -53,6 +53,11 @@ class Chunk(NamedTuple):
         lines = rows + lines.start if isinstance(lines, range) else lines[rows]
         return self._replace(frame=frame, lines=lines, is_data=None)
 
+    def slice(self, start: int, size: int) -> "Chunk":
+        rows = slice(start, start + size)
+        is_data = None if self.is_data is None else self.is_data[rows]
+        return self._replace(frame=self.frame[rows], lines=self.lines[rows], is_data=is_data)
+
     def data(self) -> "Chunk":
         return self if self.is_data is None else self.take(np.flatnonzero(self.is_data))
 

@@ -22,7 +22,7 @@ from scaleback.tables.values import spelling as sp
 from scaleback.tables.values.cells import Cells, Gaps, Mask
 from scaleback.tables.values.columns import polars_cells
 
-PIECE_BYTES = 10 << 20
+PIECE_BYTES = 5 << 20
 HEAD_BYTES = 1 << 17
 _FEWEST_HEAD_LINES = 12
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": ALIGNED, "whitespace": ALIGNED}
@@ -71,7 +71,7 @@ class Delimited(Part):
         self._encoding_was_given = options.encoding is not None
         self._skip = starts[layout.start] if layout.start < len(rows) else text.count("\n")
         self._gap = self._gap_in(text.encode())
-        self._piece_bytes = min(PIECE_BYTES * max(1, self.width // 400), 4 * PIECE_BYTES)
+        self._piece_bytes = PIECE_BYTES * min(8, max(1, self.width // 200))
 
     def _head(self) -> str:
         """The first records, whole however many lines their cells take."""
@@ -223,7 +223,6 @@ class Delimited(Part):
             not isinstance(chunk.lines, range)
             or data.startswith(_NEED_A_SPACER)
             or any(byte in data for byte in b"\"'\t\r")
-            or count_byte(data, ord(",")) != piece.lines * (self.width - 1)
             or any(may_be_formulas(own) for own in chunk.frame if own.dtype == pl.String)
         ):
             return None

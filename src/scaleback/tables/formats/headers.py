@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from functools import cache
+from itertools import pairwise, repeat
 
 from scaleback.errors import ScalebackError
 from scaleback.tables.formats.names import folded
@@ -15,6 +16,8 @@ _SAMPLE_CELLS = 1500
 _VALUES = (*sp.NUMBER_FORMS, sp.DATE)
 _RULE = re.compile(r"[-=+|: ]*(?:---|===)[-=+|: ]*|```\w*")
 _SHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_BARE_NUMBERS = re.compile(r"[-+.,0-9eE\n]*")
+_NINES = str.maketrans("12345678", "9" * 8)
 _YEAR = re.compile(r"(?:19|20)\d\d")
 
 Row = Sequence[str]
@@ -38,9 +41,25 @@ def spread(items: Sequence[int], most: int) -> Sequence[int]:
     return items[:: -max(1, -(-len(items) // most))][::-1]
 
 
+def _shapes(row: Row) -> Row:
+    """A row of bare numbers with its digits turned to 9, so that few cells need parsing."""
+    joined = "\n".join(row)
+    are_bare = _BARE_NUMBERS.fullmatch(joined) and joined.count("\n") == len(row) - 1
+    return joined.translate(_NINES).split("\n") if are_bare else row
+
+
 def _kind(spelling: sp.Spelling) -> str:
     """What a value shares with its column, but a name such as `5G` or `2024-01` does not."""
     return sp.DATE if spelling.form == sp.DATE else spelling.unit
+
+
+def _usual_kinds(column: Sequence[sp.Spelling]) -> set[str]:
+    """Empty for a column that is mostly words."""
+    forms = [spelling.form for spelling in column]
+    if sum(map(forms.count, _VALUES)) < max(1, forms.count(sp.WORD)):
+        return set()
+    usual = set(map(_kind, column[len(column) // 2 :]))
+    return usual if sp.DATE in usual else {"", *usual}
 
 
 def _starts_with_label(row: Row) -> bool:
@@ -60,6 +79,7 @@ class Head:
     ) -> None:
         self.rows, self.delimiter, self.place, self.quoted = rows, delimiter, place, quoted
         self._spellings: dict[int, list[sp.Spelling]] = {}
+        self._spelling_of = cache(lambda cell: sp.spelling_of(sp.tidy(cell)))
         self.filled = [i for i, row in enumerate(rows) if "".join(row).strip(sp.PADDING)]
         if not self.filled:
             raise ScalebackError("The file is empty.")
@@ -67,33 +87,29 @@ class Head:
         sample = spread(lines, min(60, max(8, _SAMPLE_CELLS // len(rows[lines[-1]]))))
         self.width = 0
         votes: Counter[int] = Counter()
-        for index in sample:
-            votes[len(rows[index])] += 1 + 4 * self._count_values(index)
+        counts = {index: self._count_values(index) for index in sample}
+        for index, count in counts.items():
+            votes[len(rows[index])] += 1 + 4 * count
         self.width = max(votes, key=lambda width: (votes[width], width))
         self.sample = [index for index in sample if len(rows[index]) == self.width]
-        body = [self.forms(i) for i in self.sample if self._count_values(i)]
-        self.numeric: list[int] = []
-        self.kinds: dict[int, set[str]] = {}
-        for at in range(self.width):
-            forms = Counter(row[at].form for row in body)
-            if sum(forms[form] for form in _VALUES) >= max(1, forms[sp.WORD]):
-                self.numeric.append(at)
-                usual = {_kind(row[at]) for row in body[len(body) // 2 :]}
-                self.kinds[at] = usual if sp.DATE in usual else {"", *usual}
-        filled = [self.cells(index) for index in self.sample]
-        self.used = [at for at in range(self.width) if any(row[at] for row in filled)]
+        body = [self.forms(i) for i in self.sample if counts[i]]
+        columns = enumerate(zip(*body, strict=True))
+        self.kinds = {at: kinds for at, column in columns if (kinds := _usual_kinds(column))}
+        self.numeric = list(self.kinds)
+        filled = zip(*map(self.cells, self.sample), strict=True)
+        self.used = [at for at, column in enumerate(filled) if any(column)]
 
     def cells(self, index: int) -> tuple[str, ...]:
-        return tuple(cell.strip(sp.PADDING) for cell in self.rows[index])
+        return tuple(map(str.strip, self.rows[index], repeat(sp.PADDING)))
 
     def forms(self, index: int, width: int = 0) -> list[sp.Spelling]:
         if index not in self._spellings:
-            self._spellings[index] = [sp.spelling_of(sp.tidy(cell)) for cell in self.rows[index]]
+            self._spellings[index] = list(map(self._spelling_of, _shapes(self.rows[index])))
         found = self._spellings[index]
         return found + [sp.Spelling(sp.BLANK)] * (max(width, self.width) - len(found))
 
     def _count_values(self, index: int) -> int:
-        return sum(spelling.form in _VALUES for spelling in self.forms(index))
+        return sum([spelling.form in _VALUES for spelling in self.forms(index)])
 
     def _numbers_and_words(self, index: int) -> tuple[int, int]:
         """How many of the number columns hold a number in this row, and how many hold text."""
@@ -237,7 +253,8 @@ class Head:
         under_header = any(map(self._is_wide, self.filled[max(0, at - 50) : at]))
         if numbers:
             return any(map(self._names_every_number, self.filled[:at])) and self._is_wide(index)
-        all_gaps = any(self.forms(index)[column].form == sp.GAP for column in self.numeric)
+        forms = self.forms(index)
+        all_gaps = any(forms[column].form == sp.GAP for column in self.numeric)
         return not words and (under_header or all_gaps)
 
     def _header_rows(self, start: int) -> list[int]:

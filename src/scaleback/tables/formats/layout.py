@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import filterfalse
 from typing import NamedTuple
 
 from scaleback.options import Options
@@ -12,7 +13,7 @@ from scaleback.tables.values.columns import Trust
 from scaleback.tables.values.notation import MARKS, customary_mark
 
 HEAD_ROWS = 1000
-_PLAIN_NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]*(?:[eE][-+]?[0-9]+)?")
+_PLAIN_NUMBER = re.compile(r" *[-+]?[0-9]*[.,]?[0-9]*(?:[eE][-+]?[0-9]+)?")
 
 
 class Layout(NamedTuple):
@@ -49,19 +50,15 @@ def find_layout(
         width = max(width, trimmed_length(header))
         header = (header + ("",) * width)[:width]
     body = [head.forms(index, width) for index in head.sample if index >= start]
-    forms = [{row[at].form for row in body} for at in range(width)]
-    numeric = tuple(at for at in head.numeric if forms[at] & {*sp.NUMBER_FORMS})
+    forms = [frozenset([row[at].form for row in body]) for at in range(width)]
+    numeric = tuple(at for at in head.numeric if not forms[at].isdisjoint(sp.NUMBER_FORMS))
     shown = {mark for at in numeric for mark in MARKS if mark in forms[at]}
-    trust = {
-        at: _trust(forms[at], shown, delimiter, options.decimal)
-        for at in range(width)
-        if at in numeric or forms[at] <= {sp.BLANK, sp.GAP}
-    }
-    sample = [rows[index] for index in head.sample if index >= start]
+    trusts = {own: _trust(set(own), shown, delimiter, options.decimal) for own in set(forms)}
+    empty = [at for at in range(width) if forms[at] <= {sp.BLANK, sp.GAP}]
+    trust = {at: trusts[forms[at]] for at in (*numeric, *empty)}
+    sample = list(zip(*(rows[index] for index in head.sample if index >= start), strict=True))
     plain = frozenset(
-        at
-        for at in numeric
-        if _are_plain([row[at] for row in sample], forms[at], trust[at].mark, delimiter)
+        at for at in numeric if _are_plain(sample[at], forms[at], trust[at].mark, delimiter)
     )
     first = start if header_row is None else header_row + 1
     first += first < start and is_rule(head.cells(first))
@@ -93,12 +90,7 @@ def _trust(forms: set[str], shown: set[str], delimiter: str | None, decimal: str
     return Trust(customary_mark(delimiter, forms, ()) if settled else None)
 
 
-def _are_plain(cells: list[str], forms: set[str], mark: str | None, delimiter: str | None) -> bool:
+def _are_plain(cells: Row, forms: frozenset[str], mark: str | None, delimiter: str | None) -> bool:
     allowed = {sp.BLANK, sp.GAP, sp.WHOLE, mark, f"{mark}?"}
-    return (
-        mark != delimiter
-        and forms <= allowed
-        and all(
-            _PLAIN_NUMBER.fullmatch(cell.lstrip(" ")) or cell.lower() in sp.GAPS for cell in cells
-        )
-    )
+    others = filterfalse(_PLAIN_NUMBER.fullmatch, cells)
+    return mark != delimiter and forms <= allowed and sp.GAPS.issuperset(map(str.lower, others))

@@ -123,8 +123,9 @@ class Totals:
 def _numbers_of(frame: pl.DataFrame, layout: Layout) -> Floats:
     """The number columns whatever their units, which is good enough to recognise a total."""
     numbers = np.full((frame.height, len(layout.numeric)), np.nan, order="F")
+    columns = frame.get_columns()
     for column, position in zip(numbers.T, layout.numeric, strict=True):
-        cells = polars_cells(frame.to_series(position), NO_GAPS)
+        cells = polars_cells(columns[position], NO_GAPS)
         if cells.has_text:
             by_text = cells.parsed.values[layout.trust[position].mark or sp.POINT]
             column[:] = np.append(by_text, np.nan).take(cells.codes)

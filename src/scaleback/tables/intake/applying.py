@@ -22,6 +22,7 @@ from scaleback.tables.values.notation import OTHER_MARK, SHEET, Notation, is_num
 from scaleback.terms.column import Column
 
 _MARKED = (sp.POINT, sp.COMMA, sp.EITHER_POINT, sp.EITHER_COMMA, sp.DATE)
+_CELLS = 1 << 19
 
 NewColumns = Callable[[Block], dict[str, Any]]
 
@@ -187,10 +188,17 @@ class Applier:
                 is_data = chunk.is_data | _has_fitted_levels(block, self.schema.columns)
                 chunk = chunk._replace(is_data=is_data)
             applied = Applied(number, piece, chunk, block)
-            if not table.in_memory:
-                self._refuse_infinity(applied)
-            if rows or table.in_memory:
+            if table.in_memory:
                 yield applied
+            else:
+                self._refuse_infinity(applied)
+                # A row group is decoded whole, but would take several times the memory as text.
+                is_typed = table.parts[number].delimiter is None
+                for view in block.split(
+                    max(1000, _CELLS // table.width) if is_typed else len(rows) or 1
+                ):
+                    own = chunk.slice(view.rows[0] - rows.start, view.size) if is_typed else chunk
+                    yield applied._replace(chunk=own, block=view)
             if progress:
                 progress(table.share_done(number, chunk))
         if not (start or table.in_memory):
@@ -221,7 +229,8 @@ class Applier:
         is_data = True if applied.chunk.is_data is None else applied.chunk.is_data
         columns = zip(self.indices, self.schema.columns, applied.block.x, strict=True)
         for index, column, values in columns:
-            if len(found := np.flatnonzero(np.isinf(values) & is_data)):
+            infinite = np.isinf(values)
+            if infinite.any() and len(found := np.flatnonzero(infinite & is_data)):
                 place = self.table.place(applied.part, int(applied.chunk.lines[found[0]]), index)
                 raise ScalebackError(
                     f"Column {column.name!r} is infinite (inf) in row "

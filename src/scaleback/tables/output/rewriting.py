@@ -54,7 +54,9 @@ class Rewriting:
     def map(self, finish: Callable[[Output], Result], splice: bool = False) -> Iterator[Result]:
         """`finish` for each chunk. To `splice` is to take the input's lines wherever they serve."""
         table, splice = self.applier.table, splice and not self.replace
-        passed = frozenset(range(table.width)).difference(self.applier.columns if self.replace else ())
+        passed = frozenset(range(table.width)).difference(
+            self.applier.columns if self.replace else ()
+        )
         chunks = self.applier.chunks(self.progress, frozenset() if splice else passed)
         return table.each(lambda applied: finish(self._output(applied, splice)), chunks)
 
