@@ -188,6 +188,8 @@ class Delimited(Part):
         frame = self._parse_strictly(data, plain)
         if self.delimiter == ALIGNED and (frame is None or b"\t" in data or _has_nulls(frame)):
             frame = self._parse_strictly(data := records.squeeze(data), plain)
+        if frame is None and plain:
+            frame = self._parse_strictly(data, frozenset())
         if frame is not None and self._has_every_cell(frame, data, piece.lines):
             lines: Lines = range(piece.line, piece.line + piece.lines)
             fields = None

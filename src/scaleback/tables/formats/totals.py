@@ -122,15 +122,17 @@ class Totals:
 
 def _numbers_of(frame: pl.DataFrame, layout: Layout) -> Floats:
     """The number columns whatever their units, which is good enough to recognise a total."""
-    numbers = np.full((frame.height, len(layout.numeric)), np.nan, order="F")
-    columns = frame.get_columns()
-    for column, position in zip(numbers.T, layout.numeric, strict=True):
-        cells = polars_cells(columns[position], NO_GAPS)
+    columns = frame if frame.width == len(layout.numeric) else frame[:, list(layout.numeric)]
+    if all(dtype.is_numeric() for dtype in columns.dtypes):
+        return columns.to_numpy().astype(np.float64, copy=False)
+    numbers = np.full(columns.shape, np.nan, order="F")
+    for own, column, position in zip(numbers.T, columns, layout.numeric, strict=True):
+        cells = polars_cells(column, NO_GAPS)
         if cells.has_text:
             by_text = cells.parsed.values[layout.trust[position].mark or sp.POINT]
-            column[:] = np.append(by_text, np.nan).take(cells.codes)
+            own[:] = np.append(by_text, np.nan).take(cells.codes)
         elif cells.numbers is not None:
-            column[:] = cells.numbers
+            own[:] = cells.numbers
     return numbers
 
 

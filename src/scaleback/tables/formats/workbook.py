@@ -74,8 +74,8 @@ def _load(book: calamine.CalamineWorkbook, index: int) -> tuple[list[list[Any]],
         return [], (0, 0)
     sheet = book.get_sheet_by_index(index, load_merged_cells=False)
     rows, start = sheet.to_python(preserve_errors=True, empty_as_none=True), sheet.start or (0, 0)
-    # Merged cells take a second pass to find, and there are none unless some cell is empty.
-    if None in chain.from_iterable(filterfalse(all, rows)):
+    # Merged cells take a second pass to find, and only those over several rows matter.
+    if None in chain.from_iterable(filterfalse(all, rows[1:])):
         with suppress(calamine.MergedCellsNotSupported):
             sheet = book.get_sheet_by_index(index, load_merged_cells=True)
             for (top, left), (bottom, _) in sheet.merged_cell_ranges:

@@ -69,9 +69,9 @@ class Rewriting:
             header.append(_unused(name, header))
             appended.append(_series(values).alias(name))
         named = tuple(header) if table.named or not self.replace else None
-        if splice and table.positions[number] == list(range(part.width)):
-            if (lines := part.csv_lines(applied.piece, applied.chunk)) is not None:
-                return Output(pl.DataFrame(appended), named, lines=lines)
+        in_order = splice and table.positions[number] == list(range(part.width))
+        if in_order and (lines := part.csv_lines(applied.piece, applied.chunk)) is not None:
+            return Output(pl.DataFrame(appended), named, lines=lines)
         chunk, is_text = applied.chunk, part.delimiter not in (None, SHEET)
         if is_text and (splice or any(np.isnan(own).any() for own in replaced.values())):
             chunk = table.records(number, applied.piece, range(table.width))

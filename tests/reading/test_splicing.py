@@ -1,0 +1,74 @@
+"""Rows that pass through come out the same, whether they are copied or written anew."""
+
+import csv
+import io
+import random
+
+import numpy as np
+import polars as pl
+import pytest
+
+from scaleback import ScalebackError
+from scaleback.options import Options
+from scaleback.tables.dataset import Schema
+from scaleback.tables.formats.delimited import Delimited
+from scaleback.tables.intake import applying
+from scaleback.tables.tabular import rewrite
+from scaleback.terms.column import Column
+
+A = Schema((Column("a"),), layout=("a",))
+LABELS = np.array(["plain", "with, comma", 'a "quote"', "two\nlines", "=1+1", None], dtype=object)
+GUARDED = {"=1+1": "'=1+1", "-x": "'-x", "@me": "'@me", "\t5": "'\t5", None: ""}
+USUAL = ["007", "1.10", "-5", "+5", "1e3", "", "NA", "-"]
+RARE = ["=1+1", "-x", "@me", "\t5", "it's", "a,b", "a;b", 'a "b"', "a\nb", " x ", "größe"]
+
+
+def appended(block):
+    return {"half": block.x[0] / 2, "label": LABELS[block.x[0].astype(int) % len(LABELS)]}
+
+
+def as_csv(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows)
+    return text.getvalue()
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_copied_and_written_chunks_agree(
+    save, tmp_path, monkeypatch, small_pieces, delimiter, line_end
+):
+    rng = random.Random(delimiter + line_end)
+    rows = [[a, rng.choice(USUAL), rng.choice(["Oslo", "Bern"])] for a in range(6000)]
+    for row, cell in zip(rows[1500::400], RARE, strict=False):
+        row[1] = cell
+    source = save(as_csv([["a", "b", "c"], *rows], delimiter=delimiter, lineterminator=line_end))
+    found, csv_lines = [], Delimited.csv_lines
+    monkeypatch.setattr(
+        Delimited, "csv_lines", lambda *own: (found.append(lines := csv_lines(*own)), lines)[1]
+    )
+    rewrite(source, A, Options.of(), appended, tmp_path / "out.csv", replace=False)
+    assert {lines is None for lines in found} == {True, False}
+    labelled = ((*row, row[0] / 2, LABELS[row[0] % len(LABELS)]) for row in rows)
+    expected = [[GUARDED.get(cell, cell) for cell in row] for row in labelled]
+    header = ["a", "b", "c", "half", "label"]
+    written = (tmp_path / "out.csv").read_bytes().decode()
+    assert written == as_csv([header, *expected], lineterminator="\n")
+
+
+@pytest.mark.parametrize("group", [70, 1100, 10_000])
+def test_parquet_keeps_its_rows_whatever_its_row_groups(tmp_path, monkeypatch, small_pieces, group):
+    monkeypatch.setattr(applying, "_CELLS", 1)
+    frame = pl.DataFrame({"a": np.arange(6000.0), "code": [f"{n:05}" for n in range(6000)]})
+    frame.write_parquet(source := tmp_path / "in.parquet", row_group_size=group)
+    rewrite(source, A, Options.of(), appended, tmp_path / "out.parquet", replace=False)
+    labels = pl.Series(LABELS.tolist() * 1000)
+    expected = frame.with_columns(half=pl.col("a") / 2, label=labels)
+    assert pl.read_parquet(tmp_path / "out.parquet").equals(expected)
+
+
+def test_a_late_error_in_parquet_keeps_its_message_and_leaves_no_file(tmp_path, small_pieces):
+    pl.DataFrame({"a": [*np.arange(30_000.0), np.inf]}).write_parquet(source := tmp_path / "in")
+    with pytest.raises(ScalebackError, match=r"infinite .* row 30,001"):
+        rewrite(source, A, Options.of(), appended, tmp_path / "out.parquet", replace=False)
+    assert list(tmp_path.iterdir()) == [source]
