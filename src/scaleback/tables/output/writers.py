@@ -123,13 +123,15 @@ class Types:
     def __init__(self) -> None:
         self._seen: dict[str, set[Any]] = {}
 
-    def see(self, output: Output) -> None:
+    def see(self, output: Output) -> Output:
+        """Chunks may come in any order, and from several threads."""
         for column in map(as_strings, output.frame):
             seen = self._seen.setdefault(column.name, set())
             if column.dtype != pl.String or column.name not in output.untyped:
                 seen.add(column.dtype)
             elif pl.String not in seen:
                 seen.add(_narrowest(column, column.name in output.measured))
+        return output
 
     def cast(self, frame: pl.DataFrame) -> pl.DataFrame:
         return pl.DataFrame([self._cast(as_strings(column)) for column in frame])
@@ -161,23 +163,16 @@ def _narrowest(column: pl.Series, measured: bool) -> Any:
 
 
 def collected(rows: Rewriting) -> pl.DataFrame:
-    types, outputs = Types(), list(rows.map(_as_it_is))
-    for output in outputs:
-        types.see(output)
-    return pl.concat([types.cast(output.frame) for output in outputs])
-
-
-def _as_it_is(output: Output) -> Output:
-    return output
+    types = Types()
+    return pl.concat([types.cast(output.frame) for output in list(rows.map(types.see))])
 
 
 @contextmanager
-def _typed(outputs: Outputs, keep_mixed: bool = False) -> Iterator[Iterator[Output]]:
+def _typed(outputs: Outputs, types: Types, keep_mixed: bool = False) -> Iterator[Iterator[Output]]:
     """The same rows with one type per column, which is known only once all have been seen."""
-    types, kept = Types(), []
+    kept = []
     with closing(Store()) as store:
         for output in outputs:
-            types.see(output)
             mixed = [own for own in output.frame if keep_mixed and own.dtype == pl.Object]
             frame = pl.DataFrame(list(map(as_strings, output.frame)))
             kept.append((store.put(frame), mixed, output._replace(frame=pl.DataFrame())))
@@ -206,8 +201,8 @@ def _to_parquet(path: Path, rows: Rewriting) -> None:
         listed = {UNSCALED.format(count): json.dumps(unscaled)} if unscaled else {}
         return {"ARROW:schema": context.arrow_schema, **listed}
 
-    outputs = rows.map(_as_it_is)
-    with nullcontext(outputs) if rows.keeps_types else _typed(outputs) as typed:
+    outputs = rows.map((types := Types()).see)
+    with nullcontext(outputs) if rows.keeps_types else _typed(outputs, types) as typed:
         first = next(typed)
         with path.open("wb") as file:
             try:
@@ -247,8 +242,8 @@ class _Exact(float):
 def _to_xlsx(path: Path, rows: Rewriting) -> None:
     import xlsxwriter
 
-    outputs = rows.map(_as_it_is)
-    with _typed(_within_a_sheet(outputs), keep_mixed=True) as typed, ExitStack() as stack:
+    outputs = _within_a_sheet(rows.map((types := Types()).see))
+    with _typed(outputs, types, keep_mixed=True) as typed, ExitStack() as stack:
         settings = {"constant_memory": True, "tmpdir": temporary_folder(stack), "use_zip64": True}
         try:
             with xlsxwriter.Workbook(path, settings) as book:
