@@ -1,6 +1,7 @@
 """Tables that come with types: pandas, polars and Arrow frames, and Parquet files."""
 
 import json
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -189,6 +190,10 @@ class Parquet(_Query):
             source = path if self.can_travel else file
             self._start(pl.scan_parquet(source, glob=False, hive_partitioning=False))
             self._count = int(self.query.select(pl.len()).collect().item())
+            self._group = self._batch
+            if self._count > self._batch:  # most writers make all row groups as long as the first
+                head = self.query.select(pl.first()).head(4 * self._batch).collect()
+                self._group = head.to_series().chunk_lengths()[0] or self._batch
             metadata = pl.read_parquet_metadata(source)
             self.note_pandas(metadata.get("pandas"))
             self._unscaled = json.loads(metadata.get(UNSCALED.format(self._count), "[]"))
@@ -197,8 +202,14 @@ class Parquet(_Query):
         return f"row {line + 1}"
 
     def pieces(self) -> Iterator[range]:
-        for start in range(0, self._count or 1, self._batch):
-            yield range(start, min(start + self._batch, self._count))
+        """Whole row groups or equal shares of one, since a slice decodes all that it touches."""
+        most, count = self._batch * 3 // 2, self._count
+        step = self._group * max(1, self._batch // self._group)
+        size = math.ceil(step / math.ceil(step / most))
+        for first in range(0, count or 1, step):
+            stop = min(first + step, count)
+            for start in range(first, stop or 1, size):
+                yield range(start, min(start + size, stop))
 
     def read(self, piece: range, as_text: frozenset[int]) -> Chunk:
         with self._reading():
