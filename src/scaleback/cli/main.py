@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from scaleback.cli import streams
-from scaleback.cli.arguments import build_parser, join_negative_values
 from scaleback.errors import ScalebackError, UsageError
 
 
@@ -34,6 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(words: list[str]) -> None:
+    from scaleback.cli.arguments import build_parser, join_negative_values  # NumPy, after `run`
+
     try:
         given = build_parser().parse_args(join_negative_values(words))
     except SystemExit:  # --help and --version
@@ -69,6 +70,8 @@ def run() -> NoReturn:
             signal.signal(number, signal.default_int_handler)
     # Plots go only to files, and a notebook's shell names a backend that may not be installed.
     os.environ["MPLBACKEND"] = "agg"
+    # Idle BLAS threads would spin for 2^28 cycles, on cores that the parser needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
     # Imports make many objects and no garbage: collecting, then or at exit, only costs time.
     gc.set_threshold(200_000)
     status = main()

@@ -62,6 +62,7 @@ def made_up_names(width: int, target: int | None) -> tuple[str, ...]:
     return tuple(names)
 
 
+@lru_cache(maxsize=1)
 def _words(name: str) -> str:
     parted = re.sub(r"(?<=[a-z])(?=I[Dd]|No$|Num|Date)", " ", name)
     return re.sub(r"[\s_.:\-]+", " ", parted).strip().casefold()

@@ -117,6 +117,7 @@ class RoleInference:
     options: Options
     notation: Notation
     notes: list[str] = field(default_factory=list)
+    _plain: dict[object, Column | None] = field(default_factory=dict)
 
     def features(
         self, surveys: Mapping[int, Survey], numbers_only: bool
@@ -217,6 +218,14 @@ class RoleInference:
             return None
         if survey.counts.keys() == _ONLY_PARSED and sv.FROM_TEXT not in survey.traits:
             return Column(name)
+        if survey.examples:
+            return self._number(name, survey)
+        # Without text there is nothing to note, and a wide file's columns are mostly alike.
+        if (key := (*survey.counts.items(), survey.traits)) not in self._plain:
+            self._plain[key] = self._number(name, survey)
+        return (like := self._plain[key]) and like._replace(name=name)
+
+    def _number(self, name: str, survey: Survey) -> Column | None:
         if survey.mostly(sp.TRUTH):
             return Column(name, style=TRUE_OR_FALSE)
         if not is_numeric(survey):

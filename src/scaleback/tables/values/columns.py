@@ -2,6 +2,7 @@
 
 import datetime
 from decimal import Decimal
+from functools import cache
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -31,6 +32,7 @@ class Trust(NamedTuple):
     """Whether the column's own cells showed that mark."""
 
     @property
+    @cache  # noqa: B019
     def traits(self) -> frozenset[str]:
         mark = self.mark or ""
         return sv.traits_of(

@@ -9,6 +9,7 @@ from scaleback.errors import ScalebackError
 from scaleback.tables.values import dates
 from scaleback.tables.values import spelling as sp
 from scaleback.tables.values import survey as sv
+from scaleback.tables.values.columns import Trust
 from scaleback.tables.values.survey import Example, Survey, nine_in_ten
 
 MARKS = (sp.POINT, sp.COMMA)
@@ -16,11 +17,14 @@ OTHER_MARK = {sp.POINT: sp.COMMA, sp.COMMA: sp.POINT}
 SHEET = "sheet"
 """Stands for the delimiter of a workbook."""
 _MOST_UNITS = 8
+_PROVEN_POINTS = Trust(sp.POINT, proven=True).traits
 _MULTIPLIER = re.compile(r"[%‰kmb]|mn|mio|bn|thousand|[mb]illion|lakh|cr|.*[万亿千].*")
 _MONEY_WITH_POINTS = re.compile(r"(?<!R)\$|[£¥￥₹元]")
 
 
 def is_numeric(survey: Survey) -> bool:
+    if not survey.examples:  # no text, and so no units or errors
+        return nine_in_ten(survey.numbers, survey.filled)
     are_codes = _are_codes({unit for _, unit in survey.counts if unit})
     numbers = _bare(survey) if are_codes else survey.numbers
     return nine_in_ten(numbers, survey.filled - survey.count(sv.ERROR))
@@ -48,13 +52,13 @@ def _are_codes(units: set[str]) -> bool:
 
 def marks_shown(surveys: Iterable[Survey]) -> set[str]:
     """The decimal marks that cells of these number columns leave no doubt about."""
-    return {
-        mark
-        for survey in surveys
-        if survey.examples or sv.FROM_TEXT in survey.traits
-        for mark in MARKS
-        if (survey.count(mark) or sv.proven(mark) in survey.traits) and is_numeric(survey)
-    }
+    written = [own for own in surveys if own.examples or sv.FROM_TEXT in own.traits]
+
+    def is_shown(mark: str) -> bool:
+        proven = sv.proven(mark)
+        return any((own.count(mark) or proven in own.traits) and is_numeric(own) for own in written)
+
+    return set(filter(is_shown, MARKS))
 
 
 def customary_mark(delimiter: str | None, forms: set[str], units: Collection[str]) -> str | None:
@@ -196,6 +200,8 @@ def _multiplies(unit: str) -> bool:
 
 def needs_a_closer_look(survey: Survey, shown: set[str], decimal: str | None) -> bool:
     """Whether a parser read some of this number column in a way that is now in doubt."""
+    if not survey.examples and (decimal or survey.traits == _PROVEN_POINTS):
+        return False
     # Three decimals are .000 once in a thousand; more whole numbers than that may be 852 and 2.104.
     has_wholes = 500 * survey.count(sv.LARGE_WHOLE) > survey.count(sv.PARSED)
     may_group = survey.count(sp.EITHER_COMMA) or (has_wholes and sv.FRACTIONS in survey.traits)
