@@ -3,14 +3,17 @@
 import csv
 import io
 import random
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 
 from scaleback import ScalebackError
+from scaleback.cli.main import main
 from scaleback.options import Options
 from scaleback.tables.dataset import Schema
+from scaleback.tables.formats import frames
 from scaleback.tables.formats.delimited import Delimited
 from scaleback.tables.intake import applying
 from scaleback.tables.tabular import rewrite
@@ -72,3 +75,34 @@ def test_a_late_error_in_parquet_keeps_its_message_and_leaves_no_file(tmp_path, 
     with pytest.raises(ScalebackError, match=r"infinite .* row 30,001"):
         rewrite(source, A, Options.of(), appended, tmp_path / "out.parquet", replace=False)
     assert list(tmp_path.iterdir()) == [source]
+
+
+@pytest.mark.parametrize("odd", ["7,", ",", "NA,3", "7,-999", "# remark", "", "a,b", "Total,9"])
+def test_scaling_keeps_every_record_where_it_reuses_its_first_reading(
+    save, tmp_path, monkeypatch, small_pieces, odd
+):
+    numbers = np.random.default_rng(0).normal(size=(6000, 2)).round(4)
+    lines = [f"{a},{b}" for a, b in numbers]
+    source = save("\n".join(["a,b", *lines[:3000], odd, *lines[3000:], ""]))
+    found, recalled = [], Delimited._recalled
+    monkeypatch.setattr(
+        Delimited, "_recalled", lambda *own: (found.append(chunk := recalled(*own)), chunk)[1]
+    )
+    once, again, saved = (str(tmp_path / name) for name in ("1.csv", "2.csv", "scaling.json"))
+    assert main(["scale", str(source), "--missing-value=-999", "--save", saved, "-o", once]) == 0
+    assert any(chunk is not None for chunk in found)
+    assert main(["scale", str(source), "--using", saved, "-o", again]) == 0
+    assert Path(once).read_text() == Path(again).read_text()
+
+
+@pytest.mark.parametrize("group", [300, 1200, 2500])
+def test_no_piece_of_parquet_reaches_into_part_of_a_row_group(tmp_path, monkeypatch, group):
+    monkeypatch.setattr(frames, "BATCH_CELLS", 1000)
+    pl.DataFrame({"a": np.arange(7100)}).to_pandas().to_parquet(
+        source := tmp_path / "in.parquet", row_group_size=group
+    )
+    pieces = list(frames.Parquet(str(source), "in").pieces())
+    assert [row for piece in pieces for row in piece] == list(range(7100))
+    for piece in pieces:
+        assert len(piece) <= 1500
+        assert piece.start % group == 0 or piece.start // group == piece[-1] // group

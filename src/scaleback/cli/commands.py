@@ -154,14 +154,15 @@ def scale(given: Namespace) -> None:
     options, data = _options(given, outliers="report"), _data(given)
     with ExitStack() as stack:
         if given.using:
-            scaling = _load(given.using, Scaling)
+            scaling, parsed = _load(given.using, Scaling), None
         else:
             data = stack.enter_context(rereadable(data))
-            with (
-                progress_bar("Reading") as progress,
-                read_numeric(data, options, progress=progress) as dataset,
-            ):
+            with progress_bar("Reading") as progress, ExitStack() as reading:
+                dataset = reading.enter_context(read_numeric(data, options, progress=progress))
                 scaling, suspects = scale_dataset(dataset, options, skip_binary=True)
+                # With no cell to pass through as text, the numbers need not be parsed twice.
+                if parsed := dataset if tuple(scaling.features) == dataset.layout else None:
+                    stack.push(reading.pop_all())
             for note in dataset.notes:
                 _tell(note)
             if suspects:
@@ -184,6 +185,7 @@ def scale(given: Namespace) -> None:
             replace=True,
             progress=progress,
             undoing=scaling.affine if given.inverse else None,
+            parsed=parsed,
         )
 
 

@@ -12,6 +12,7 @@ from scaleback.errors import UsageError
 from scaleback.files import PathLike
 from scaleback.options import Options
 from scaleback.rows.block import Block
+from scaleback.rows.source import LocalSource
 from scaleback.solvers.affine import Affine
 from scaleback.tables.arrays import is_a
 from scaleback.tables.dataset import Dataset, Progress, Schema
@@ -104,16 +105,21 @@ def rewrite(
     replace: bool,
     undoing: Affine | None = None,
     progress: Progress | None = None,
+    parsed: Dataset | None = None,
 ) -> None:
     """Write the table to `output` (None: CSV on standard output) with the computed columns.
 
     They are appended, or with `replace` they take the place of the schema's columns.
+    `parsed` is the same table as it was read before, which may spare parsing it again.
     """
     from scaleback.tables.output.rewriting import Rewriting
     from scaleback.tables.output.writers import writer_for
 
     write = writer_for(output)
     with open_applier(data, schema, options, undoing) as applier:
+        part, *others = applier.table.parts
+        if parsed and not others and isinstance(parsed.source, LocalSource):
+            part.parsed = parsed.source.blocks
         write(Rewriting(applier, compute, replace, progress))
 
 

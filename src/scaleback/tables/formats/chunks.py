@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
+from scaleback.rows.block import Block
 from scaleback.rows.devices import Indices
 from scaleback.rows.threads import in_order
 from scaleback.tables import late_polars as pl
@@ -85,6 +86,8 @@ class Part(ABC):
     """Whether chunks are views of the user's own frame, which need not be kept."""
     can_travel = True
     """Whether another process can read it."""
+    parsed: Sequence[Block | Callable[[], Block]] = ()
+    """Piece by piece, all its columns as an earlier reading gave them."""
     scaled: Mapping[int, tuple[float, float]] = {}
     """The centre and spread of each column whose data rows hold scaled values."""
 

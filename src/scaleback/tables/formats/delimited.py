@@ -10,6 +10,8 @@ import polars as pl
 
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import MAX_FEATURES, Options
+from scaleback.rows.backends.tiles import matrix
+from scaleback.rows.block import Block
 from scaleback.rows.devices import Indices
 from scaleback.tables.formats import records
 from scaleback.tables.formats.chunks import Chunk, Lines, Part
@@ -184,6 +186,8 @@ class Delimited(Part):
         return bookmark._replace(data=self.file.read_at(bookmark.offset, int(bookmark.data)))
 
     def read(self, piece: Piece, as_text: frozenset[int]) -> Chunk:
+        if not as_text and (known := self._recalled(piece)):
+            return known
         data, plain = piece.data, self.layout.plain - as_text
         frame = self._parse_strictly(data, plain)
         if self.delimiter == ALIGNED and (frame is None or b"\t" in data or _has_nulls(frame)):
@@ -214,6 +218,17 @@ class Delimited(Part):
 
         margins = Margins(self, self.layout, frame, lines, fields, piece.is_last, earlier)
         return margins.chunk()._replace(done=piece.done)
+
+    def _recalled(self, piece: Piece) -> Chunk | None:
+        """The numbers of an earlier reading, if it found one in every cell of every line."""
+        if piece.number >= len(self.parsed):
+            return None
+        block = own if isinstance(own := self.parsed[piece.number], Block) else own()
+        numbers = matrix(block.x, block.size)
+        if numbers.shape != (piece.lines, self.width) or not np.isfinite(numbers).all():
+            return None
+        frame = pl.DataFrame({f"c{at}": column for at, column in enumerate(numbers.T)})
+        return Chunk(frame, range(piece.line, piece.line + piece.lines), done=piece.done)
 
     def csv_lines(self, piece: Piece, chunk: Chunk) -> pl.Series | None:
         data = piece.data.replace(b"\r\n", b"\n") if b"\r" in piece.data else piece.data

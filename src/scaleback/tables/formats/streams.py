@@ -47,7 +47,9 @@ def reading(name: str) -> Iterator[None]:
 def count_byte(data: bytes, byte: int) -> int:
     """Several times as fast as `bytes.count`, in steps that stay in the cache."""
     codes, step = np.frombuffer(data, dtype=np.uint8), 1 << 19
-    return int(sum(np.count_nonzero(codes[i : i + step] == byte) for i in range(0, len(data), step)))
+    return int(
+        sum(np.count_nonzero(codes[i : i + step] == byte) for i in range(0, len(data), step))
+    )
 
 
 def not_text(name: str) -> ScalebackError:
