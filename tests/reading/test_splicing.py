@@ -38,14 +38,17 @@ def as_csv(rows, **dialect):
 
 @pytest.mark.parametrize("delimiter", ",;\t")
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC, csv.QUOTE_ALL])
 def test_copied_and_written_chunks_agree(
-    save, tmp_path, monkeypatch, small_pieces, delimiter, line_end
+    save, tmp_path, monkeypatch, small_pieces, delimiter, line_end, quoting
 ):
     rng = random.Random(delimiter + line_end)
-    rows = [[a, rng.choice(USUAL), rng.choice(["Oslo", "Bern"])] for a in range(6000)]
+    usual = [cell for cell in USUAL if cell or quoting == csv.QUOTE_MINIMAL]
+    rows = [[a, rng.choice(usual), rng.choice(["Oslo", "Bern"])] for a in range(6000)]
     for row, cell in zip(rows[1500::400], RARE, strict=False):
         row[1] = cell
-    source = save(as_csv([["a", "b", "c"], *rows], delimiter=delimiter, lineterminator=line_end))
+    dialect = {"delimiter": delimiter, "lineterminator": line_end, "quoting": quoting}
+    source = save(as_csv([["a", "b", "c"], *rows], **dialect))
     found, csv_lines = [], Delimited.csv_lines
     monkeypatch.setattr(
         Delimited, "csv_lines", lambda *own: (found.append(lines := csv_lines(*own)), lines)[1]

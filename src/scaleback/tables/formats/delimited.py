@@ -236,10 +236,15 @@ class Delimited(Part):
             data = data.replace(self.delimiter.encode(), b",")
         elif self.delimiter != ",":
             return None
+        if b'"' in data:  # as around every text that R writes: they may go if no cell needs them
+            if count_byte(data, ord(",")) != piece.lines * (self.width - 1) or b'""' in data:
+                return None
+            data = data.replace(b'"', b"")
         if (
             not isinstance(chunk.lines, range)
             or data.startswith(_NEED_A_SPACER)
-            or any(byte in data for byte in b"\"'\t\r")
+            or any(byte in data for byte in b"\t\r")
+            or (b"'" in data and re.search(rb"'[-=+@]", data))
             or any(may_be_formulas(own) for own in chunk.frame if own.dtype == pl.String)
         ):
             return None

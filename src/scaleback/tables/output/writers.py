@@ -208,7 +208,8 @@ def _to_parquet(path: Path, rows: Rewriting) -> None:
             try:
                 every = frames(chain([first], typed))
                 source = register_io_source(lambda *_: every, schema=first.frame.schema)
-                source.sink_parquet(file, metadata=metadata)
+                # Nearly twice as fast as zstd's usual level, for a few percent more bytes.
+                source.sink_parquet(file, compression_level=2, metadata=metadata)
             except pl.exceptions.PolarsError as error:
                 raise OSError(str(error).partition("\n")[0]) from error
     if failures:
