@@ -109,3 +109,13 @@ def test_no_piece_of_parquet_reaches_into_part_of_a_row_group(tmp_path, monkeypa
     for piece in pieces:
         assert len(piece) <= 1500
         assert piece.start % group == 0 or piece.start // group == piece[-1] // group
+
+
+def test_a_scaling_from_decimal_commas_gives_parquet_numbers(save, tmp_path, small_pieces):
+    saved, source, out = (str(tmp_path / name) for name in ("s.json", "in", "out.parquet"))
+    assert main(["scale", str(save("a;b\n1,5;2\n3,5;7\n2,5;4\n")), "--save", saved]) == 0
+    a = np.random.default_rng(0).normal(size=6000)
+    a[5000] = 3.625
+    pl.DataFrame({"a": a, "b": a}).write_parquet(source)
+    assert main(["scale", source, "--using", saved, "-o", out]) == 0
+    np.testing.assert_allclose(pl.read_parquet(out)["a"].to_numpy(), a - 2.5)

@@ -43,10 +43,18 @@ class Rewriting:
     progress: Progress | None = None
 
     @property
+    def _has_commas(self) -> bool:
+        applier = self.applier
+        marks = {applier.options.decimal, *(column.style for column in applier.schema.columns)}
+        return applier.table.delimiter == ";" or sp.COMMA in marks
+
+    @property
     def keeps_types(self) -> bool:
         """Whether every chunk comes out with the same types, and no text that may be numbers."""
         table = self.applier.table
         if len(table.parts) > 1 or not isinstance(part := table.parts[0], Parquet):
+            return False
+        if self.replace and self._has_commas:  # some chunks' numbers are then spelled out
             return False
         types, replaced = part.query.collect_schema().dtypes(), self.applier.indices * self.replace
         return not part.constants and all(types[at].is_numeric() for at in replaced)
@@ -77,8 +85,7 @@ class Rewriting:
             chunk = table.records(number, applied.piece, range(table.width))
         columns = [table.series(number, chunk, at) for at in range(table.width)]
         untyped = {at for at, own in enumerate(columns) if is_text or own.dtype == pl.Object}
-        marks = {applier.options.decimal, *(column.style for column in applier.schema.columns)}
-        has_commas = table.delimiter == ";" or sp.COMMA in marks
+        has_commas = self._has_commas
         numbers = {index for index, column in applier.columns.items() if column.kind == "number"}
         numbers |= {at for at, name in enumerate(applier.names) if name == applier.schema.target}
         for index, values in replaced.items():
