@@ -137,6 +137,8 @@ def _other_jobs(folder, seed):
     ours, theirs = (run_process(sys.executable, "-c", own, wide) for own in (READ_WIDE, PARSE_WIDE))
     np.testing.assert_array_equal(json.loads(ours.out), json.loads(theirs.out))
     _against_polars("reading alone, csv, 100 × 10,000", ours, theirs)
+    ridge = run_process(SCALEBACK, "fit", wide, "--ridge", "1")
+    _against_polars("`fit --ridge 1` of the same, against parsing alone", ridge, theirs)
 
 
 def _against_polars(job, ours, theirs):
