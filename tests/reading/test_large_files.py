@@ -8,8 +8,9 @@ import polars as pl
 import pytest
 from reading.helpers import assert_values, read
 
-from scaleback import ScalebackError
+from scaleback import ScalebackError, fit
 from scaleback.options import Options
+from scaleback.rows import backends
 from scaleback.tables.formats import delimited
 from scaleback.tables.tabular import read_dataset
 
@@ -136,3 +137,13 @@ def test_parquet_in_batches_keeps_float32(tmp_path):
     with read_dataset(path, Options()) as dataset:
         types = dataset.source.fold(lambda block: [block.x[0].dtype], list.__add__)
     assert len(types) > 1 and set(types) == {np.dtype(np.float32)}
+
+
+def test_the_sample_of_a_moderate_file_loads_no_compiled_kernels(tmp_path, monkeypatch):
+    monkeypatch.undo()  # whole pieces
+    monkeypatch.setattr(backends, "can_compile", lambda: pytest.fail("numba would be loaded"))
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(160_000, 20))
+    frame = pl.DataFrame(x).with_columns(y=x[:, 0] + rng.logistic(size=len(x)) > 0)
+    frame.write_parquet(path := tmp_path / "classes.parquet", compression="uncompressed")
+    np.testing.assert_allclose(fit(path).coefficients, np.eye(20)[0], atol=0.03)

@@ -28,6 +28,8 @@ class Source(ABC):
 
     count: int
     """The number of data rows in the table, including any that a `map` drops."""
+    compiles: bool = True
+    """False for a file that is fitted sooner than the compiled kernels would load."""
 
     @abstractmethod
     def try_fold(self, visit: Visit[T], merge: Merge[T]) -> T | None:
@@ -74,6 +76,7 @@ class LocalSource(Source):
     threaded: bool = True
     on_device: Block | None = None
     """The table that the blocks are views of. Each block visited costs a wait for the device."""
+    compiles: bool = True
 
     @classmethod
     def of(cls, table: Block) -> "LocalSource":
@@ -114,6 +117,7 @@ class LocalSource(Source):
 class _Mapped(Source):
     def __init__(self, parent: Source, change: Callable[[Block], Block], rows: int) -> None:
         self.parent, self.change, self.rows, self.count = parent, change, rows, parent.count
+        self.compiles = parent.compiles
 
     def try_fold(self, visit: Visit[T], merge: Merge[T]) -> T | None:
         return self.parent.try_fold(

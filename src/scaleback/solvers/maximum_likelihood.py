@@ -228,7 +228,10 @@ def _fit_sample(
         sample = table.every(min(17, table.size // size))
     else:
         return None
-    if sample is None or (small := data.of_rows(LocalSource.of(sample))) is None:
+    if sample is None:
+        return None
+    rows = LocalSource.of(sample) if data.source.compiles else LocalSource([sample], sample.size)
+    if (small := data.of_rows(rows)) is None:
         return None
     # Rare classes, rare indicators and outliers are not fairly sampled.
     targets: Array = sample.y

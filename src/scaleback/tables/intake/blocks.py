@@ -196,7 +196,8 @@ class FilePasses:
             loaders.append(partial(_load, projection, matrices, ranges[at], large))
             bad = bad.merge(more)
         self.chunks = []
-        return LocalSource([loaders[0]()] if len(loaders) == 1 else loaders, count), bad
+        blocks: Any = [loaders[0]()] if len(loaders) == 1 else loaders
+        return LocalSource(blocks, count, compiles=large), bad
 
 
 def _load(projection: Projection, matrices: list[_Matrix], rows: range, large: bool) -> Block:
