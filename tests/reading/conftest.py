@@ -19,6 +19,7 @@ def save(tmp_path):
 def small_pieces(monkeypatch):
     """Make a file of a few thousand rows behave like a huge one: many pieces, most spilled."""
     monkeypatch.setattr(delimited, "PIECE_BYTES", 8000)
+    monkeypatch.setattr(delimited, "FIT_PIECE_BYTES", 8000)
     monkeypatch.setattr(delimited, "HEAD_BYTES", 1000)
     monkeypatch.setattr(frames, "BATCH_CELLS", 1000)
     monkeypatch.setattr(store, "MEMORY_BUDGET", 20_000)

@@ -42,6 +42,8 @@ def read_dataset(
         elif (table := stack.enter_context(open_table(data, options))).in_memory:
             passes = FramePasses(table)
         else:
+            for part in table.parts if fit else ():
+                part.enlarge_pieces()
             passes = stack.enter_context(closing(FilePasses(table, progress)))
         dataset = dataset_of(passes, options, given, fit)
         if is_dask(data):

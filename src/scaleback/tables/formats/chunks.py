@@ -125,6 +125,10 @@ class Part(ABC):
         column: pl.Series = chunk.frame.to_series(position)
         return column
 
+    def enlarge_pieces(self) -> None:
+        """For a fit, which pays for each piece on every pass and holds no output beside it."""
+        return None
+
     def csv_lines(self, piece: Any, chunk: Chunk) -> "pl.Series | None":
         """A chunk's records as lines, where writing their cells as CSV would give just those."""
         return None

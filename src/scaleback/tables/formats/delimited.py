@@ -24,7 +24,7 @@ from scaleback.tables.values import spelling as sp
 from scaleback.tables.values.cells import Cells, Gaps, Mask
 from scaleback.tables.values.columns import polars_cells
 
-PIECE_BYTES = 5 << 20
+PIECE_BYTES, FIT_PIECE_BYTES = 5 << 20, 10 << 20
 HEAD_BYTES = 1 << 17
 _FEWEST_HEAD_LINES = 12
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": ALIGNED, "whitespace": ALIGNED}
@@ -74,6 +74,9 @@ class Delimited(Part):
         self._skip = starts[layout.start] if layout.start < len(rows) else text.count("\n")
         self._gap = self._gap_in(text.encode())
         self._piece_bytes = PIECE_BYTES * min(8, max(1, self.width // 200))
+
+    def enlarge_pieces(self) -> None:
+        self._piece_bytes = max(self._piece_bytes, FIT_PIECE_BYTES)
 
     def _head(self) -> str:
         """The first records, whole however many lines their cells take."""
