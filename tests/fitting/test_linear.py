@@ -292,3 +292,19 @@ def test_prediction_refuses_infinity_and_a_wrong_width():
         model.predict(change(X, (3, 1), np.inf))
     with pytest.raises(ScalebackError, match="3 columns, but 2"):
         model.predict(np.ones((4, 3)))
+
+
+@pytest.mark.parametrize("ridge", [0, 1e-6, 1e-10])
+@pytest.mark.parametrize("seed", range(3))
+def test_many_nearly_collinear_columns_are_all_kept(seed, ridge):
+    """Spectra: smooth curves, read at a hundred wavelengths with a little noise."""
+    rng = np.random.default_rng(seed)
+    peaks = np.exp(-(((np.linspace(0, 1, 100) - rng.random((40, 1))) / 0.2) ** 2))
+    x = rng.normal(size=(200, 40)) @ peaks + 10.0 ** -(4 + seed) * rng.normal(size=(200, 100))
+    y = x[:, 3] + rng.normal(size=200)
+    u, s, vt = np.linalg.svd((x - x.mean(axis=0)) / x.std(axis=0), full_matrices=False)
+    expected = s / (s * s + ridge) * ((y - y.mean()) @ u) @ vt
+    model = fit(x, y, ridge=ridge, ddof=0)
+    assert not model.aliased
+    gap = np.abs(model.coefficients * x.std(axis=0) - expected).max()
+    assert gap < 1e-6 * np.abs(expected).max()

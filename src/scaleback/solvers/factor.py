@@ -19,7 +19,7 @@ from scaleback.solvers.standardized import Standardized
 _PANEL = 96
 _TRUSTED = 1e-8
 """A remainder this large, relative to what cancelled to leave it, keeps about seven digits."""
-_ROUNDS = 6
+_ROUNDS = 12
 
 
 class Factor(NamedTuple):
@@ -52,6 +52,8 @@ def factorize(data: Standardized, candidates: Indices, ridge: Floats | None = No
         kept, root, doubtful = _orthogonalize(gram, candidates, most, rounding)
         if not doubtful or attempt == _ROUNDS - 1:
             break
+        if attempt:  # doubt is passing from column to column, so make them all anew
+            doubtful |= dict(zip(kept.tolist(), (root / root[kept].diagonal()).T, strict=True))
         remainders = rounding.in_features(np.stack(list(doubtful.values()), axis=1))
         basis = np.eye(width) if rounding.basis is None else rounding.basis
         basis[:, list(doubtful)] = remainders
