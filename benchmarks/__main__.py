@@ -8,7 +8,7 @@ from importlib import import_module
 
 PARTS = (
     "targets", "terms", "errors", "families", "classes", "wide", "paths", "absorb", "commands",
-    "growth", "dask", "grid",
+    "long", "growth", "dask", "grid",
 )  # fmt: skip
 
 
@@ -26,6 +26,7 @@ def main():
     special = {
         "targets": ("library", "run_targets", given.only),
         "grid": ("library", "run_grid", given.only, not given.warm),
+        "long": ("commands", "run_long"),
         "growth": ("scaling_up", "in_memory"),
         "dask": ("scaling_up", "on_dask"),
         "gpu": ("gpu", "run", given.only),
