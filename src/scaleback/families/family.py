@@ -18,6 +18,8 @@ class Family(ABC):
 
     classes: tuple[Any, ...] | None = None
     """The target's labels, where it has them. In a block, `y` is the index of one."""
+    against_rest = False
+    """Whether the first class stands for every label but the second."""
 
     name: ClassVar[str]
     least_squares: ClassVar[bool] = False
@@ -75,6 +77,10 @@ class Family(ABC):
         return self.row_loss
 
     @property
+    def has_canonical_link(self) -> bool:
+        return self.information == self.row_loss
+
+    @property
     def row_loss(self) -> RowLoss:
         return RowLoss(type(self).row_terms)
 
@@ -95,14 +101,19 @@ class Family(ABC):
         """The quality of a fit, from the means of `row_terms`."""
 
     @abstractmethod
-    def scores(self, eta: Floats, y: Floats, weights: Floats | None) -> Scores:
-        """How good these predictions are. `y` is in original units."""
-
-    def exposed_scores(
-        self, eta: Floats, y: Floats, weights: Floats | None, offset: Floats | None
+    def scores(
+        self, eta: Floats, y: Floats, weights: Floats | None, offset: Floats | None = None
     ) -> Scores:
-        """`scores`, where η includes this offset. Guessing is then of one rate for all rows."""
-        return self.scores(eta, y, weights)
+        """How good these predictions are. `y` is in original units, and η includes any offset."""
+
+    def exposed_scores(self, *rows: Any) -> Scores:
+        return self.scores(*rows)
+
+    def as_rates(
+        self, y: Array, weights: Array | None, offset: Array | None
+    ) -> tuple[Array, Array]:
+        """The targets and weights that have the same deviance with no exposure."""
+        return y, weights
 
     def outside(self, y: Array) -> Array | None:
         """Which of these targets the family has no loss for; None if it takes any number."""
@@ -123,7 +134,7 @@ class Family(ABC):
         return self
 
     def guessing(self, mean: float, deviation: float) -> dict[str, float]:
-        """`measures` of always predicting the target's mean, where these two settle them."""
+        """`measures` of always predicting the mean, if the mean and deviation are enough."""
         return {}
 
     @abstractmethod
@@ -147,5 +158,5 @@ class Family(ABC):
         return target
 
     def recession(self, y: Array) -> Array | None:
-        """The way, ±1, in which each row's η can run off at no loss; 0 if none."""
+        """For each row, the direction, ±1, in which η can grow for ever at no loss; 0 if none."""
         return None

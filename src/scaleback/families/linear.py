@@ -38,7 +38,9 @@ class Linear(Family):
     def measures(self, loss: float, error: float) -> dict[str, float]:
         return {"rmse": math.sqrt(error)}
 
-    def scores(self, eta: Floats, y: Floats, weights: Floats | None) -> Scores:
+    def scores(
+        self, eta: Floats, y: Floats, weights: Floats | None, offset: Floats | None = None
+    ) -> Scores:
         return NumberScores.of(self.mean(eta), y, weights)
 
     def guessing(self, mean: float, deviation: float) -> dict[str, float]:

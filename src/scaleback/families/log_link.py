@@ -47,11 +47,8 @@ class LogLink(Family):
     def measures(self, loss: float, error: float) -> dict[str, float]:
         return {"deviance": 2 * max(loss, 0.0)}
 
-    def scores(self, eta: Floats, y: Floats, weights: Floats | None) -> Scores:
-        return self.exposed_scores(eta, y, weights, None)
-
-    def exposed_scores(
-        self, eta: Floats, y: Floats, weights: Floats | None, offset: Floats | None
+    def scores(
+        self, eta: Floats, y: Floats, weights: Floats | None, offset: Floats | None = None
     ) -> Scores:
         weight = float(len(y) if weights is None else weights.sum())
         guessed = Guess.of(self.row_loss, *self.as_rates(y, weights, offset))
@@ -60,7 +57,6 @@ class LogLink(Family):
     def as_rates(
         self, y: Array, weights: Array | None, offset: Array | None
     ) -> tuple[Array, Array]:
-        """The targets and weights that have the same deviance with no exposure."""
         if offset is None:
             return y, weights
         xp = namespace(offset)

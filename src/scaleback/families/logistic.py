@@ -21,7 +21,6 @@ class Logistic(Family):
     classes: tuple[Any, ...] = (0, 1)
     threshold: float = 0.5
     against_rest: bool = False
-    """Whether the negative class stands for every label but the positive one."""
 
     name = "logistic"
     max_curvature = 0.25
@@ -58,7 +57,9 @@ class Logistic(Family):
     def measures(self, loss: float, error: float) -> dict[str, float]:
         return {"log_loss": loss, "accuracy": 1 - error}
 
-    def scores(self, eta: Floats, y: Floats, weights: Floats | None) -> Scores:
+    def scores(
+        self, eta: Floats, y: Floats, weights: Floats | None, offset: Floats | None = None
+    ) -> Scores:
         losses = self.row_terms(np, eta, y, 0.0).loss
         return ClassScores.of(2, y.astype(np.intp), self._chosen(eta), losses, weights, eta)
 

@@ -69,7 +69,9 @@ class Multinomial(Family):
     def measures(self, loss: float, error: float) -> dict[str, float]:
         return {"log_loss": loss, "accuracy": 1 - error}
 
-    def scores(self, eta: Floats, y: Floats, weights: Floats | None) -> Scores:
+    def scores(
+        self, eta: Floats, y: Floats, weights: Floats | None, offset: Floats | None = None
+    ) -> Scores:
         losses, chosen = self.row_terms(np, eta, y, 0.0).loss, eta.argmax(axis=1)
         return ClassScores.of(len(self.classes), y.astype(np.intp), chosen, losses, weights)
 

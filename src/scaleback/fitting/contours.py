@@ -28,7 +28,7 @@ class Contours(NamedTuple):
     holds_others: bool
 
 
-class _Held(NamedTuple):
+class _Restricted(NamedTuple):
     objective: Objective
     others: Floats
 
@@ -71,7 +71,7 @@ def contours_of(
     best = whole.optimum[places]
     held = whole.optimum - best @ free
     moves = np.isin(range(len(start)), places)
-    plane = replace(whole, objective=_Held(whole.objective, held), moves=moves, optimum=None)
+    plane = replace(whole, objective=_Restricted(whole.objective, held), moves=moves, optimum=None)
 
     least, away = plane.cost(best @ free), start[places] - best
     height = plane.cost(start[places] @ free) - least

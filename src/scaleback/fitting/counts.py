@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from scaleback.fitting.design import Design
-from scaleback.fitting.splits import _summaries
+from scaleback.fitting.splits import fold_summaries
 from scaleback.fitting.tally import keeps_folds
 from scaleback.options import Options
 from scaleback.rows.block import Block
@@ -23,7 +23,7 @@ def dealt_out(design: Design, options: Options) -> Design:
         _dealt(each, folds, data.width) for each in (data.source, design.rows, design.unfilled)
     )
     diagonal = data.is_wide or not keeps_folds(folds, data.width)
-    tally = design.tally._replace(by_fold=_summaries(source, folds, diagonal))
+    tally = design.tally._replace(by_fold=fold_summaries(source, folds, diagonal))
     summary = data.summary._replace(rows=sum(each.rows for each in tally.by_fold if each))
     data = replace(data, source=source, summary=summary)
     return replace(design, data=data, rows=rows, unfilled=unfilled, tally=tally)

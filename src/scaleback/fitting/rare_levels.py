@@ -9,10 +9,22 @@ from typing import NamedTuple
 import numpy as np
 
 from scaleback.families.family import Family
+from scaleback.fitting.pure_levels import (
+    PureLevels,
+    add_counts,
+    cell_name,
+    coded_levels,
+    level_codes,
+    outcome_counts,
+    pure_directions,
+    pure_sign_directions,
+    rows_by_purity,
+    values_of,
+)
 from scaleback.inference.findings import Check
 from scaleback.phrases import counted, listed
 from scaleback.rows.backends.tiles import weighted
-from scaleback.rows.block import Block, column_of
+from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats, Indices, as_float64, namespace, to_host
 from scaleback.rows.source import Source
 from scaleback.solvers.equation import Equation
@@ -25,28 +37,9 @@ from scaleback.terms.features import Features
 from scaleback.terms.interaction import Interaction
 from scaleback.terms.numeric import Numeric
 
-_SHARE = 0.1
+_LARGEST_SHARE = 0.1
 """Of all rows. With more, the column gives the target away, and the user should know."""
-_NUMBER_SHARE = 0.01
-"""Beside such levels, a number that is 0 in all other rows counts as one if it is this rare."""
 _SWEEPS = 200
-
-
-class Pure(NamedTuple):
-    """The levels of one category that a round of counting found to have one outcome."""
-
-    term: Category | Numeric
-    """A number's levels are its signs: 0, positive and negative."""
-    round: int
-    ways: Floats
-    """For each level, the way in which its coefficient runs off: ±1, or 0 if it doesn't."""
-    sizes: Floats
-    """The rows of each such level that no earlier round took."""
-
-    @property
-    def levels(self) -> list[int]:
-        found: list[int] = np.flatnonzero(self.ways).tolist()
-        return found
 
 
 class RareLevels(NamedTuple):
@@ -56,7 +49,7 @@ class RareLevels(NamedTuple):
     """As columns."""
     repeats: bool
     """Whether weights are counts of rows."""
-    found: tuple[Pure, ...] = ()
+    found: tuple[PureLevels, ...] = ()
     are_few: bool = True
 
     @classmethod
@@ -69,16 +62,20 @@ class RareLevels(NamedTuple):
             return rare
         total, rounds = 0.0, 0
         while True:
-            visit = partial(_count, family, repeats, [(term,) for term in terms])
-            tables = rare.others.try_fold(visit, _add_each)
+            visit = partial(outcome_counts, family, repeats, [(term,) for term in terms])
+            tables = rare.others.try_fold(visit, add_counts)
             left = float(tables[0].sum()) if tables else 0.0
             total = total or left
-            if not tables or total - left >= _SHARE * total:
+            if not tables or total - left >= _LARGEST_SHARE * total:
                 return rare._replace(are_few=False)
             new = [
-                Pure(term, rounds, ways, table.sum(axis=1) * np.abs(ways))
+                PureLevels(term, rounds, directions, table.sum(axis=1) * np.abs(directions))
                 for term, table in zip(terms, tables, strict=True)
-                if (ways := _ways(table) if type(term) is Category else _sign_ways(table)).any()
+                if (
+                    directions := pure_directions(table)
+                    if type(term) is Category
+                    else pure_sign_directions(table)
+                ).any()
             ]
             if not new:
                 return rare
@@ -88,18 +85,18 @@ class RareLevels(NamedTuple):
     @property
     def others(self) -> Source:
         return (
-            self.rows.map(partial(_rows_by_purity, self.found, False)) if self.found else self.rows
+            self.rows.map(partial(rows_by_purity, self.found, False)) if self.found else self.rows
         )
 
     @property
-    def baselines(self) -> list[Pure]:
+    def baselines(self) -> list[PureLevels]:
         """Those finds that hold a level with no indicator."""
-        return [pure for pure in self.found if not set(pure.levels) <= set(_coded(pure.term))]
+        return [pure for pure in self.found if not set(pure.levels) <= set(coded_levels(pure.term))]
 
     def names(self) -> list[str]:
         """The largest first."""
         named = [
-            (-pure.sizes[level], _name(self.features, [pure.term], [level]))
+            (-pure.sizes[level], cell_name(self.features, [pure.term], [level]))
             for pure in self.found
             for level in pure.levels
         ]
@@ -115,11 +112,13 @@ class RareLevels(NamedTuple):
         ]
         if not crossed or self.family.shape:
             return []
-        tables = self.others.fold(partial(_count, self.family, False, crossed), _add_each)
+        tables = self.others.fold(partial(outcome_counts, self.family, False, crossed), add_counts)
         return [
-            _name(self.features, terms, cell)
+            cell_name(self.features, terms, cell)
             for terms, table in zip(crossed, tables, strict=True)
-            for cell in np.argwhere(_ways(table).reshape([t.count for t in terms])).tolist()
+            for cell in np.argwhere(
+                pure_directions(table).reshape([t.count for t in terms])
+            ).tolist()
         ]
 
     def solve(self, data: Standardized) -> Solution:
@@ -131,12 +130,12 @@ class RareLevels(NamedTuple):
         places = dict(zip(self.features.terms, self.features.places, strict=True))
         theta, features = line.theta, set()
         for pure, shifts in zip(self.found, self._shifts(line, self._exception(rest)), strict=True):
-            at, own = places[pure.term], _coded(pure.term)
+            at, own = places[pure.term], coded_levels(pure.term)
             base = float(np.delete(shifts, own).sum())  # a baseline moves by way of the intercept
             change = shifts[own] - base
             theta[at.start + 1 : at.stop + 1] += change
             theta[0] += base + change @ line.anchor[at]
-            features |= set((at.start + np.flatnonzero(pure.ways[own])).tolist())
+            features |= set((at.start + np.flatnonzero(pure.directions[own])).tolist())
         # So too a level's products with other columns, which only its own rows could settle.
         emptied = self.features.is_indicator & rest.x.inert & ~data.x.inert
         features |= set(np.flatnonzero(emptied).tolist())
@@ -162,18 +161,20 @@ class RareLevels(NamedTuple):
     def _shifts(self, line: Equation, exception: float) -> list[Floats]:
         """What each level adds to its rows' linear predictors."""
         rows = self.rows.map(
-            partial(_rows_by_purity, self.found, True), self.features.rows_at_a_time
+            partial(rows_by_purity, self.found, True), self.features.rows_at_a_time
         )
         pieces = rows.fold(partial(_margins, self.features, self.found, line), add)
         eta, y, weights, *columns = map(np.concatenate, zip(*pieces, strict=True))
-        finds = [(p, _codes(x, p.term), x) for p, x in zip(self.found, columns, strict=True)]
-        rounds = np.min([np.where(p.ways[codes], p.round, np.inf) for p, codes, _ in finds], axis=0)
-        shifts = [np.zeros(len(pure.ways)) for pure in self.found]
+        finds = [(p, level_codes(x, p.term), x) for p, x in zip(self.found, columns, strict=True)]
+        rounds = np.min(
+            [np.where(p.directions[codes], p.round, np.inf) for p, codes, _ in finds], axis=0
+        )
+        shifts = [np.zeros(len(pure.directions)) for pure in self.found]
         first: list[Floats] = []
         for _ in range(_SWEEPS):  # more than one only where levels share rows
             before = eta
             for k, (pure, codes, x) in reversed(list(enumerate(finds))):
-                own = (pure.ways[codes] != 0) & (rounds == pure.round)
+                own = (pure.directions[codes] != 0) & (rounds == pure.round)
                 x = x if type(pure.term) is Numeric else np.ones(len(x))
                 step = _shift(
                     self.family, pure, exception, *(v[own] for v in (codes, x, eta, y, weights))
@@ -209,7 +210,7 @@ def separated_checks(features: Features, family: Family, solution: Solution) -> 
 
 def _shift(
     family: Family,
-    pure: Pure,
+    pure: PureLevels,
     exception: float,
     codes: Indices,
     x: Floats,
@@ -218,19 +219,19 @@ def _shift(
     weights: Floats,
 ) -> Floats:
     """By bisection, for all levels at once: n rows are to expect n / (2n + 2) exceptions."""
-    count, chances = len(pure.ways), exception / (2 * pure.sizes + 2)
+    count, rates = len(pure.directions), exception / (2 * pure.sizes + 2)
     outcomes, aims = np.zeros((2, count))
     outcomes[codes] = y
-    aims[pure.levels] = [family.link(m) for m in (outcomes - pure.ways * chances)[pure.levels]]
-    low, high = np.where(pure.ways, np.inf, 0.0), np.where(pure.ways, -np.inf, 0.0)
+    aims[pure.levels] = [family.link(m) for m in (outcomes - pure.directions * rates)[pure.levels]]
+    low, high = np.where(pure.directions, np.inf, 0.0), np.where(pure.directions, -np.inf, 0.0)
     np.minimum.at(low, codes, (aims[codes] - eta) / x)
     np.maximum.at(high, codes, (aims[codes] - eta) / x)
-    wanted = chances * np.bincount(codes, weights, count)
+    wanted = rates * np.bincount(codes, weights, count)
     for _ in range(55 + max(0, math.frexp(np.max((high - low)[codes] * x))[1])):
         middle = (low + high) / 2
         with np.errstate(over="ignore"):
             exceptions = np.abs(family.mean(eta + middle[codes] * x) - y) * weights
-        rises = (np.bincount(codes, exceptions, count) > wanted) == (pure.ways > 0)
+        rises = (np.bincount(codes, exceptions, count) > wanted) == (pure.directions > 0)
         low, high = np.where(rises, middle, low), np.where(rises, high, middle)
     return np.asarray((low + high) / 2)
 
@@ -240,64 +241,12 @@ def _positive_weight(block: Block) -> Floats:
     return np.array([float(namespace(positive).sum(positive))])
 
 
-def _coded(term: Category | Numeric) -> list[int]:
-    """The level behind each of its features."""
-    return list(term.levels) if isinstance(term, Category) else [1]
-
-
-def _column(block: Block, term: Category | Numeric) -> Floats:
-    return to_host(column_of(block.x, term.column))
-
-
-def _codes(x: Floats, term: Category | Numeric) -> Indices:
-    return x.astype(np.intp) if isinstance(term, Category) else np.sign(x).astype(np.intp) % 3
-
-
-def _count(
-    family: Family, repeats: bool, crossings: Sequence[Sequence[Category | Numeric]], block: Block
-) -> list[Floats]:
-    """For each cell, its rows that can run off downwards, not at all, and upwards."""
-    ways = to_host(family.recession(block.y)).astype(np.intp) + 1
-    weights = to_host(as_float64(block.weights)) if repeats else None
-    tables = []
-    for terms in crossings:
-        cells, size = ways, 3
-        for term in reversed(terms):
-            cells = cells + size * _codes(_column(block, term), term)
-            size *= term.count if isinstance(term, Category) else 3
-        tables.append(as_float64(np.bincount(cells, weights, size)).reshape(-1, 3))
-    return tables
-
-
-def _add_each(a: list[Floats], b: list[Floats]) -> list[Floats]:
-    return list(map(add, a, b))
-
-
-def _ways(table: Floats) -> Floats:
-    ways: Floats = np.sign(table[:, 2] - table[:, 0]) * (np.count_nonzero(table, axis=1) == 1)
-    return ways
-
-
-def _sign_ways(table: Floats) -> Floats:
-    is_rare = table[1].sum() < _NUMBER_SHARE * table.sum() and not table[2].any()
-    return np.where([False, is_rare, False], _ways(table), 0.0)
-
-
-def _rows_by_purity(found: Sequence[Pure], wanted: bool, block: Block) -> Block:
-    each = [(pure.ways != 0)[_codes(_column(block, pure.term), pure.term)] for pure in found]
-    return block.take(np.flatnonzero(np.any(each, axis=0) == wanted))
-
-
 def _margins(
-    features: Features, found: Sequence[Pure], line: Equation, block: Block
+    features: Features, found: Sequence[PureLevels], line: Equation, block: Block
 ) -> list[tuple[np.ndarray, ...]]:
     eta = to_host(line.evaluate(features.expand(block)))
     eta = eta if block.offset is None else eta + to_host(block.offset)
     weights = np.ones(block.size) if block.weights is None else to_host(as_float64(block.weights))
-    return [(eta, to_host(as_float64(block.y)), weights, *(_column(block, p.term) for p in found))]
-
-
-def _name(features: Features, terms: Sequence[Category | Numeric], levels: Sequence[int]) -> str:
-    columns = (features.columns[term.column] for term in terms)
-    named = zip(columns, levels, strict=True)
-    return "*".join(f"{c.name}={c.levels[k]}" if c.levels else c.name for c, k in named)
+    return [
+        (eta, to_host(as_float64(block.y)), weights, *(values_of(block, p.term) for p in found))
+    ]

@@ -33,7 +33,7 @@ def splits_of(design: Design, count: int) -> Iterator[Split]:
     by_fold, whole = design.tally.by_fold, design.data
     diagonal = whole.is_wide or not keeps_folds(count, whole.width)
     if len(by_fold) != count:
-        by_fold = _summaries(whole.source, count, diagonal)
+        by_fold = fold_summaries(whole.source, count, diagonal)
     if design.summary.rows < count or sum(each is not None for each in by_fold) < 2:
         raise FoldError(f"{count} folds need more rows than {design.summary.rows}.")
     for fold in (fold for fold in range(count) if by_fold[fold] is not None):
@@ -43,7 +43,7 @@ def splits_of(design: Design, count: int) -> Iterator[Split]:
         if design.tally.filled:  # the held-out rows must not shape the means that fill the gaps
             features = replace(features, columns=with_fills(unfilled, features.columns))
             rows = complete_rows(design.unfilled, features.columns)
-            parts = _summaries(source := features.expanded(rows), count, diagonal)
+            parts = fold_summaries(source := features.expanded(rows), count, diagonal)
         held, others = parts[fold], [*parts[:fold], None, *parts[fold + 1 :]]
         summary = reduce(merge_summaries, others)
         assert held is not None and summary is not None
@@ -78,7 +78,7 @@ def _without(whole: Summary, held: Summary, rest: Summary) -> Summary | None:
     return rest._replace(cross=cross)
 
 
-def _summaries(source: Source, count: int, diagonal: bool) -> list[Summary | None]:
+def fold_summaries(source: Source, count: int, diagonal: bool) -> list[Summary | None]:
     return source.fold(partial(_summarize_each, count, diagonal), _merge_each)
 
 

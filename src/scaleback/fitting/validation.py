@@ -53,9 +53,9 @@ def _measure(problem: Problem, whole: Solution) -> HeldOut:
     options = replace(problem.options, folds=Options.folds)
     splits = splits_of(design, count)
     # Sharing that work leaves two folds out at a time, so a class must lie in a third.
-    shares = _folds_per_class(design, count) > 2 and count == options.folds
-    tuned = tuned_in_folds(design, options) if shares else {}
-    problems = ((split, _problem(split, tuned.get(split.fold, options))) for split in splits)
+    can_share = _folds_per_class(design, count) > 2 and count == options.folds
+    tuned = tuned_in_folds(design, options) if can_share else {}
+    problems = ((split, _fold_problem(split, tuned.get(split.fold, options))) for split in splits)
     fits: Iterable[tuple[Split, Equation]]
     if family.least_squares or design.tally.filled:  # one fold's summary at a time
         fits = ((split, _solve(own)) for split, own in problems)
@@ -124,7 +124,7 @@ def _rows_by_class_and_fold(classes: int, folds: int, block: Block) -> Floats:
     return np.bincount(cells, None, classes * folds).reshape(classes, folds).astype(np.float64)
 
 
-def _problem(split: Split, options: Options) -> Problem:
+def _fold_problem(split: Split, options: Options) -> Problem:
     # With no penalty, and none to fall back on, no scaling changes the answer: take the cheapest.
     if not (options.ridge or options.lasso or split.train.family.shape):
         options = replace(options, scale="none", ddof=0)
@@ -159,7 +159,7 @@ def _scores(family: Family, lines: Sequence[Equation], block: Block) -> Scores:
     weights = None if block.weights is None else to_host(as_float64(block.weights))
     offset = None if block.offset is None else to_host(block.offset)
     eta = held_out_margins(lines, block)
-    return family.exposed_scores(eta, family.original(y), weights, offset)
+    return family.scores(eta, family.original(y), weights, offset)
 
 
 def _merge(a: Scores, b: Scores) -> Scores:

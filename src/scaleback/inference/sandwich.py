@@ -65,8 +65,8 @@ class Scores:
     def robust_meat(self) -> Floats:
         summary = self.squares() if self.squares else self.source.fold(summarize, Summary.merge)
         mean = (summary.origin - self.anchor) + summary.offset - self.offset
-        level, rest = self.root[0] + mean @ self.root[1:], self.root[1:] * summary.unit[:, None]
-        meat: Floats = rest.T @ summary.cross @ rest + summary.weight * np.outer(level, level)
+        constant, rest = self.root[0] + mean @ self.root[1:], self.root[1:] * summary.unit[:, None]
+        meat: Floats = rest.T @ summary.cross @ rest + summary.weight * np.outer(constant, constant)
         return meat
 
     def clustered_meat(self) -> tuple[Floats, tuple[int, ...]]:
@@ -107,8 +107,8 @@ def _whitened(
     gradients = xp.reshape(weighted(gradients, _rooted(block, per_count).weights), (block.size, -1))
     rows, scores = matrix(block.x, block.size, Shift(anchor)), 0.0
     for at, own in enumerate(root.reshape(-1, *root.shape[-2:])):
-        level, rest = (to_device_of(block.y, v) for v in (own[0] - offset @ own[1:], own[1:]))
-        scores = scores + (rows @ rest + level) * (gradients[:, at : at + 1] / unit)
+        constant, rest = (to_device_of(block.y, v) for v in (own[0] - offset @ own[1:], own[1:]))
+        scores = scores + (rows @ rest + constant) * (gradients[:, at : at + 1] / unit)
     return block._replace(x=(scores,), y=None, weights=None)
 
 

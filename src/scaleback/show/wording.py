@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from scaleback.inference.findings import Check, Importance
+from scaleback.inference.findings import Importance
 from scaleback.model.model import Model
 from scaleback.phrases import counted, listed
 from scaleback.rows.devices import Floats
@@ -114,10 +114,6 @@ def typical_error(model: Model) -> float | None:
         return None
     error: float | None = (held_out.measures if held_out else model.metrics).get("rmse")
     return error
-
-
-def checks_of(model: Model) -> tuple[Check, ...]:
-    return model.training.review.checks
 
 
 def other_slopes(model: Model) -> Floats | None:

@@ -41,7 +41,7 @@ class Hessian(ABC):
         """`step`'s change and decrement, in its own coordinates."""
 
     @abstractmethod
-    def learn(self, step: Floats, seen: Floats) -> None:
+    def learn(self, step: Floats, gradient_change: Floats) -> None:
         """`update`, in its own coordinates."""
 
     def step(self, theta: Floats, gradient: Floats, free: Indices, penalty: Penalty | None) -> Step:
@@ -104,16 +104,16 @@ class DenseHessian(Hessian):
             local[free] = -np.linalg.solve(matrix, gradient)
         return local.reshape(now.shape), abs(float(local @ self.matrix @ local))
 
-    def learn(self, step: Floats, seen: Floats) -> None:
+    def learn(self, step: Floats, gradient_change: Floats) -> None:
         """By BFGS."""
-        step, seen = step.ravel(), seen.ravel()
+        step, gradient_change = step.ravel(), gradient_change.ravel()
         expected = self.matrix @ step
-        curvature, expected_curvature = float(seen @ step), float(expected @ step)
+        curvature, expected_curvature = float(gradient_change @ step), float(expected @ step)
         if expected_curvature > 0 and curvature > 1e-6 * expected_curvature:
             plus_outer(expected, -1 / expected_curvature, self.matrix)
             if self.rough:
                 self.matrix *= curvature / expected_curvature
-            plus_outer(seen, 1 / curvature, self.matrix)
+            plus_outer(gradient_change, 1 / curvature, self.matrix)
 
     def inverse_root(self, free: Indices, shape: tuple[int, ...]) -> Floats:
         """R, for which R·Rᵀ is the inverse, with the features centred but in original units."""

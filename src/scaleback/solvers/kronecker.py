@@ -1,11 +1,13 @@
 """A Hessian for many classes and features together, which is never written out."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from scaleback.rows.devices import Floats, Indices
 from scaleback.solvers.affine import Affine
+from scaleback.solvers.bfgs import bfgs_direction
 from scaleback.solvers.hessian import Hessian, Step
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.standardized import Standardized
@@ -60,28 +62,26 @@ class KroneckerHessian(Hessian):
         assert penalty is not None
         ridge = np.append(0.0, penalty.weights(self.affine.spread)[0])
         gradient = gradient + ridge * now
-        pairs = [(change, seen + ridge * change) for change, seen in self.history]
-        history = [(change, seen, np.vdot(change, seen)) for change, seen in pairs]
-        step, amounts = -gradient, []
-        for change, seen, curvature in reversed(history):
-            amounts.append(np.vdot(change, step) / curvature)
-            step -= amounts[-1] * seen
-        turned, scaled = self.class_axes.T @ step, self.scale * self.classes[:, None]
-        times = ridge.max() / self.ridge.max()
-        along = turned[:, 1:] @ self.feature_axes / (scaled * self.features + times)
-        turned[:, 1:] = along @ self.feature_axes.T
-        turned[1:, :1] /= scaled[1:]
-        turned[0] = 0.0  # the optimum is symmetric, as the start is
-        turned[:, 0] *= bool((free % len(self.ridge) == 0).any())
-        step = self.class_axes @ turned
-        for (change, seen, curvature), amount in zip(history, reversed(amounts), strict=True):
-            step += (amount - np.vdot(seen, step) / curvature) * change
+        pairs = [
+            (change, gradient_change + ridge * change) for change, gradient_change in self.history
+        ]
+        step = bfgs_direction(gradient, pairs, partial(self._solve_initial, ridge, free))
         return step, abs(float(np.vdot(step, gradient)))
 
-    def learn(self, step: Floats, seen: Floats) -> None:
-        turned = self.class_axes.T @ step
-        along = (turned[:, 1:] * self.ridge[1:].clip(1e-14)) @ self.feature_axes
-        expected = float(self.classes @ ((along * along) @ self.features + turned[:, 0] ** 2))
-        if (curvature := float(np.vdot(step, seen))) > 0 < expected:
+    def _solve_initial(self, ridge: Floats, free: Indices, step: Floats) -> Floats:
+        rotated, scaled = self.class_axes.T @ step, self.scale * self.classes[:, None]
+        times = ridge.max() / self.ridge.max()
+        along = rotated[:, 1:] @ self.feature_axes / (scaled * self.features + times)
+        rotated[:, 1:] = along @ self.feature_axes.T
+        rotated[1:, :1] /= scaled[1:]
+        rotated[0] = 0.0  # the optimum is symmetric, as the start is
+        rotated[:, 0] *= bool((free % len(self.ridge) == 0).any())
+        return self.class_axes @ rotated
+
+    def learn(self, step: Floats, gradient_change: Floats) -> None:
+        rotated = self.class_axes.T @ step
+        along = (rotated[:, 1:] * self.ridge[1:].clip(1e-14)) @ self.feature_axes
+        expected = float(self.classes @ ((along * along) @ self.features + rotated[:, 0] ** 2))
+        if (curvature := float(np.vdot(step, gradient_change))) > 0 < expected:
             self.scale = curvature / expected
-            self.history = [*self.history[1 - _MEMORY :], (step, seen)]
+            self.history = [*self.history[1 - _MEMORY :], (step, gradient_change)]

@@ -37,7 +37,7 @@ from scaleback.solvers.standardized import Standardized
 
 TOLERANCE = 1e-8
 MOST_HESSIANS = 850
-"""Each adds 1 to the log odds of a far row, whose pull is gone by 745 whatever its size."""
+"""Each step adds about 1 to the log odds of an outlier, whose gradient underflows at 745."""
 _NEAR = 3e-5
 _NARROW, _NEAR_IF_NARROW = 32, 1e-3
 """With so few features a Hessian costs little more than a gradient, so it can be taken twice."""
@@ -61,15 +61,15 @@ def maximize_likelihood(data: Standardized, family: Family, penalty: Penalty | N
         if inflation.max(initial=0) > _ILL_CONDITIONED:
             return _whitened(data, family, factor)
     newton = start(data, family, kept, penalty)
-    # Where passes are dear, hand over sooner: the true Hessian's step is worth several.
-    is_true = getattr(newton.objective, "stand_in", None) is None
-    near = _NEAR if is_true and data.summary.rows * data.width > 10**6 else TOLERANCE
+    # On large data, leave BFGS sooner: one step by the true Hessian saves several passes.
+    has_exact_hessian = getattr(newton.objective, "stand_in", None) is None
+    near = _NEAR if has_exact_hessian and data.summary.rows * data.width > 10**6 else TOLERANCE
     information = _Information(newton)
     if near == _NEAR and data.width <= _NARROW and not family.shape:
         near = _NEAR_IF_NARROW
         if penalty is None and not family.even_information:
             newton.verify = information.evaluate
-    steps = _watched(newton, Separation(data, family, kept), penalty, near)
+    steps = _checked_steps(newton, Separation(data, family, kept), penalty, near)
     converged = iterate(steps, TOLERANCE, MOST_HESSIANS) is Status.CONVERGED
 
     theta, inverse = newton.optimum if converged else newton.theta, None
@@ -83,10 +83,8 @@ def maximize_likelihood(data: Standardized, family: Family, penalty: Penalty | N
         equation = symmetric(equation, penalty, data.intercept)
     loss, _, error = newton.here
     cause = "the classes are almost separable" if family.classes else "a few targets are extreme"
-    metrics, unconverged = (
-        family.measures(loss, error),
-        None if converged else _STALLED.format(cause),
-    )
+    metrics = family.measures(loss, error)
+    unconverged = None if converged else _STALLED.format(cause)
     return Solution(equation, aliased, metrics, inflation, inverse, math.sqrt(error), unconverged)
 
 
@@ -97,15 +95,10 @@ class _Information:
     newton: Newton
     latest: tuple[Floats, Hessian] | None = None
 
-    @property
-    def is_newtons(self) -> bool:
-        family = self.newton.objective.family
-        return family.information == family.row_loss
-
     def evaluate(self, theta: Floats) -> Evaluation:
         """The pass after a short step, which also takes the Hessian unless the last will do."""
         objective, step = self.newton.objective, self.newton.proposal
-        if self.is_newtons and step is not None and step.length < _NEAR / 10:
+        if objective.family.has_canonical_link and step is not None and step.length < _NEAR / 10:
             return objective.evaluate(theta)
         here, hessian = objective.with_hessian(theta, expected=True)
         self.latest = theta, hessian
@@ -117,15 +110,15 @@ class _Information:
             return DenseHessian.uniform(objective.data, 1.0)
         if self.latest is not None and self.latest[0] is newton.theta:
             return self.latest[1]
-        return (
-            newton.hessian if self.is_newtons else objective.with_hessian(newton.optimum, True)[1]
-        )
+        if objective.family.has_canonical_link:
+            return newton.hessian
+        return objective.with_hessian(newton.optimum, expected=True)[1]
 
 
-def _watched(
+def _checked_steps(
     newton: Newton, separation: Separation, penalty: Penalty | None, near: float
 ) -> Iterator[float]:
-    """Newton's steps, with an eye on those that stay long while the loss has stopped falling."""
+    """Newton's steps, checked for separation: steps that stay long once the loss is flat."""
     equation = newton.objective.equation
     for length in newton.steps(penalty, near):
         assert newton.proposal is not None
@@ -208,10 +201,8 @@ def _null_curvature(data: Standardized, family: Family, theta: Floats) -> float 
     if family.shape:
         shares = family.mean(theta[:, 0])
         return np.asarray(np.diag(shares) - np.outer(shares, shares))
-    eta, (terms, parameter) = (
-        np.array([family.link(data.y.center) if data.intercept else 0.0]),
-        family.row_loss,
-    )
+    eta = np.array([family.link(data.y.center) if data.intercept else 0.0])
+    terms, parameter = family.row_loss
     return float(terms(np, eta, family.mean(eta), parameter).hessian_weight[0])
 
 
@@ -242,10 +233,8 @@ def _fit_sample(
     unfair = np.abs(np.append(small.x.size / data.x.size, small.y.size / data.y.size) - 1) > 0.25
     if informative < 20 * len(kept) or unfair.any() or (small.x.inert != data.x.inert).any():
         return None
-    newton, slight = (
-        start(small, family, kept, penalty),
-        Penalty(0.01 / sample.size, 0.0, small.x.size),
-    )
+    newton = start(small, family, kept, penalty)
+    slight = Penalty(0.01 / sample.size, 0.0, small.x.size)
     return newton if iterate(newton.steps(slight, 1e-2), 1e-2, 100) is Status.CONVERGED else None
 
 

@@ -14,10 +14,10 @@ from scaleback.solvers.objective import Evaluation, Likelihood
 from scaleback.solvers.penalty import Penalty
 
 FLAT = 1e-15
-"""A decrement that the loss itself can't show."""
+"""A decrement below this is lost in the rounding of the loss."""
 _STEPS_PER_HESSIAN = 40
-_REACH = 3.0
-"""Of one step, as the root mean square of what it adds to the rows' linear predictors."""
+_LONGEST_STEP = 3.0
+"""As the root mean square of what a step adds to the rows' linear predictors."""
 
 
 @dataclass(eq=False, slots=True)
@@ -76,29 +76,29 @@ class Newton:
             step = self._propose(penalty)
             lengths.append(step.length)
             slow = len(lengths) > patience and step.length > lengths[-1 - patience] / 4
-            if step.length <= near or slow or not self._advance(step.change, penalty):
+            if step.length <= near or slow or not self._line_search(step.change, penalty):
                 break
         return step
 
-    def _within_reach(self, change: Floats) -> Floats:
-        """Off the canonical link the loss is all but straight above the target. A long step that
-        lands there may lower it, but leaves no curvature to come back by.
+    def _capped(self, change: Floats) -> Floats:
+        """Shorten a long step. With a link that is not canonical, the loss is almost linear far
+        above the target. A step to there may lower it, but the next Hessian would be near zero.
         """
         data, family = self.objective.data, self.objective.family
-        if family.information == family.row_loss:
+        if family.has_canonical_link:
             return change
         slopes = change[1:] * data.x.size
         spread = slopes @ (slopes if data.is_wide else data.gram @ slopes)
         move = math.hypot(change[0] + change[1:] @ data.x.offset, math.sqrt(abs(spread)))
-        return change * (_REACH / move) if move > _REACH else change
+        return change * (_LONGEST_STEP / move) if move > _LONGEST_STEP else change
 
-    def _advance(self, change: Floats, penalty: Penalty | None) -> bool:
-        """Go as far along a step as does not raise the cost, if that is any way at all."""
+    def _line_search(self, change: Floats, penalty: Penalty | None) -> bool:
+        """Shorten a step until it does not raise the cost, and take it. False if none will do."""
 
         def cost(theta: Floats, loss: Evaluation) -> float:
             return loss.value + (0.0 if penalty is None else penalty.value(theta[..., 1:]))
 
-        before, change = cost(self.theta, self.here), self._within_reach(change)
+        before, change = cost(self.theta, self.here), self._capped(change)
         for _ in range(60):
             theta = self.theta + change
             there = self.objective.evaluate(theta)

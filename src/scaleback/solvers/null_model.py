@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from scaleback.families.family import Family
-from scaleback.families.log_link import LogLink
 from scaleback.families.scores import deviance_measures
 from scaleback.rows.backends import backend_for
 from scaleback.rows.backends.interface import RowLoss
@@ -18,13 +17,13 @@ from scaleback.solvers.standardized import Standardized
 
 def mean_rate(data: Standardized, family: Family) -> float:
     """The best guess for every row: the target's mean, per unit of any exposure."""
-    if not (data.has_offset and isinstance(family, LogLink)):
+    if not (data.has_offset and family.takes_exposure):
         return float(data.summary.mean[-1])
     total, weight = data.source.unsplit.total(partial(_rate_sums, family))
     return float(total / weight)
 
 
-def _rate_sums(family: LogLink, block: Block) -> Floats:
+def _rate_sums(family: Family, block: Block) -> Floats:
     xp, total = namespace(block.y), 0.0
     for piece in pieces_of(block):
         rates, weights = family.as_rates(as_float64(piece.y), piece.weights, piece.offset)
@@ -46,7 +45,7 @@ def against_guessing(
     return deviance_measures(metrics["deviance"], null), {"deviance": null, "d2": 0.0}
 
 
-def _loss(row_loss: RowLoss, level: float, block: Block) -> Floats:
+def _loss(row_loss: RowLoss, intercept: float, block: Block) -> Floats:
     """The target stands in for the features, with no slope, so that they need not be read."""
     block = block._replace(x=(block.y,))
-    return backend_for(block).loss(block, Shift(np.zeros(1)), np.zeros(1), level, row_loss).sums
+    return backend_for(block).loss(block, Shift(np.zeros(1)), np.zeros(1), intercept, row_loss).sums

@@ -9,6 +9,7 @@ from scaleback.families.family import Family
 from scaleback.rows.devices import Floats
 from scaleback.rows.double_double import EPSILON
 from scaleback.solvers.affine import Affine
+from scaleback.solvers.bfgs import bfgs_direction
 from scaleback.solvers.joint_likelihood import likelihood_of
 from scaleback.solvers.loop import Status, iterate
 from scaleback.solvers.penalty import Penalty
@@ -50,33 +51,25 @@ class Orthants:
         yardstick = np.maximum(np.append(lasso[1:].min(), lasso[1:]), 1e-5)
         while True:
             smooth, signs = self.gradient + ridge * self.point, np.sign(self.point)
-            slope = smooth + np.where(signs, lasso * signs, -np.clip(smooth, -lasso, lasso))
-            yield float(np.abs(slope / yardstick).max())
-            orthant = np.where(signs, signs, -np.sign(slope))
-            step = self._direction(slope, ridge, orthant != 0)
-            step[(signs == 0) & (step * slope > 0) & (lasso > 0)] = 0.0
-            if not self._advance(step, slope, orthant * (lasso > 0), cost):
+            subgradient = smooth + np.where(signs, lasso * signs, -np.clip(smooth, -lasso, lasso))
+            yield float(np.abs(subgradient / yardstick).max())
+            orthant = np.where(signs, signs, -np.sign(subgradient))
+            step = self._direction(subgradient, ridge, orthant != 0)
+            step[(signs == 0) & (step * subgradient > 0) & (lasso > 0)] = 0.0
+            if not self._line_search(step, subgradient, orthant * (lasso > 0), cost):
                 if not self.history:
                     return
                 self.history.clear()
 
-    def _direction(self, slope: Floats, ridge: Floats, moving: np.ndarray) -> Floats:
-        """By the two loops of limited-memory BFGS, among the coefficients that may move."""
-        pairs = [(step * moving, (seen + ridge * step) * moving) for step, seen in self.history]
-        known = [(step, seen, np.vdot(step, seen)) for step, seen in pairs]
-        known = [each for each in known if each[2] > 1e-10 * np.vdot(each[0], each[0])]
-        direction, amounts = -slope, []
-        for step, seen, curvature in reversed(known):
-            amounts.append(np.vdot(step, direction) / curvature)
-            direction -= amounts[-1] * seen
-        if known:
-            direction *= known[-1][2] / np.vdot(known[-1][1], known[-1][1])
-        for (step, seen, curvature), amount in zip(known, reversed(amounts), strict=True):
-            direction += (amount - np.vdot(seen, direction) / curvature) * step
-        return direction
+    def _direction(self, subgradient: Floats, ridge: Floats, moving: np.ndarray) -> Floats:
+        """Among the coefficients that may move."""
+        pairs = [(step * moving, (change + ridge * step) * moving) for step, change in self.history]
+        pairs = [(s, y) for s, y in pairs if np.vdot(s, y) > 1e-10 * np.vdot(s, s)]
+        scale = np.vdot(*pairs[-1]) / np.vdot(pairs[-1][1], pairs[-1][1]) if pairs else 1.0
+        return bfgs_direction(subgradient, pairs, lambda direction: direction * scale)
 
-    def _advance(
-        self, step: Floats, slope: Floats, orthant: Floats, cost: Callable[[Floats], float]
+    def _line_search(
+        self, step: Floats, subgradient: Floats, orthant: Floats, cost: Callable[[Floats], float]
     ) -> bool:
         """As far along the step as lowers the cost. A slope that would change sign stops at 0."""
         before = self.value + cost(self.point)
@@ -84,7 +77,7 @@ class Orthants:
             point = self.point + step
             point[point * orthant < 0] = 0.0
             value, gradient = self._evaluate(point)
-            promised = min(float(np.vdot(slope, point - self.point)), 0.0)
+            promised = min(float(np.vdot(subgradient, point - self.point)), 0.0)
             if value + cost(point) - before <= 1e-4 * promised + 256 * EPSILON * before:
                 self.history.append((point - self.point, gradient - self.gradient))
                 self.point, self.value, self.gradient = point, value, gradient

@@ -38,7 +38,7 @@ _MOST_PASSES = 30
 _CANCELLED = 1e7
 """Sums that cancel by less than this keep about nine digits."""
 
-Training = tuple[Standardized, Penalty | None]
+FoldProblem = tuple[Standardized, Penalty | None]
 
 
 def line_from_summary(train: Standardized) -> Equation | None:
@@ -64,7 +64,11 @@ def error_from_summary(line: Equation, rows: Summary) -> float | None:
 
 
 def refit_together(
-    data: Standardized, family: Family, whole: Solution, folds: int, trainings: dict[int, Training]
+    data: Standardized,
+    family: Family,
+    whole: Solution,
+    folds: int,
+    problems: dict[int, FoldProblem],
 ) -> dict[int, Equation]:
     """Quasi-Newton steps from the whole fit, each pass over the rows serving every fold.
 
@@ -78,14 +82,14 @@ def refit_together(
     start = whole.equation.anchored(anchor).theta
     hessian, known = _hessian(data, family, whole, start)
     refits = {}
-    for fold, (train, penalty) in trainings.items():
+    for fold, (train, penalty) in problems.items():
         kept = train.varying if penalty else factorize(train, train.varying).kept
         free = free_places(data, family, kept, bool(penalty))
         if len(free) and known[free].all():
             theta = np.zeros(len(start))
             theta[free] = start[free]
             own = replace(hessian, matrix=hessian.matrix.copy())
-            refits[fold] = _Refit(theta, own, free, penalty, train.weight)
+            refits[fold] = _FoldFit(theta, own, free, penalty, train.weight)
     for _ in range(_MOST_PASSES):
         if not refits:
             break
@@ -103,7 +107,7 @@ def refit_together(
 
 
 @dataclass
-class _Refit:
+class _FoldFit:
     theta: Floats
     hessian: Hessian
     free: Indices

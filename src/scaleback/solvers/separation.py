@@ -35,7 +35,7 @@ class Separation:
     data: Standardized
     family: Family
     kept: Indices
-    seen: int = 0
+    steps_seen: int = 0
     suspect: Equation | None = None
 
     @property
@@ -49,47 +49,47 @@ class Separation:
         return source.map(Block._make, rows=(1 << 23) // shape[0]) if shape else source
 
     def watch(self, direction: Equation, flat: bool) -> None:
-        self.seen += 1
-        if self.seen < _PATIENCE:
+        self.steps_seen += 1
+        if self.steps_seen < _PATIENCE:
             return
-        if self.seen == _PATIENCE and (alone := self.features_alone()):
+        if self.steps_seen == _PATIENCE and (alone := self.features_alone()):
             raise SeparationError(alone)
         self.check_zeros(direction)
-        harm, gain = self._extremes(direction)
+        harm, gain = self.harm_and_gain(direction)
         if gain > _GAIN and harm < 1e-6 * gain:
             self.suspect = direction
-            # A row that is merely far out looks the same until its pull has died away.
-            if flat and not self._others_fix_every_slope(direction):
+            # A row that is merely far out looks the same until its gradient has vanished.
+            if flat and not self._others_have_full_rank(direction):
                 self.confirm(direction)
             if flat:
                 self.suspect = None
 
     def check_zeros(self, direction: Equation) -> None:
-        """Zeros can run off only in ways that move no positive row. Try that part of this way."""
-        if self._free_ways is None:
+        """Test the part of a direction that moves no positive row: only it can separate zeros."""
+        if self._null_space is None:
             return
-        x, ways = self._free_ways
-        slopes = (direction.coefficients * x.size) @ ways @ ways.T / x.size
+        x, basis = self._null_space
+        slopes = (direction.coefficients * x.size) @ basis @ basis.T / x.size
         free = Equation.through(-float(slopes @ x.offset), slopes, x.anchor)
-        harm, gain = self._extremes(free)
+        harm, gain = self.harm_and_gain(free)
         if harm < 1e-9 * gain:
             self.confirm(free)
 
     @cached_property
-    def _free_ways(self) -> tuple[Scales, Floats] | None:
-        """The positive rows' scales, and the standardised slopes, as columns, that move none."""
+    def _null_space(self) -> tuple[Scales, Floats] | None:
+        """The positive rows' scales, and a basis of the slopes that change none of those rows."""
         if self.family.classes or not self.is_possible:
             return None
-        held = self.data.of_rows(self.data.source.map(partial(_held_fast, self.family)))
-        assert held is not None
-        values, vectors = np.linalg.eigh(held.gram[np.ix_(self.kept, self.kept)])
-        ways = np.zeros((held.width, np.count_nonzero(values < 1e-13)))
-        ways[self.kept] = vectors[:, : ways.shape[1]]
-        return (held.x, ways) if ways.size else None
+        positive = self.data.of_rows(self.data.source.map(partial(_positive_rows, self.family)))
+        assert positive is not None
+        values, vectors = np.linalg.eigh(positive.gram[np.ix_(self.kept, self.kept)])
+        basis = np.zeros((positive.width, np.count_nonzero(values < 1e-13)))
+        basis[self.kept] = vectors[:, : basis.shape[1]]
+        return (positive.x, basis) if basis.size else None
 
     def conclude(self) -> None:
         """The steps have ended short of an optimum."""
-        if self.suspect is not None and not self._others_fix_every_slope(self.suspect):
+        if self.suspect is not None and not self._others_have_full_rank(self.suspect):
             self.confirm(self.suspect)
 
     def confirm(self, direction: Equation) -> None:
@@ -99,7 +99,7 @@ class Separation:
         raise SeparationError(self.features_alone() or main)
 
     def moves_a_row(self, line: Equation, direction: Equation, limit: float) -> bool:
-        """A step that looks short can still move a far row that pulls, and so the Hessian."""
+        """A step that looks short can still move an outlier, and so change the Hessian."""
         if np.max(np.abs(direction.coefficients) @ (self.data.x.high - self.data.x.low)) < limit:
             return False
         visit = partial(_largest_move, self.family, line, direction)
@@ -110,7 +110,7 @@ class Separation:
         if self.family.shape:
             return []
         data, summarize_each = self.data, partial(summarize, diagonal=True)
-        sides = [data.source.map(partial(_harmed_by, self.family, way)) for way in (1, -1)]
+        sides = [data.source.map(partial(_harmed_by, self.family, side)) for side in (1, -1)]
         first, second = (side.try_fold(summarize_each, Summary.merge) for side in sides)
         if first is None or second is None:
             return []
@@ -122,13 +122,15 @@ class Separation:
                 splits |= (lower.high <= 0) & (upper.low >= 0)
         return [j for j in self.kept.tolist() if splits[j]]
 
-    def _extremes(self, direction: Equation) -> Floats:
+    def harm_and_gain(self, direction: Equation) -> Floats:
         """The most that a row is harmed, and the most that one is helped."""
         visit = partial(_extreme_gains, self.family, direction)
         extremes: Floats = self._rows.fold(visit, np.maximum)
         return extremes
 
-    def _others_fix_every_slope(self, direction: Equation) -> bool:
+    _extremes = harm_and_gain
+
+    def _others_have_full_rank(self, direction: Equation) -> bool:
         """Whether the rows that `direction` does not help have full rank.
 
         If so it moves them too, however slightly, and the rows that it helps are merely far out.
@@ -140,17 +142,17 @@ class Separation:
         return len(factorize(rest, kept).kept) == len(kept)
 
 
-def _harmed_by(family: Family, way: int, block: Block) -> Block:
-    return block._replace(y=None).where(family.recession(block.y) != way)
+def _harmed_by(family: Family, side: int, block: Block) -> Block:
+    return block._replace(y=None).where(family.recession(block.y) != side)
 
 
-def _held_fast(family: Family, block: Block) -> Block:
+def _positive_rows(family: Family, block: Block) -> Block:
     return block.where(family.recession(block.y) == 0)
 
 
 def _gains(family: Family, direction: Equation, block: Block) -> tuple[Array, Array]:
     """The least and the most that each row gains. Among classes: against any other."""
-    change, way = direction.evaluate(block), family.recession(block.y)
+    change, sign = direction.evaluate(block), family.recession(block.y)
     xp = namespace(change)
     if family.shape:
         is_own = (
@@ -158,14 +160,14 @@ def _gains(family: Family, direction: Equation, block: Block) -> tuple[Array, Ar
         )
         own = xp.sum(xp.where(is_own, change, 0.0), axis=1)
         return own - xp.max(xp.where(is_own, -np.inf, change), axis=1), own - xp.min(change, axis=1)
-    gain = -xp.abs(change) if way is None else xp.where(way == 0, -xp.abs(change), way * change)
+    gain = -xp.abs(change) if sign is None else xp.where(sign == 0, -xp.abs(change), sign * change)
     return gain, gain
 
 
 def _largest_move(family: Family, line: Equation, direction: Equation, block: Block) -> float:
-    xp, pulls = namespace(block.y), _gains(family, line, block)[0] < _CERTAIN
+    xp, has_gradient = namespace(block.y), _gains(family, line, block)[0] < _CERTAIN
     least, most = _gains(family, direction, block)
-    return float(xp.max(xp.where(pulls, xp.maximum(-least, most), 0.0)))
+    return float(xp.max(xp.where(has_gradient, xp.maximum(-least, most), 0.0)))
 
 
 def _not_helped(family: Family, direction: Equation, block: Block) -> Block:

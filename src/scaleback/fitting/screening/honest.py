@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from scaleback.families.family import Family
+from scaleback.fitting.screening.limits import FAR, FEWEST_ROWS, ColumnLimits, LogScale
 from scaleback.fitting.screening.line import ROWS_PER_COEFFICIENT, RobustLine
-from scaleback.fitting.screening.margins import FAR, FEWEST_ROWS, LogScale, Margins
 from scaleback.fitting.screening.tails import OFF_THE_LINE, detached_from, histogram, normal_reach
 from scaleback.fitting.screening.trimmed import plain_fit, trimmed_fit
 from scaleback.inference.checks.wording import option
@@ -44,15 +44,15 @@ def second_pattern(
     found: Block, sample: Block, line: RobustLine, rows: int, names: list[str], family: Family
 ) -> Excuse | None:
     """Many rows with ordinary features that keep to a line of their own, above or below."""
-    fewest, margins = max(20, np.sqrt(rows)), line.margins
+    fewest, limits = max(20, np.sqrt(rows)), line.limits
     if found.size < fewest:
         return None
-    values, usual = margins.values_of(found), margins.values_of(_others(sample, found))[:, :-1]
+    values, usual = limits.values_of(found), limits.values_of(_others(sample, found))[:, :-1]
     x, y = values[:, :-1], values[:, -1]
     least, most = usual.min(axis=0, initial=np.inf), usual.max(axis=0, initial=-np.inf)
     in_range = ((least <= x) & (x <= most)).all(axis=1)
-    far = (margins.distances(values) > margins.far)[:, :-1].any(axis=1)
-    plain = ~far & ~margins.is_placeholder(values).any(axis=1)
+    far = (limits.distances(values) > limits.far)[:, :-1].any(axis=1)
+    plain = ~far & ~limits.is_placeholder(values).any(axis=1)
     expected, honest = line.expected(found), np.zeros(found.size, dtype=bool)
     for side in (y > expected, y < expected):
         group = np.flatnonzero(side & plain)
@@ -96,19 +96,19 @@ def _on_own_line(group: Block, expected: Floats, line: RobustLine) -> np.ndarray
 def skewed_scale(
     found: Block,
     sample: Block,
-    margins: Margins,
+    limits: ColumnLimits,
     line: RobustLine | None,
     rows: int,
     names: list[str],
     advice: Advice,
 ) -> Excuse | None:
     """Rows whose far cells are ordinary as logarithms, where logarithms suit the table."""
-    values = margins.values_of(found)
-    logs = LogScale.of(margins.values_of(sample), margins.low)
-    logs = logs._replace(skewed=logs.skewed & list(map(advice.may_log, margins.columns)))
-    far = margins.distances(values) > margins.far
+    values = limits.values_of(found)
+    logs = LogScale.of(limits.values_of(sample), limits.low)
+    logs = logs._replace(skewed=logs.skewed & list(map(advice.may_log, limits.columns)))
+    far = limits.distances(values) > limits.far
     honest = (~far | logs.is_ordinary(values, rows)).all(axis=1)
-    honest &= ~margins.is_placeholder(values).any(axis=1)
+    honest &= ~limits.is_placeholder(values).any(axis=1)
     if not (logs.skewed.any() and honest.any()):
         return None
     if line is not None:
@@ -118,7 +118,7 @@ def skewed_scale(
     # With no line, only the columns that hold far cells are known to need a logarithm.
     logged = logs.skewed if line is not None else far[honest].any(axis=0)
     functions = np.where(logs.shift, "log1p", "log")[logged]
-    columns = [names[j] for j in np.array(margins.columns)[logged]]
+    columns = [names[j] for j in np.array(limits.columns)[logged]]
     proposed = advice.option(names, dict(zip(columns, functions.tolist(), strict=True)))
     first = [f"{row + 1}" for row in found.row_numbers[honest]]
     message = (
@@ -133,13 +133,13 @@ def _on_log_line(
     found: Block, sample: Block, line: RobustLine, logs: LogScale, reach: float
 ) -> np.ndarray:
     """The other rows must prefer logarithms (Box and Cox's likelihood), and these must fit them."""
-    margins, features = line.margins, line.features
-    places = features.plain | {margins.columns[-1]: features.width}
+    limits, features = line.limits, line.features
+    places = features.plain | {limits.columns[-1]: features.width}
 
     def table(block: Block, logged: bool = True) -> Floats:
         cells = np.column_stack([matrix(features.expand(block).x, block.size), np.asarray(block.y)])
         for column, values in zip(
-            margins.columns, logs.apply(margins.values_of(block)).T, strict=True
+            limits.columns, logs.apply(limits.values_of(block)).T, strict=True
         ):
             if logged and column in places:
                 cells[:, places[column]] = values
@@ -157,7 +157,7 @@ def _on_log_line(
     near = np.abs(residuals(table(found), everyone)) < reach * residuals(everyone, everyone).std()
     # A group can pull that fit to itself. Where the other rows reach, their own line must agree.
     agreed = np.abs(residuals(table(found), logged)) < (reach + 2) * residuals(logged, logged).std()
-    beyond = (margins.distances(margins.values_of(found)) > FAR.beyond)[:, :-1].any(axis=1)
+    beyond = (limits.distances(limits.values_of(found)) > FAR.beyond)[:, :-1].any(axis=1)
     suited: np.ndarray = near & (agreed | beyond) & (rest.size * gain > 2)
     return suited
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaleback.fitting.screening.margins import FEWEST_ROWS, Margins
+from scaleback.fitting.screening.limits import FEWEST_ROWS, ColumnLimits
 from scaleback.fitting.screening.tails import histogram, middle_and_scale
 from scaleback.fitting.screening.trimmed import trimmed_fit
 from scaleback.rows.backends.tiles import matrix
@@ -24,14 +24,14 @@ class RobustLine(NamedTuple):
     equation: Equation
     sigma: float
     known_levels: dict[int, Array]
-    margins: Margins
+    limits: ColumnLimits
 
     @classmethod
     def of(
-        cls, sample: Block, features: Features, margins: Margins, precision: Floats
+        cls, sample: Block, features: Features, limits: ColumnLimits, precision: Floats
     ) -> "RobustLine | None":
         """None where no line can be trusted."""
-        usable = ~margins.is_placeholder(margins.values_of(sample)).any(axis=1)
+        usable = ~limits.is_placeholder(limits.values_of(sample)).any(axis=1)
         sample = sample if usable.all() else sample.take(np.flatnonzero(usable))
         columns, y = sample.x[0], sample.y
         assert y is not None
@@ -44,35 +44,34 @@ class RobustLine(NamedTuple):
             return None  # mostly one value: the trimmed fit would call every other value wrong
         x = matrix(features.expand(sample).x, sample.size)
         levels = {j: columns[:, j].astype(np.intp) for j in features.categories}
-        groups = [*levels.values(), *_rare_flags(columns[:, margins.columns[:-1]])]
+        groups = [*levels.values(), *_rare_flags(columns[:, limits.columns[:-1]])]
         equation, sigma = trimmed_fit(x, y, groups)
         # Where the line is exact, what is left is rounding, and no error.
-        terms = np.append(middle_and_scale(x[:99])[0] * equation.coefficients, margins.middle[-1])
-        rounding = float(4 * np.abs(terms) @ precision + 1e-6 * margins.scale[-1])
+        terms = np.append(middle_and_scale(x[:99])[0] * equation.coefficients, limits.middle[-1])
+        rounding = float(4 * np.abs(terms) @ precision + 1e-6 * limits.scale[-1])
         known = {
             j: 1.0
             * (np.bincount(codes, minlength=len(features.columns[j].levels)) >= _FEWEST_PER_LEVEL)
             for j, codes in levels.items()
         }
-        return cls(features, equation, max(sigma, rounding), known, margins)
+        return cls(features, equation, max(sigma, rounding), known, limits)
 
     def expected(self, block: Block) -> Array:
         return self.equation.evaluate(self.features.expand(block))
 
     def misses(self, block: Block) -> Array:
         """Each row's residual in σ, on its device; 0 where it can't be judged."""
-        xp, margins = namespace(block.y), self.margins
+        xp, limits = namespace(block.y), self.limits
         misses = xp.abs(as_float64(block.y) - self.expected(block)) / self.sigma
         for column, known in self.known_levels.items():
             codes = xp.astype(column_of(block.x, column), xp.int64)
             misses = misses * xp.take(to_device_of(block.y, known), codes)
-        for j in np.flatnonzero(
-            np.isinf(margins.scale[:-1])
-        ).tolist():  # hardly varied in the sample
-            misses = xp.where(margins.column(block, j) == float(margins.middle[j]), misses, 0.0)
-        for side, j in np.argwhere(~np.isnan(margins.placeholders)).tolist():
+        hardly_varied = np.isinf(limits.scale[:-1])
+        for j in np.flatnonzero(hardly_varied).tolist():
+            misses = xp.where(limits.column(block, j) == float(limits.middle[j]), misses, 0.0)
+        for side, j in np.argwhere(~np.isnan(limits.placeholders)).tolist():
             misses = xp.where(
-                margins.column(block, j) == float(margins.placeholders[side, j]), 0.0, misses
+                limits.column(block, j) == float(limits.placeholders[side, j]), 0.0, misses
             )
         return misses
 

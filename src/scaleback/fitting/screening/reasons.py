@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from scaleback.families.family import Family
+from scaleback.fitting.screening.limits import ColumnLimits
 from scaleback.fitting.screening.line import RobustLine
-from scaleback.fitting.screening.margins import Margins
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats
 
@@ -25,10 +25,10 @@ class Outlier(NamedTuple):
 
 
 def explain(
-    found: Block, margins: Margins, line: RobustLine | None, names: list[str], family: Family
+    found: Block, limits: ColumnLimits, line: RobustLine | None, names: list[str], family: Family
 ) -> Iterator[Outlier]:
-    values = margins.values_of(found)
-    sizes, coded = np.nan_to_num(margins.distances(values)), margins.is_placeholder(values)
+    values = limits.values_of(found)
+    sizes, coded = np.nan_to_num(limits.distances(values)), limits.is_placeholder(values)
     largest = sizes.max(axis=1)
     odd = sizes > np.maximum(_UNUSUAL, largest / 10)[:, None]
     alone = (largest > _UNUSUAL) & ((sizes > largest[:, None] / 3).sum(axis=1) == 1)
@@ -36,7 +36,7 @@ def explain(
     blamed = np.where(is_coded, coded.argmax(axis=1), sizes.argmax(axis=1)).tolist()
     misses = np.zeros(found.size) if line is None else line.misses(found)
     expected = misses if line is None else line.expected(found)
-    called = [names[column] for column in margins.columns]
+    called = [names[column] for column in limits.columns]
     # A logged target is judged as its logarithm, and quoted as the table has it.
     logged = len(names) - 1 if family.transform else None
 
@@ -47,7 +47,7 @@ def explain(
         return float(f"{own:.13g}"), above - own
 
     for at, (row, j) in enumerate(zip(found.row_numbers.tolist(), blamed, strict=True)):
-        column, last = margins.columns[j], margins.columns[-1]
+        column, last = limits.columns[j], limits.columns[-1]
         value = quoted(column, values[at, j])[0]
         if is_coded[at]:
             code = f"{value:.10g}"
@@ -57,12 +57,12 @@ def explain(
         elif (
             odd_count[at] == 2
             and not (last == logged and odd[at, -1])
-            and _are_swapped(margins, values[at], odd[at])
+            and _are_swapped(limits, values[at], odd[at])
         ):
             pair = " and ".join(called[k] for k in np.flatnonzero(odd[at]))
             yield Outlier(row, None, None, f"{pair} look swapped")
         elif alone[at]:
-            usual, scale = quoted(column, margins.middle[j], margins.scale[j])
+            usual, scale = quoted(column, limits.middle[j], limits.scale[j])
             reason = f"{_sigmas(largest[at])} from the usual {usual:.6g}"
             yield Outlier(row, column, value, reason + _slip(value, usual, scale))
         elif line is None or misses[at] <= _UNUSUAL:
@@ -83,10 +83,10 @@ def _sigmas(count: float) -> str:
     return f"{count:,.0f} σ" if count < 1e9 else f"{count:.1e} σ"
 
 
-def _are_swapped(margins: Margins, values: Floats, pair: np.ndarray) -> bool:
+def _are_swapped(limits: ColumnLimits, values: Floats, pair: np.ndarray) -> bool:
     swapped = values.copy()
     swapped[pair] = values[pair][::-1]
-    return bool((margins.distances(swapped)[pair] < _UNUSUAL).all())
+    return bool((limits.distances(swapped)[pair] < _UNUSUAL).all())
 
 
 def _slip(value: float, usual: float, scale: float) -> str:

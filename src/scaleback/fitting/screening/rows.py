@@ -9,8 +9,8 @@ from scaleback.families.family import Family
 from scaleback.families.linear import Linear
 from scaleback.fitting.ranges import hidden_ranges
 from scaleback.fitting.screening.honest import Advice, second_pattern, skewed_scale
+from scaleback.fitting.screening.limits import FAR, FAR_ALONE, ColumnLimits, LogScale, column_limits
 from scaleback.fitting.screening.line import ROWS_PER_COEFFICIENT, RobustLine
-from scaleback.fitting.screening.margins import FAR, FAR_ALONE, LogScale, Margins, screen_margins
 from scaleback.fitting.screening.reasons import Outlier, explain
 from scaleback.fitting.screening.refit import Refit
 from scaleback.fitting.screening.tails import (
@@ -62,22 +62,22 @@ def screen(
         return [], None, ()
     low, high = np.array(list(extremes.values())).T
     rule = FAR if by_line else FAR_ALONE
-    margins = screen_margins(source, summary.rows, sample, list(extremes), low, high, rule)
+    limits = column_limits(source, summary.rows, sample, list(extremes), low, high, rule)
     if has_amounts:
-        margins.far[-1] = max(margins.absurd[-1], _reach_of_amounts(sample, margins, summary.rows))
-    line, cut = RobustLine.of(sample, features, margins, precision) if by_line else None, np.inf
+        limits.far[-1] = max(limits.absurd[-1], _reach_of_amounts(sample, limits, summary.rows))
+    line, cut = RobustLine.of(sample, features, limits, precision) if by_line else None, np.inf
     if by_line and line is None and (straight := _straight(features, precision)):
         features, precision = straight  # too few rows for so many coefficients
-        line = RobustLine.of(sample, features, margins, precision)
+        line = RobustLine.of(sample, features, limits, precision)
     if line is not None:
         cut = detached_from(source.total(line.tail), summary.rows, OFF_THE_LINE) or np.inf
     elif by_line:
-        margins = margins._replace(far=margins.absurd)  # nothing could confirm the less absurd
+        limits = limits._replace(far=limits.absurd)  # nothing could confirm the less absurd
 
-    watched = np.flatnonzero((margins.far < np.inf) | ~np.isnan(margins.placeholders).all(axis=0))
+    watched = np.flatnonzero((limits.far < np.inf) | ~np.isnan(limits.placeholders).all(axis=0))
     if cut == np.inf and not len(watched):
         return [], None, ()
-    visit = partial(_candidates, margins, watched.tolist(), line, cut, features.rows_at_a_time)
+    visit = partial(_candidates, limits, watched.tolist(), line, cut, features.rows_at_a_time)
     if not (blocks := source.fold(visit, add)):
         return [], None, ()
     found, checks = gather(blocks), []
@@ -87,15 +87,15 @@ def screen(
             found, checks = found.where(~excuse[0]), [excuse[1]]
     advice = Advice(features, family, formula)
     if found.size and (
-        excuse := skewed_scale(found, sample, margins, line, summary.rows, names, advice)
+        excuse := skewed_scale(found, sample, limits, line, summary.rows, names, advice)
     ):
         found, checks = found.where(~excuse[0]), [*checks, excuse[1]]
     if not found.size:
         return [], None, tuple(checks)
-    return list(explain(found, margins, line, names, family)), found, tuple(checks)
+    return list(explain(found, limits, line, names, family)), found, tuple(checks)
 
 
-def _reach_of_amounts(sample: Block, margins: Margins, rows: int) -> float:
+def _reach_of_amounts(sample: Block, limits: ColumnLimits, rows: int) -> float:
     """In σ, how far a target that is skewed by nature may go. An exposure can take it anywhere."""
     y = np.asarray(sample.y)
     if sample.offset is not None or not y.any():
@@ -103,7 +103,7 @@ def _reach_of_amounts(sample: Block, margins: Margins, rows: int) -> float:
     middle, scale = middle_and_scale(np.log(y[y > 0])[:, None])
     # A few distinct counts have no spread to measure, and then an exponential's is assumed.
     reach = np.exp(middle + normal_reach(rows) * np.where(scale < np.inf, scale, 1.0))
-    return float((reach[0] - margins.middle[-1]) / margins.scale[-1])
+    return float((reach[0] - limits.middle[-1]) / limits.scale[-1])
 
 
 def _extremes(
@@ -134,15 +134,15 @@ def _straight(features: Features, precision: Floats) -> tuple[Features, Floats] 
 def _confirmed(
     found: Block, source: Source, line: RobustLine, cut: float, precision: Floats
 ) -> np.ndarray:
-    margins, features, misses = line.margins, line.features, line.misses(found)
-    values = margins.values_of(found)
-    sizes = margins.distances(values)
+    limits, features, misses = line.limits, line.features, line.misses(found)
+    values = limits.values_of(found)
+    sizes = limits.distances(values)
     # A target that is far out too may simply follow its features: the line decides.
-    far, usual_target = sizes > margins.far, sizes[:, -1] <= FAR.beyond
-    wrong: np.ndarray = np.asarray(margins.is_placeholder(values).any(axis=1))
-    wrong |= (sizes > margins.absurd).any(axis=1) & usual_target
+    far, usual_target = sizes > limits.far, sizes[:, -1] <= FAR.beyond
+    wrong: np.ndarray = np.asarray(limits.is_placeholder(values).any(axis=1))
+    wrong |= (sizes > limits.absurd).any(axis=1) & usual_target
     # A line's own error grows with the distance, so a miss that is small beside it needs proof.
-    stray = misses * line.sigma > np.abs(values[:, -1] - margins.middle[-1]) / 10
+    stray = misses * line.sigma > np.abs(values[:, -1] - limits.middle[-1]) / 10
     wrong |= far.any(axis=1) & (misses > cut) & stray
     if wrong.all() or not (refit := Refit.without(found, source, features, precision)):
         return wrong
@@ -154,14 +154,14 @@ def _confirmed(
         refit = Refit.without(found, source, *straight)
         assert refit is not None
         wrong |= adrift & (refit.residuals > _CONFIRMED * max(refit.sigma, line.sigma))
-    for j, column in enumerate(margins.columns):
+    for j, column in enumerate(limits.columns):
         if column in features.plain:
             wrong |= doubtful & far[:, j] & refit.contradicted[:, features.plain[column]]
     return wrong
 
 
 def _candidates(
-    margins: Margins,
+    limits: ColumnLimits,
     watched: list[int],
     line: RobustLine | None,
     cut: float,
@@ -172,9 +172,9 @@ def _candidates(
     for piece in block.split(rows):
         marks = [line.misses(piece) > cut] if line is not None and cut < np.inf else []
         for j in watched:
-            values, reach = margins.column(piece, j), float(margins.far[j] * margins.scale[j])
-            marks.append(xp.abs(values - float(margins.middle[j])) > reach)
-            marks += [values == float(placeholder) for placeholder in margins.placeholders[:, j]]
+            values, reach = limits.column(piece, j), float(limits.far[j] * limits.scale[j])
+            marks.append(xp.abs(values - float(limits.middle[j])) > reach)
+            marks += [values == float(placeholder) for placeholder in limits.placeholders[:, j]]
         positions = to_host(xp.nonzero(xp.any(xp.stack(marks), axis=0))[0])
         if len(positions):
             found.append(gather([piece.take(positions)]))

@@ -75,7 +75,7 @@ def normal_reach(rows: int) -> float:
 
 
 def middle_and_scale(values: Floats) -> tuple[Floats, Floats]:
-    """Each column's median and robust σ. Margins at the median don't count, so σ is rarely 0."""
+    """Each column's median and robust σ. Values at the median don't count, so σ is rarely 0."""
     ordered, each = np.sort(values.T), np.arange(values.shape[1])
     known = np.count_nonzero(ordered == ordered, axis=1)  # NaN sorts last
     middle = ordered[each, known // 2]

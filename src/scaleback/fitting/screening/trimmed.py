@@ -26,15 +26,15 @@ def trimmed_fit(x: Floats, y: Floats, groups: list[Indices]) -> tuple[Equation, 
     varied = np.count_nonzero(few, axis=0) > len(few) / 2
     varied[-1] = True
     narrow = 1 < varied.sum() < width / 2
-    hints = [_Search(few[:, varied], groups_of_few).best_rows([])] if narrow else []
-    fit = plain_fit(few[_Search(few, groups_of_few).best_rows(hints)])
+    hints = [_TrimmedSearch(few[:, varied], groups_of_few).best_rows([])] if narrow else []
+    fit = plain_fit(few[_TrimmedSearch(few, groups_of_few).best_rows(hints)])
 
     # The trimmed fit is too tight: let every row that is near it have its say.
-    whole, sixtieth = _Search(table, groups), len(y) * 3 // 5
+    whole, sixtieth = _TrimmedSearch(table, groups), len(y) * 3 // 5
     for _ in range(3):
         distances = whole.distances(fit)
-        freedom = np.sqrt(len(y) / max(len(y) - 2 * (width + 1), 1))
-        sigma = float(np.partition(distances, sixtieth)[sixtieth]) / 0.8416 * freedom
+        df_correction = np.sqrt(len(y) / max(len(y) - 2 * (width + 1), 1))
+        sigma = float(np.partition(distances, sixtieth)[sixtieth]) / 0.8416 * df_correction
         near = distances <= 3 * sigma
         fit = plain_fit(table[near])
     slopes = fit[1:] / scale[:-1] * scale[-1]
@@ -42,7 +42,7 @@ def trimmed_fit(x: Floats, y: Floats, groups: list[Indices]) -> tuple[Equation, 
     return line.anchored(anchor_for(middle[:-1], 4 * scale[:-1])), float(sigma * scale[-1])
 
 
-class _Search:
+class _TrimmedSearch:
     def __init__(self, table: Floats, groups: list[Indices]) -> None:
         self.table, self.groups = table, groups
         self.keep = int(np.ceil(_SHARE * len(table)))

@@ -23,7 +23,7 @@ ABSURD = Rule(beyond=40.0, gap=8.0, surprise=10.0)
 FEWEST_ROWS = 15
 
 
-class Margins(NamedTuple):
+class ColumnLimits(NamedTuple):
     """What is usual, and what is not, in each screened column."""
 
     columns: list[int]
@@ -81,7 +81,7 @@ class LogScale(NamedTuple):
         return ordinary
 
 
-def screen_margins(
+def column_limits(
     source: Source,
     rows: int,
     sampled: Block,
@@ -89,7 +89,7 @@ def screen_margins(
     low: Floats,
     high: Floats,
     far: Rule,
-) -> Margins:
+) -> ColumnLimits:
     """`low` and `high` are of `columns`. Only columns with odd extremes are read."""
     sample = np.column_stack(sampled.with_target())[:, columns]
     placeholders = np.full((2, len(columns)), np.nan)
@@ -103,14 +103,14 @@ def screen_margins(
             (middle[j],), (scale[j],) = middle_and_scale(real) if len(real) else ([0], [np.inf])
 
     never = np.full(len(columns), np.inf)
-    margins = Margins(columns, middle, scale, never, never.copy(), placeholders, low)
-    reach = np.maximum(margins.distances(low), margins.distances(high))
+    limits = ColumnLimits(columns, middle, scale, never, never.copy(), placeholders, low)
+    reach = np.maximum(limits.distances(low), limits.distances(high))
     odd = np.flatnonzero(reach > far.beyond).tolist()
     if odd and rows >= FEWEST_ROWS:
-        for j, counts in zip(odd, source.total(partial(_tails, margins, odd)), strict=True):
-            margins.far[j] = detached_from(counts, rows, far) or np.inf
-            margins.absurd[j] = detached_from(counts, rows, ABSURD) or np.inf
-    return margins
+        for j, counts in zip(odd, source.total(partial(_tails, limits, odd)), strict=True):
+            limits.far[j] = detached_from(counts, rows, far) or np.inf
+            limits.absurd[j] = detached_from(counts, rows, ABSURD) or np.inf
+    return limits
 
 
 def _is_placeholder(extreme: float, values: Floats) -> bool:
@@ -128,14 +128,12 @@ def _is_placeholder(extreme: float, values: Floats) -> bool:
     return most > least and (clear or extreme < 0 <= least)
 
 
-def _tails(margins: Margins, odd: list[int], block: Block) -> Floats:
+def _tails(limits: ColumnLimits, odd: list[int], block: Block) -> Floats:
     xp, counts = namespace(block.example), []
     for j in odd:
-        values = margins.column(block, j)
-        for placeholder in margins.placeholders[:, j]:
+        values = limits.column(block, j)
+        for placeholder in limits.placeholders[:, j]:
             if not np.isnan(placeholder):
                 values = values[values != float(placeholder)]
-        counts.append(
-            histogram(xp.abs(values - float(margins.middle[j])) / float(margins.scale[j]))
-        )
+        counts.append(histogram(xp.abs(values - float(limits.middle[j])) / float(limits.scale[j])))
     return np.stack(counts)
