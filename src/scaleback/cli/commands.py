@@ -12,8 +12,6 @@ from scaleback.cli.progress import progress_bar
 from scaleback.cli.streams import tell
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.files import replacing
-from scaleback.fitting.fit import fit_with
-from scaleback.fitting.gradient_descent import DivergedError
 from scaleback.model import scoring
 from scaleback.model.model import Model
 from scaleback.model.scaling import Scaling
@@ -27,14 +25,17 @@ Saved = TypeVar("Saved", Model, Scaling)
 
 
 def fit(given: Namespace) -> None:
+    from scaleback.fitting.fit import fit_with
     from scaleback.show.text import describe
 
     try:
         with progress_bar("Reading") as progress:
             options = _options(given, outliers="report", validate=True)
             model = fit_with(_data(given), None, options, progress)
-    except DivergedError as error:
-        if given.plot and error.cost is not None:
+    except ScalebackError as error:
+        from scaleback.fitting.gradient_descent import DivergedError
+
+        if given.plot and isinstance(error, DivergedError) and error.cost is not None:
             from scaleback.show.plots import plot_divergence
 
             plot_divergence(error.cost, given.plot)

@@ -1,5 +1,6 @@
 """The entry point: parse, run a command, and turn its outcome into an exit status."""
 
+import atexit
 import errno
 import gc
 import os
@@ -74,10 +75,20 @@ def run() -> NoReturn:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
     # Imports make many objects and no garbage: collecting, then or at exit, only costs time.
     gc.set_threshold(200_000)
-    status = main()
+    statuses: list[int] = []
+    if not sys.flags.dev_mode:
+        atexit.register(_leave, statuses)  # the first in, so it runs after every clean-up
+    statuses.append(status := main())
     streams.discard_unwritten()
     gc.freeze()
     sys.exit(status)
+
+
+def _leave(statuses: list[int]) -> None:
+    """End without freeing each module and object in turn, which is a tenth of a small fit."""
+    streams.discard_unwritten()
+    if statuses:
+        os._exit(statuses[0])
 
 
 def _report_bug(kind: type[BaseException], error: BaseException, _: object) -> None:

@@ -10,16 +10,8 @@ import numpy as np
 from scaleback.errors import ScalebackError
 from scaleback.families.family import Family
 from scaleback.families.linear import Linear
-from scaleback.families.log_linear import BY_TRANSFORM
 from scaleback.fitting.exposure import with_exposure
 from scaleback.fitting.fills import complete_rows, with_fills
-from scaleback.fitting.formulas import (
-    check_domains,
-    formula_dataset,
-    formula_features,
-    naming_the_formula,
-    reading_options,
-)
 from scaleback.fitting.levels import Levels
 from scaleback.fitting.messages import column_names, naming_cells, out_of_range, too_many_gaps
 from scaleback.fitting.rare_levels import RareLevels
@@ -70,6 +62,8 @@ def opened(
         with open_dataset(data, y, options, progress) as dataset, naming_cells(dataset):
             yield with_exposure(dataset, options), options
         return
+    from scaleback.fitting.formulas import formula_dataset, naming_the_formula, reading_options
+
     options = reading_options(options, has_y=y is not None)
     with naming_the_formula(), open_dataset(data, y, options, progress) as whole:
         dataset = formula_dataset(whole, options)
@@ -93,6 +87,8 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
 
     family: Family = Linear()
     if options.formula is not None and (transform := Formula.parse(options.formula).transform):
+        from scaleback.families.log_linear import BY_TRANSFORM
+
         family = BY_TRANSFORM[transform]()
     elif alone:
         family, recode = choose_family(dataset, options, rows, summary, tally.lost)
@@ -119,6 +115,8 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
 
 def _features(dataset: Dataset, levels: Levels, options: Options) -> Features:
     if options.formula is not None:
+        from scaleback.fitting.formulas import formula_features
+
         return formula_features(dataset, levels, options)
     baselines = levels.baselines(options.baseline)
     return Features.of(
@@ -142,6 +140,8 @@ def _first_pass(
         raise ScalebackError(f"{cause}, so there is nothing to fit.")
     summary = tally.summary
     if not summary.is_finite():
+        from scaleback.fitting.formulas import check_domains
+
         check_domains(features, complete_rows(raw, features.columns))
         names = [*features.names, column_names(dataset)[-1]]
         huge = np.flatnonzero(~np.isfinite(summary.mean + summary.squares))

@@ -12,12 +12,9 @@ from typing import Any
 from scaleback.errors import ScalebackError, ScalebackWarning, UsageError
 from scaleback.families.family import Family
 from scaleback.families.scores import class_guessing
-from scaleback.fitting.absorbing import Absorption
 from scaleback.fitting.counts import dealt_out
 from scaleback.fitting.design import Design, opened, prepare
 from scaleback.fitting.fallback import may_fall_back, solved
-from scaleback.fitting.gradient_descent import run_descent
-from scaleback.fitting.lost_classes import with_lost_classes
 from scaleback.fitting.messages import column_names, out_of_range, warn_of_totals
 from scaleback.fitting.problem import Problem
 from scaleback.fitting.ranges import hidden_ranges
@@ -37,13 +34,11 @@ from scaleback.phrases import counted
 from scaleback.rows.devices import indices_of
 from scaleback.rows.summary import all_finite
 from scaleback.rows.threads import one_blas_thread
-from scaleback.solvers.joint_likelihood import class_shares
 from scaleback.solvers.null_model import against_guessing
 from scaleback.solvers.solution import Solution
 from scaleback.solvers.standardized import Standardized
 from scaleback.tables.dataset import Dataset, Progress, Schema
 from scaleback.terms.features import Features
-from scaleback.terms.spline import has_spline
 
 _COLLINEAR = 100.0
 """A variance inflation that makes a slope's standard error ten times what it would be."""
@@ -106,11 +101,17 @@ def fit_design(
     problem = Problem.of(for_folds, options)
     problem.design = design
     descent, checks = None, tuple[Check, ...]()
-    if absorption := Absorption.of(dataset, design) if options.absorb else None:
+    absorption = None
+    if options.absorb:
+        from scaleback.fitting.absorbing import Absorption
+
+        absorption = Absorption.of(dataset, design)
         solution = absorption.solution
     elif may_fall_back(problem) or not options.descends:
         problem, solution, checks = solved(problem)
     if options.descends:
+        from scaleback.fitting.gradient_descent import run_descent
+
         solution, descent, scaled = run_descent(problem)
     else:
         scaled = problem.affine.coefficients_of(solution.equation)
@@ -138,6 +139,9 @@ def fit_design(
         inference = _inference(problem, solution, sampling, notes)
     metrics, guessing = against_guessing(design.data, design.family, solution.metrics)
     if design.family.shape:
+        from scaleback.fitting.lost_classes import with_lost_classes
+        from scaleback.solvers.joint_likelihood import class_shares
+
         shares = class_shares(design.data, *design.family.shape)
         guessing, reviewed = class_guessing(shares.tolist()), with_lost_classes(design, shares)
     baseline = {"baseline_accuracy": guessing["accuracy"]} if design.family.classes else {}
@@ -241,6 +245,8 @@ def _on_trust(
 def _collinear(features: Features, solution: Solution) -> list[str]:
     if not (unsteady := list(indices_of(solution.inflation > _COLLINEAR))):
         return []
+    from scaleback.terms.spline import has_spline
+
     placed = zip(features.terms, features.places, strict=True)
     curves = {j for term, at in placed if has_spline(term) for j in range(at.start, at.stop)}
     return [features.names[j] for j in unsteady if j not in curves]

@@ -1,4 +1,7 @@
-"""A design with its scaling and penalty: everything that a solver needs."""
+"""A design with its scaling and penalty: everything that a solver needs.
+
+Solvers other than least squares are imported on use, so that the command starts sooner.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,19 +11,13 @@ from scaleback.fitting.design import Design
 from scaleback.fitting.levels import named_baselines
 from scaleback.fitting.rare_levels import RareLevels
 from scaleback.fitting.scaling_methods import penalty_scale, scaling_of
-from scaleback.fitting.tuning import tune_penalty
 from scaleback.model.training import Regularization
 from scaleback.options import Options
 from scaleback.phrases import listed
 from scaleback.solvers.affine import Affine
-from scaleback.solvers.class_separation import maximize_classes
 from scaleback.solvers.least_squares import solve_least_squares
-from scaleback.solvers.maximum_likelihood import maximize_likelihood
 from scaleback.solvers.penalty import Penalty
-from scaleback.solvers.separation import SeparationError
 from scaleback.solvers.solution import Solution
-from scaleback.solvers.wide import solve_wide_ridge
-from scaleback.solvers.working_sets import solve_lasso
 
 
 class SeparableError(ScalebackError):
@@ -48,6 +45,8 @@ class Problem:
         problem = cls(design, options, _scaling(design, options))
         ridge, lasso = options.ridge, options.lasso
         if isinstance(ridge, str) or isinstance(lasso, str):
+            from scaleback.fitting.tuning import tune_penalty
+
             problem.regularization = tune_penalty(design, options, problem.affine)
         elif ridge or lasso:
             size = float(design.data.y.size)
@@ -69,14 +68,20 @@ class Problem:
     def solve(self) -> Solution:
         data, family = self.design.data, self.design.family
         if data.is_wide and self.penalty is not None and self.penalty.lasso:
+            from scaleback.solvers.working_sets import solve_lasso
+
             solution = solve_lasso(data, family, self.penalty)
         elif data.is_wide and self.penalty is not None:
+            from scaleback.solvers.wide import solve_wide_ridge
+
             solution = solve_wide_ridge(data, family, self.penalty, self.options.descends)
         elif family.least_squares:
             solution = solve_least_squares(data, self.penalty)
         elif self.penalty is None:
             solution = self._maximize()
         else:
+            from scaleback.solvers.maximum_likelihood import maximize_likelihood
+
             solution = maximize_likelihood(data, family, self.penalty)
         if not solution.equation.is_finite():
             raise ScalebackError(
@@ -86,6 +91,10 @@ class Problem:
         return solution
 
     def _maximize(self) -> Solution:
+        from scaleback.solvers.class_separation import maximize_classes
+        from scaleback.solvers.maximum_likelihood import maximize_likelihood
+        from scaleback.solvers.separation import SeparationError
+
         design, options = self.design, self.options
         rare = RareLevels.of(
             design.features, design.family, design.rows, options.counts is not None

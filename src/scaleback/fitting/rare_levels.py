@@ -28,8 +28,6 @@ from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats, Indices, as_float64, namespace, to_host
 from scaleback.rows.source import Source
 from scaleback.solvers.equation import Equation
-from scaleback.solvers.maximum_likelihood import maximize_likelihood
-from scaleback.solvers.objective import Likelihood
 from scaleback.solvers.solution import Separated, Solution
 from scaleback.solvers.standardized import Standardized
 from scaleback.terms.category import Category
@@ -123,6 +121,9 @@ class RareLevels(NamedTuple):
 
     def solve(self, data: Standardized) -> Solution:
         """Fit the other rows, then move each level to where it expects under half an exception."""
+        from scaleback.solvers.maximum_likelihood import maximize_likelihood
+        from scaleback.solvers.objective import Likelihood
+
         rest = data.of_rows(self.features.expanded(self.others))
         assert rest is not None
         inner = maximize_likelihood(rest, self.family, None)

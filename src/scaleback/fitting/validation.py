@@ -17,19 +17,13 @@ from scaleback.fitting.fallback import solved
 from scaleback.fitting.problem import Problem, SeparableError
 from scaleback.fitting.splits import FoldError, Split, splits_of
 from scaleback.fitting.tally import KEPT_FOLDS, keeps_folds
-from scaleback.fitting.tuning import tuned_in_folds
 from scaleback.inference.findings import HeldOut
 from scaleback.options import Options
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats, as_float64, to_host
 from scaleback.rows.folds import fold_of
 from scaleback.solvers.equation import Equation
-from scaleback.solvers.refits import (
-    error_from_summary,
-    held_out_margins,
-    line_from_summary,
-    refit_together,
-)
+from scaleback.solvers.from_summary import error_from_summary, line_from_summary
 from scaleback.solvers.solution import Solution
 
 
@@ -54,7 +48,11 @@ def _measure(problem: Problem, whole: Solution) -> HeldOut:
     splits = splits_of(design, count)
     # Sharing that work leaves two folds out at a time, so a class must lie in a third.
     can_share = _folds_per_class(design, count) > 2 and count == options.folds
-    tuned = tuned_in_folds(design, options) if can_share else {}
+    tuned = {}
+    if can_share and "auto" in (options.ridge, options.lasso):
+        from scaleback.fitting.tuning import tuned_in_folds
+
+        tuned = tuned_in_folds(design, options)
     problems = ((split, _fold_problem(split, tuned.get(split.fold, options))) for split in splits)
     fits: Iterable[tuple[Split, Equation]]
     if family.least_squares or design.tally.filled:  # one fold's summary at a time
@@ -90,6 +88,8 @@ def _refits(
     design: Design, whole: Solution, count: int, problems: Iterator[tuple[Split, Problem]]
 ) -> Iterator[tuple[Split, Equation]]:
     """As many folds at a time as there is room for, since each has its own Hessian."""
+    from scaleback.solvers.refits import refit_together
+
     at_once = count if keeps_folds(count, design.data.width) else KEPT_FOLDS
     while some := list(islice(problems, at_once)):
         trainings = {split.fold: (own.design.data, own.penalty) for split, own in some}
@@ -153,6 +153,8 @@ def _solve(problem: Problem) -> Equation:
 
 
 def _scores(family: Family, lines: Sequence[Equation], block: Block) -> Scores:
+    from scaleback.solvers.refits import held_out_margins
+
     if family.shape and block.size > (most := (1 << 18) // family.shape[0]):
         return reduce(_merge, map(partial(_scores, family, lines), block.split(most)))
     y = to_host(as_float64(block.y))

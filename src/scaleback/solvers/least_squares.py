@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import partial
 
 import numpy as np
@@ -16,7 +15,6 @@ from scaleback.rows.double_double import EPSILON, DoubleDouble
 from scaleback.rows.summary import all_finite
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.factor import Factor, factorize
-from scaleback.solvers.lasso import minimize_quadratic
 from scaleback.solvers.loop import iterate
 from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.solution import InverseHessian, Solution
@@ -36,6 +34,8 @@ def solve_least_squares(data: Standardized, penalty: Penalty | None = None) -> S
     if penalty is not None:
         ridge, lasso = penalty.weights(data.x.size, data.y.size)
         if penalty.lasso:
+            from scaleback.solvers.lasso import minimize_quadratic
+
             # The lasso picks the slopes and their signs. Given those, its gradient is constant.
             hessian = data.gram + np.diag(ridge)
             sparse, settled = minimize_quadratic(hessian, data.with_target, lasso, lasso_gradient)
@@ -129,6 +129,8 @@ class _Refinement:
 
     def _move(self, lift: float, change: Floats) -> None:
         """The intercept is worked out in fractions, since the anchors' terms would cancel."""
+        from fractions import Fraction
+
         value, slopes, anchor, _ = self.equation
         if not math.isfinite(value + lift) or not all_finite(change):
             raise OverflowError

@@ -22,10 +22,10 @@ from scaleback.rows.devices import (
     to_host,
 )
 from scaleback.rows.folds import fold_of
-from scaleback.rows.summary import Summary
 from scaleback.solvers.affine import Affine
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.factor import factorize
+from scaleback.solvers.from_summary import CANCELLED
 from scaleback.solvers.hessian import DenseHessian, Hessian
 from scaleback.solvers.maximum_likelihood import free_places
 from scaleback.solvers.objective import Likelihood
@@ -35,32 +35,8 @@ from scaleback.solvers.standardized import Standardized
 
 _TOLERANCE = 1e-7
 _MOST_PASSES = 30
-_CANCELLED = 1e7
-"""Sums that cancel by less than this keep about nine digits."""
 
 FoldProblem = tuple[Standardized, Penalty | None]
-
-
-def line_from_summary(train: Standardized) -> Equation | None:
-    """Least squares with no refinement from the rows, where that is good to about nine digits."""
-    factor = factorize(train, train.varying)
-    slopes = factor.solve(train.with_target)
-    unexplained = 1 - float(slopes @ train.with_target)
-    inflation = float(factor.inflation.max(initial=1))
-    return train.equation(slopes) if inflation < _CANCELLED * unexplained else None
-
-
-def error_from_summary(line: Equation, rows: Summary) -> float | None:
-    """The line's root mean squared error on some rows, where their summary holds its digits."""
-    if rows.cross.ndim == 1:
-        return None
-    varies = rows.high > rows.low
-    vector = np.append(-line.coefficients, 1.0) * rows.unit * varies
-    level = line.at(rows.origin[:-1])
-    bias = (rows.origin[-1] - level) + (rows.offset[-1] - rows.offset[:-1] @ line.coefficients)
-    square = float(vector @ rows.cross @ vector / rows.weight + bias * bias)
-    cancelled = float((vector * vector) @ rows.squares / rows.weight)
-    return math.sqrt(square) if max(cancelled / _CANCELLED, 1e-280) < square < 1e280 else None
 
 
 def refit_together(
@@ -74,7 +50,7 @@ def refit_together(
 
     A fold that does not close in fast is left out, for the solver that can tell why.
     """
-    if family.shape or whole.unconverged or whole.inflation.max(initial=0) > _CANCELLED:
+    if family.shape or whole.unconverged or whole.inflation.max(initial=0) > CANCELLED:
         return {}
     if data.is_wide:
         return {}

@@ -27,7 +27,7 @@ def target_codes(fit: Evidence) -> list[Check]:
         return []
     if fit.absorbed:  # the models that this would suggest absorb nothing
         return []
-    values = np.unique(np.append(y, [low, high]))
+    values = np.array(sorted({*y.tolist(), low, high}))
     if len(values) < 3 or (values % 1).any():
         return []
     if low == 0 and len(values) > 3 and np.median(y) <= 5 and fit.target_mean < high / 3:

@@ -23,7 +23,7 @@ def leak(fit: Evidence) -> list[Check]:
     names: list[str] = []
     seen = []
     found = list(_as_sum(fit))
-    shows_a_shape = fit.sample.size >= 20 and len(np.unique(fit.observed)) >= 8
+    shows_a_shape = fit.sample.size >= 20 and len(set(fit.observed.tolist())) >= 8
     if shows_a_shape and not fit.family.classes:
         found += [*_as_function(fit), *_as_bands(fit), *_as_product(fit)]
     for columns, saw in found:
@@ -109,7 +109,7 @@ def _as_bands(fit: Evidence) -> Leaks:
     """Columns such as "low weight", which change only where the target passes a limit."""
     order = np.argsort(fit.observed)
     y, x = fit.observed[order], fit.sample.x[0][order]
-    if len(np.unique(y)) < 30:
+    if len(set(y.tolist())) < 30:
         return
     changes, spans = x[1:] != x[:-1], y[9:] - y[:-9]
     for j in np.flatnonzero(changes.sum(axis=0) <= len(y) / 15):

@@ -40,7 +40,7 @@ def _growing(fit: Evidence, predicted: Floats, errors: Floats) -> str | None:
         return None
     order, count = np.argsort(predicted, kind="stable"), len(errors)
     sizes = np.abs(errors)[order]
-    low, high = (float(np.median(part)) for part in (sizes[: count // 3], sizes[-(count // 3) :]))
+    (low,), (high,) = _quantiles(sizes[: count // 3], 0.5), _quantiles(sizes[-(count // 3) :], 0.5)
     trend = np.corrcoef(ranks_of(predicted[order]), ranks_of(sizes))
     if not (high > 1.5 * low > 0 and trend[0, 1] * np.sqrt(count) > 3.3):
         return None
@@ -48,6 +48,12 @@ def _growing(fit: Evidence, predicted: Floats, errors: Floats) -> str | None:
         f"Errors grow with the prediction, from about {amount(low)} in the lowest third to "
         f"{amount(high)} in the highest."
     )
+
+
+def _quantiles(values: Floats, *shares: float) -> Floats:
+    """NumPy's own would import its masked arrays, which takes longer than a small fit."""
+    found: Floats = np.interp(shares, np.linspace(0, 1, len(values)), np.sort(values))
+    return found
 
 
 def _negative(fit: Evidence, predicted: Floats) -> str | None:
@@ -58,8 +64,8 @@ def _negative(fit: Evidence, predicted: Floats) -> str | None:
 
 
 def _skewed(fit: Evidence, y: Floats, errors: Floats) -> str | None:
-    under, middle, over = np.quantile(errors, [0.1, 0.5, 0.9])
-    low, high = np.quantile(y, [0.1, 0.9])
+    under, middle, over = _quantiles(errors, 0.1, 0.5, 0.9)
+    low, high = _quantiles(y, 0.1, 0.9)
     if not (high > 10 * low > 0 and over - middle > 3 * (middle - under)):
         return None
     return (
