@@ -9,6 +9,18 @@ def listed(names: Sequence[str], most: int = 6) -> str:
     return ", ".join(names[:most]) + more
 
 
+def with_and(names: Sequence[str], most: int = 5) -> str:
+    """`a, b and c`; of more than `most`, as `listed`."""
+    if not 1 < len(names) <= most:
+        return listed(names, most)
+    return f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def first_line(error: BaseException) -> str:
+    """Of another library's message, which may be long."""
+    return str(error).partition("\n")[0][:200]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

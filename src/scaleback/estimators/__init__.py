@@ -72,7 +72,7 @@ def _options(estimator: Any, rows: int, weights: Any, **fixed: Any) -> Options:
     return Options.of(weights=weights, missing="error", **fixed)
 
 
-def _can_merge(estimator: Any) -> bool:
+def _has_partial_fit(estimator: Any) -> bool:
     given = estimator.get_params()
     screens = given.get("outliers", "off") != "off"
     is_sandwich = given.get("se", "auto") not in ("auto", "classical")
@@ -97,7 +97,7 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ig
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         return self._fit(X, sample_weight, first=True)
 
-    @available_if(_can_merge)  # type: ignore[untyped-decorator]
+    @available_if(_has_partial_fit)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch. The result is that of one `fit` of every batch so far."""
         return self._fit(X, sample_weight, first=not hasattr(self, "scaling_"))
@@ -142,7 +142,7 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ig
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _Linear(BaseEstimator):  # type: ignore[misc]
+class _Estimator(BaseEstimator):  # type: ignore[misc]
     formula: str | None = None
     baseline: Any = None
     scale: str = Options.scale
@@ -225,7 +225,7 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
+class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """Linear, Poisson, Gamma or Tweedie regression, with the modelling keywords of `scaleback.fit`.
 
     `model_` is the `Model`.
@@ -248,7 +248,7 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
         self._seen = Batches.of(design)
         return self
 
-    @available_if(_can_merge)  # type: ignore[untyped-decorator]
+    @available_if(_has_partial_fit)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a batch. The result is that of one `fit` of every batch so far."""
         before = getattr(self, "_seen", None)
@@ -278,7 +278,7 @@ class Regressor(RegressorMixin, _Linear):  # type: ignore[misc]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Classifier(ClassifierMixin, _Linear):  # type: ignore[misc]
+class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """Logistic regression; multinomial past two classes. `ridge=1` is scikit-learn's `C=1`."""
 
     ridge: float | str = 1.0

@@ -77,6 +77,11 @@ class Family(ABC):
         return self.row_loss
 
     @property
+    def has_identity_link(self) -> bool:
+        """Whether η is itself the prediction."""
+        return not any(self.inverse_link_text)
+
+    @property
     def has_canonical_link(self) -> bool:
         return self.information == self.row_loss
 

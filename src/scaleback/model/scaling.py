@@ -138,9 +138,9 @@ class Scaling:
 def _around_gaps(
     transform: Transform, missing: tuple[str | float, ...], x: Array, large: bool = False
 ) -> Array:
-    from scaleback.tables.values.cells import Gaps
+    from scaleback.tables.values.cells import MissingValues
 
     if not isinstance(x, np.ndarray):
         raise ScalebackError("missing_value needs a NumPy or Dask array, or a table.")
-    gaps = Gaps.of(missing)
+    gaps = MissingValues.of(missing)
     return gaps.avoiding(transform.apply(gaps.without(x), large))

@@ -7,9 +7,9 @@ from scaleback.rows.devices import Floats
 from scaleback.show.export import MOST_EFFECTS
 from scaleback.show.export.recipe import Recipe
 from scaleback.show.form import spell_cell
+from scaleback.show.measures import amount, typical_error
 from scaleback.show.numbers import percent
 from scaleback.show.ranges import rates, usual_row
-from scaleback.show.wording import amount, typical_error
 
 _RARE = 0.02
 """A level with a smaller share of the rows makes a poor example."""

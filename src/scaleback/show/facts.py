@@ -8,9 +8,10 @@ from scaleback.model.training import Descent, Rows, Suspect
 from scaleback.phrases import counted, listed, short_number
 from scaleback.show.classes import mistakes
 from scaleback.show.formula import equations
+from scaleback.show.measures import is_exact, measures_text
 from scaleback.show.numbers import number
-from scaleback.show.penalty import spellings
-from scaleback.show.wording import is_exact, measures_text, solver_status
+from scaleback.show.penalty import equivalent_calls
+from scaleback.show.wording import solver_status
 
 
 def facts(model: Model, most: int = 12, baselines: bool = True) -> list[tuple[str, str]]:
@@ -33,7 +34,7 @@ def facts(model: Model, most: int = 12, baselines: bool = True) -> list[tuple[st
         text = " and ".join(f"{name} {value:.6g}" for name, value in strengths.items() if value)
         chosen = ", chosen by cross-validation" if penalty.tuned else ""
         found.append(("Penalty", f"{text} on the {penalty.penalize} slopes{chosen}"))
-        found += [("", f"{library}: {call}") for library, call in spellings(model).items()]
+        found += [("", f"{library}: {call}") for library, call in equivalent_calls(model).items()]
     if (descent := model.training.descent) is not None:
         found.append((
             "Descent",

@@ -10,13 +10,12 @@ from scaleback.families.linear import Linear
 from scaleback.inference.findings import Importance
 from scaleback.inference.student import critical_score
 from scaleback.model.model import Model
-from scaleback.show.export.recipe import Category, Quantity, Recipe, margins_of
-from scaleback.show.formula import exact
+from scaleback.show.export.recipe import Categorical, Quantity, Recipe, margins_of
 from scaleback.show.influence import other_fit
 from scaleback.show.javascript import JavaScript
-from scaleback.show.numbers import number
+from scaleback.show.measures import amount, typical_error
+from scaleback.show.numbers import exact, number
 from scaleback.show.ranges import Range, column_range, usual_exposure, usual_row
-from scaleback.show.wording import amount, typical_error
 
 _MOST_FIELDS, _MOST_EFFECTS = 300, 2000
 _LEADING_TERMS = 10
@@ -37,7 +36,7 @@ def form_of(model: Model) -> dict[str, Any] | None:
         value = None if usual is None or j == len(usual) else float(usual[j])
         if j == len(model.predictor.features.columns):  # no term uses it
             value = usual_exposure(model)
-        if isinstance(column, Category) or column.kind == "truth":
+        if isinstance(column, Categorical) or column.kind == "truth":
             own = {"type": "select", "levels": _levels(column), "value": round(value or 0)}
         else:
             own = _typed_field(column, column_range(model, j), value)
@@ -103,13 +102,12 @@ def _error(model: Model) -> dict[str, Any] | None:
         reach = critical_score(_LEVEL, inference.df_resid) * noise
         return {"reach": reach, "center": center.tolist(), "root": root.T.tolist()}
     # Held-out errors are in the target's units, which are the equation's only if it has no link.
-    linked = model.family.inverse_link_text[0]
-    error = model.metrics.get("rmse") if linked else typical_error(model)
+    error = typical_error(model) if model.family.has_identity_link else model.metrics.get("rmse")
     return None if error is None else {"reach": critical_score(_LEVEL, None) * error}
 
 
-def _levels(column: Quantity | Category) -> tuple[str, ...]:
-    return column.levels if isinstance(column, Category) else ("FALSE", "TRUE")
+def _levels(column: Quantity | Categorical) -> tuple[str, ...]:
+    return column.levels if isinstance(column, Categorical) else ("FALSE", "TRUE")
 
 
 def _typed_field(quantity: Quantity, span: Range | None, usual: float | None) -> dict[str, Any]:
@@ -135,9 +133,9 @@ def _typed_field(quantity: Quantity, span: Range | None, usual: float | None) ->
     }
 
 
-def spell_cell(column: Quantity | Category, value: float, digits: int) -> str:
+def spell_cell(column: Quantity | Categorical, value: float, digits: int) -> str:
     """A value of a block, as it would be typed."""
-    if isinstance(column, Category) or column.kind == "truth":
+    if isinstance(column, Categorical) or column.kind == "truth":
         return _levels(column)[round(value)]
     if column.kind == "number":
         return exact(value) if abs(value) >= 1e9 else number(value, digits)

@@ -10,11 +10,11 @@ from scaleback.model.model import Model
 from scaleback.phrases import counted
 from scaleback.rows.devices import Floats
 from scaleback.show.classes import Row, equation_rows
-from scaleback.show.numbers import number
+from scaleback.show.numbers import exact, number
 from scaleback.solvers.equation import Equation
 from scaleback.terms.computed import Computed
 
-_SHARE = 1e-7
+_ALLOWED_ERROR = 1e-7
 """Of the target's spread: how far the printed equation may stray over the fitted range."""
 
 
@@ -22,7 +22,7 @@ def left_side(model: Model) -> str:
     return f"P({model.target} = k)" if model.family.shape else model.family.outcome(model.target)
 
 
-def _around(model: Model) -> tuple[str, str]:
+def _link_text(model: Model) -> tuple[str, str]:
     """What stands before and after the sum of the terms."""
     before, after = model.family.inverse_link_text
     exposure = model.predictor.exposure
@@ -34,7 +34,7 @@ def shown_estimates(model: Model) -> Floats:
     estimates = model.predictor.equation.estimates.copy()
     if rounding := model.training.review.rounding:
         estimates[1:][list(rounding)] = 0.0
-        if abs(estimates[0]) < _SHARE * model.training.target_deviation:
+        if abs(estimates[0]) < _ALLOWED_ERROR * model.training.target_deviation:
             estimates[0] = 0.0
     return estimates
 
@@ -51,15 +51,10 @@ def right_side(
     names = names or model.features
     slopes, anchor, reach = estimates[1:], equation.anchor, np.ones(len(names))
     if model.training.low is not None and model.training.high is not None:
-        ranges = dict(
-            zip(
-                model.features,
-                np.maximum(-model.training.low, model.training.high).tolist(),
-                strict=True,
-            )
-        )
+        sizes = np.maximum(-model.training.low, model.training.high).tolist()
+        ranges = dict(zip(model.features, sizes, strict=True))
         reach = np.array([ranges.get(name, 1.0) for name in names])
-    allowed = _SHARE * model.family.eta_unit(model.training.target_deviation)
+    allowed = _ALLOWED_ERROR * model.family.eta_unit(model.training.target_deviation)
     constant = float(estimates[0])
     if 1e-15 * float(np.abs(slopes) @ reach) > allowed and anchor.any():
         constant = float(equation.theta[row][0])
@@ -99,7 +94,7 @@ def equations(
             [f"z[{label}] =", *right_side(model, equation, names, row)]
             for label, row in equation_rows(model).items()
         ]
-    terms, (before, after) = right_side(model, equation, names, ()), _around(model)
+    terms, (before, after) = right_side(model, equation, names, ()), _link_text(model)
     terms[0] = before + terms[0]
     terms[-1] += after
     return [[f"{left_side(model)} =", *terms]]
@@ -117,14 +112,10 @@ def short_equation(model: Model, places: Iterable[int]) -> list[str]:
     terms = [
         f"{'+-'[int(estimates[at] < 0)]} {number(abs(estimates[at]))} * {names[at]}" for at in kept
     ]
-    before, after = _around(model)
+    before, after = _link_text(model)
     more = counted(int(np.count_nonzero(estimates[1:])) - len(kept), "more term")
     start = f"{left_side(model)} = {before}{number(estimates[0])}"
     return [start, *terms, *_absorbed(model), f"+ ...{after}", f"({more}: --full shows all)"]
-
-
-def exact(value: float) -> str:
-    return repr(value).removesuffix(".0")
 
 
 def _digits(value: float, allowed: float) -> str:

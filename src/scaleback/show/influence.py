@@ -9,9 +9,10 @@ from scaleback.model.model import Model
 from scaleback.model.predictor import Predictor
 from scaleback.rows.devices import Floats
 from scaleback.show.classes import slope_names
+from scaleback.show.measures import amount
 from scaleback.show.numbers import Grid, number, rounded
 from scaleback.show.ranges import exposures, rates
-from scaleback.show.wording import amount, other_slopes
+from scaleback.show.wording import other_slopes
 
 _SLOPES_SHOWN = 5
 

@@ -56,3 +56,7 @@ def ratio(logarithm: float) -> str:
         return "" if math.isnan(logarithm) else "inf" if logarithm > 0 else "0"
     digits = min(max(4, decimals(abs(logarithm) or 1.0) + (logarithm > 0)), 12)
     return number(math.exp(logarithm), digits)
+
+
+def exact(value: float) -> str:
+    return repr(value).removesuffix(".0")

@@ -46,7 +46,7 @@ def _is_logarithm(term: Term) -> bool:
     return False
 
 
-def keys(model: Model) -> list[str]:
+def reading_notes(model: Model) -> list[str]:
     """Sentences on how to read the coefficients."""
     features, found = model.predictor.features, []
     if model.family.transform:

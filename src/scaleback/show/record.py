@@ -5,93 +5,105 @@ from typing import Any
 
 import numpy as np
 
+from scaleback.inference.covariance import Inference
 from scaleback.model.model import Model
-from scaleback.model.training import Screening
+from scaleback.model.training import Descent, Regularization, Screening
 from scaleback.rows.devices import Floats
 from scaleback.show.classes import reference_class
-from scaleback.show.penalty import spellings
+from scaleback.show.penalty import equivalent_calls
 from scaleback.solvers.equation import Equation
 
 
 def to_record(model: Model) -> dict[str, Any]:
-    affine = model.training.affine
+    training, equation, affine = model.training, model.predictor.equation, model.training.affine
     record: dict[str, Any] = {
         "model": model.kind,
         "target": model.target,
-        "formula": model.training.formula,
+        "formula": training.formula,
         "transform": model.family.transform,
         "power": getattr(model.family, "power", None),
         "exposure": model.predictor.exposure,
         "classes": model.classes and list(model.classes),
         "features": model.features,
-        **_line(model.predictor.equation),
-        "scaled": _split(model.training.scaled),
+        **_line(equation),
+        "scaled": _split(training.scaled),
         "scaling": {
-            "method": model.training.method,
+            "method": training.method,
             "center": affine.center.tolist(),
             "spread": affine.spread.tolist(),
             "target_center": affine.target_center,
             "target_spread": affine.target_spread,
         },
         "status": model.status,
-        "reason": model.training.unconverged,
+        "reason": training.unconverged,
         "ignored": dict(model.ignored),
         "absorbed": model.absorbed or None,
         "aliased": list(model.aliased),
-        "collinear": list(model.training.collinear) or None,
+        "collinear": list(training.collinear) or None,
         "metrics": dict(model.metrics) or None,
         "notes": list(model.notes) or None,
-        "not_validated": model.training.not_validated,
+        "not_validated": training.not_validated,
         "columns": [
             {**term._asdict(), "stand_ins": list(term.stand_ins)}
-            for term in model.training.review.columns
+            for term in training.review.columns
         ],
         "baselines": model.predictor.features.baselines,
-        "checks": [
-            {**c._asdict(), "columns": list(c.columns)} for c in model.training.review.checks
-        ],
+        "checks": [{**c._asdict(), "columns": list(c.columns)} for c in training.review.checks],
     }
-    if (held_out := model.training.held_out) is not None:
+    if (held_out := training.held_out) is not None:
         record["held_out"] = {"folds": held_out.folds, **held_out.measures}
-    if model.predictor.equation.anchor.any():
+    if equation.anchor.any():
         record["anchored"] = {
-            "level": np.asarray(model.predictor.equation.at_anchor).tolist(),
-            "anchor": model.predictor.equation.anchor.tolist(),
+            "level": np.asarray(equation.at_anchor).tolist(),
+            "anchor": equation.anchor.tolist(),
         }
     if (rows := model.rows) is not None:
         record["rows"] = {"read": rows.read, "used": rows.used, "dropped": dict(rows.dropped)}
-    if (descent := model.training.descent) is not None:
-        record |= {
-            "initial_cost": descent.initial_cost,
-            "cost": descent.cost.tolist(),
-            "optimum": descent.optimum and _line(descent.optimum),
-            "rate": descent.rate,
-            "max_rate": descent.max_rate,
-            "condition": descent.condition,
-            "steps_needed": descent.steps_needed,
-        }
-    if (inference := model.training.inference) is not None:
-        lower, upper = inference.intervals()
-        record["se"], record["clusters"] = inference.kind, list(inference.clusters) or None
-        record["standard_errors"] = _split(inference.standard_errors)
-        p_values = inference.p_values.copy()
-        p_values[..., 1:][..., list(model.training.review.rounding)] = math.nan
-        record["p_values"] = _split(p_values)
-        record["intervals"] = {"level": 0.95, "lower": _split(lower), "upper": _split(upper)}
+    if training.descent is not None:
+        record |= _descent(training.descent)
+    if training.inference is not None:
+        record |= _inference(model, training.inference)
     if model.family.ratio_name and (not model.family.shape or reference_class(model) is not None):
         with np.errstate(over="ignore"):
             record[model.family.ratio_name.replace(" ", "_") + "s"] = _numbers(
-                np.exp(model.predictor.equation.coefficients)
+                np.exp(equation.coefficients)
             )
-    if (penalty := model.training.penalty) is not None:
-        record["penalty"] = {"ridge": penalty.ridge, "lasso": penalty.lasso}
-        if penalty.values is not None and penalty.losses is not None:
-            path = {"values": penalty.values.tolist(), "losses": penalty.losses.tolist()}
-            record["penalty"]["path"] = path
-        record["equivalents"] = spellings(model)
-    if model.training.screening is not None:
-        record |= _screening(model, model.training.screening)
+    if training.penalty is not None:
+        record |= {"penalty": _penalty(training.penalty), "equivalents": equivalent_calls(model)}
+    if training.screening is not None:
+        record |= _screening(model, training.screening)
     return {key: value for key, value in record.items() if value is not None}
+
+
+def _descent(descent: Descent) -> dict[str, Any]:
+    return {
+        "initial_cost": descent.initial_cost,
+        "cost": descent.cost.tolist(),
+        "optimum": descent.optimum and _line(descent.optimum),
+        "rate": descent.rate,
+        "max_rate": descent.max_rate,
+        "condition": descent.condition,
+        "steps_needed": descent.steps_needed,
+    }
+
+
+def _inference(model: Model, inference: Inference) -> dict[str, Any]:
+    (lower, upper), p_values = inference.intervals(), inference.p_values.copy()
+    p_values[..., 1:][..., list(model.training.review.rounding)] = math.nan
+    return {
+        "se": inference.kind,
+        "clusters": list(inference.clusters) or None,
+        "standard_errors": _split(inference.standard_errors),
+        "p_values": _split(p_values),
+        "intervals": {"level": 0.95, "lower": _split(lower), "upper": _split(upper)},
+    }
+
+
+def _penalty(penalty: Regularization) -> dict[str, Any]:
+    record: dict[str, Any] = {"ridge": penalty.ridge, "lasso": penalty.lasso}
+    if penalty.values is not None and penalty.losses is not None:
+        record["path"] = {"values": penalty.values.tolist(), "losses": penalty.losses.tolist()}
+    return record
 
 
 def _screening(model: Model, screening: Screening) -> dict[str, Any]:

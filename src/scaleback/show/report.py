@@ -19,8 +19,9 @@ from scaleback.show.formula import equations, left_side
 from scaleback.show.influence import moved_slopes, other_fit, shift_in_words
 from scaleback.show.layout import screen_width
 from scaleback.show.lesson import scaling_back, why_unconverged
+from scaleback.show.measures import MEASURES, spelt_measures
 from scaleback.show.numbers import Grid, p_value
-from scaleback.show.percents import keys
+from scaleback.show.percents import reading_notes
 from scaleback.version import __version__
 
 _TERMS_SHOWN = 10
@@ -51,13 +52,13 @@ def write_report(model: Model, path: PathLike) -> None:
             of_means=model.family.takes_exposure,
             exposure=model.predictor.exposure,
             ratio_name=model.family.ratio_name,
-            key=keys(model),
+            key=reading_notes(model),
             response=model.family.response(model.target),
             training=training,
             pictures=pictures,
             sampling=sampling_note(model),
             importance=_importance(model),
-            importance_meaning=wording.IMPORTANCE_MEANING,
+            importance_meaning=wording.importance_meaning(model),
             measures=_measures(model),
             confusion=confusion and confusion_table(model.classes or (), confusion),
             swayed=other and not (training.screening and training.screening.dropped),
@@ -159,14 +160,14 @@ def _measures(model: Model) -> Grid:
             of + "on new rows": (held_out and held_out.of_logarithm) or {},
             of + "on the fitted rows": fitted,
         }
-    spelt = {side: wording.spelt_measures(values) for side, values in sides.items()}
-    keys = [key for key in wording.MEASURES if any(key in each for each in spelt.values())]
+    spelt = {side: spelt_measures(values) for side, values in sides.items()}
+    keys = [key for key in MEASURES if any(key in each for each in spelt.values())]
     if "accuracy" in spelt.get("guessing", ()) and "baseline_accuracy" in keys:
         keys.remove("baseline_accuracy")
     return _table(
-        {"measure": [wording.MEASURES[key].label for key in keys]}
+        {"measure": [MEASURES[key].label for key in keys]}
         | {side: [each.get(key, "") for key in keys] for side, each in spelt.items()}
-        | {"meaning": [wording.MEASURES[key].meaning for key in keys]}
+        | {"meaning": [MEASURES[key].meaning for key in keys]}
     )
 
 

@@ -24,14 +24,14 @@ from scaleback.show.facts import (
 )
 from scaleback.show.formula import equations, short_equation, shown_estimates, softmax_words
 from scaleback.show.layout import aligned, labelled, wrapped
+from scaleback.show.measures import MEASURES, spelt_measures
 from scaleback.show.numbers import Grid, Words, number
-from scaleback.show.percents import keys
+from scaleback.show.percents import reading_notes
 from scaleback.show.wording import (
-    IMPORTANCE_MEANING,
-    MEASURES,
+    has_lasso,
+    importance_meaning,
     largest_shift,
     solver_status,
-    spelt_measures,
     verdict,
     what_matters,
 )
@@ -79,7 +79,7 @@ def _everything(model: Model, full: bool) -> list[list[str]]:
         aligned(table, seam=table.headings.index("original") + 1) + _key(model),
     ]
     if full and model.training.review.columns:
-        key = wrapped(f"Importance is {IMPORTANCE_MEANING}.")
+        key = wrapped(f"Importance is {importance_meaning(model)}.")
         paragraphs.append(aligned(importance_table(model)) + key)
     if full and model.training.held_out is not None:
         paragraphs.append(_confusion(model, model.training.held_out.measures))
@@ -87,7 +87,7 @@ def _everything(model: Model, full: bool) -> list[list[str]]:
 
 
 def _key(model: Model) -> list[str]:
-    sentences = keys(model)
+    sentences = reading_notes(model)
     return wrapped(" ".join(sentences)) if sentences else []
 
 
@@ -143,7 +143,15 @@ def _equation(model: Model, terms: list[Ranked]) -> list[str]:
 
 def _leading_terms(model: Model, terms: list[Ranked], room: int) -> list[str]:
     """Every level if there is room; else a line for each term, and as many terms as fit."""
-    room = max(room, _FEWEST_TERMS + 3)
+    room, features = max(room, _FEWEST_TERMS + 3), model.predictor.features
+    if has_lasso(model):  # the key counts the slopes that it has set to 0
+        kept = np.count_nonzero(np.atleast_2d(model.predictor.equation.estimates), axis=0) > 0
+        terms = [term for term in terms if kept[term.places].any()]
+        total = int(kept[1:].sum()) if features.are_columns else len(terms)
+        if not terms:
+            return wrapped("The lasso set every slope to 0.")
+    else:
+        total = len(features.terms) - sum(not term.width for term in features.derived)
     for widest in (room, _SMALL, 3):
         widest *= not model.family.shape  # with several classes, no level has a line
         rows = sum(1 + len(t.places) * (1 < len(t.places) <= widest) for t in terms)
@@ -151,11 +159,9 @@ def _leading_terms(model: Model, terms: list[Ranked], room: int) -> list[str]:
             return lines
     # A term that others stand in for ranks low, yet it is often the one that people look for.
     masked = [term for term in terms if term.review and term.review.stand_ins][: room // 4]
-    features = model.predictor.features
-    unranked = len(features.terms) - sum(not term.width for term in features.derived) - len(terms)
     for count in range(min(room, len(terms)), 0, -1):
         shown = terms[:count] + [term for term in masked if term not in terms[:count]]
-        lines = _terms(model, shown, 1, len(terms) + unranked - len(shown))
+        lines = _terms(model, shown, 1, total - len(shown))
         if len(lines) <= room or len(shown) <= _FEWEST_TERMS:
             break
     return lines
@@ -164,12 +170,14 @@ def _leading_terms(model: Model, terms: list[Ranked], room: int) -> list[str]:
 def _terms(model: Model, terms: list[Ranked], widest: int, hidden: int) -> list[str]:
     lines = aligned(term_table(model, terms, widest))
     key = [f"... and {counted(hidden, 'more term')}."] if hidden else []
+    if has_lasso(model) and (zeros := np.count_nonzero(model.coefficients == 0)):
+        key.append(f"The lasso set {zeros:,} of {model.coefficients.size:,} slopes to 0.")
     if model.family.shape:
         key.append(
             "The odds are of the class that gains most from a term, over the one that loses most."
         )
     if any(term.review for term in terms):
-        key.append(f"Importance is {IMPORTANCE_MEANING}.")
+        key.append(f"Importance is {importance_meaning(model)}.")
     if any(term.review and term.review.stand_ins for term in terms):
         key.append("* Others can stand in for it.")
     return lines + wrapped([*key, "--full shows everything."])

@@ -1,30 +1,35 @@
 """How good a model is and what matters in it, in the words that the screen and the report share."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from scaleback.inference.findings import Importance
 from scaleback.model.model import Model
-from scaleback.phrases import counted, listed
+from scaleback.phrases import counted, with_and
 from scaleback.rows.devices import Floats
 from scaleback.show.classes import slope_names
-from scaleback.show.numbers import number, percent, rounded
+from scaleback.show.measures import (
+    NOTHING,
+    amount,
+    is_exact,
+)
+from scaleback.show.numbers import percent
 
 Tone = Literal["good", "weak", "bad"]
 
-_NOTHING, _LITTLE = 0.01, 0.3
-"""Shares of the loss of guessing that a model removes: about none of it, and not much."""
+_LITTLE = 0.3
+"""A model that removes less of the loss of guessing is weak."""
 _USEFUL_AUC, _GOOD_AUC = 0.6, 0.75
 _NEGLIGIBLE = 5e-4
 """An importance that rounds to 0.0%."""
-_SWAYED = 0.1
+_NOTICEABLE_SHIFT = 0.1
 """A change in a scaled slope that people would notice."""
 
 
-class Shift(NamedTuple):
+class SlopeShift(NamedTuple):
     """Of a slope, between the fit shown and that on the other side of the suspects."""
 
     feature: str
@@ -38,84 +43,6 @@ class Verdict(NamedTuple):
     tone: Tone
 
 
-class Measure(NamedTuple):
-    label: str
-    spell: Callable[[float], str]
-    meaning: str
-
-
-def _share(value: float) -> str:
-    """Four digits, or as many as tell it from 1."""
-    if abs(value) < _NOTHING / 2:
-        return "about 0"
-    return number(value, 4 if abs(1 - value) > 1e-3 else 9)
-
-
-def _hundredths(value: float) -> str:
-    return f"{100 * value:.4g}%"
-
-
-MEASURES = {
-    "r2": Measure("R²", _share, "the share of the variation explained: 1 is all, 0 is none"),
-    "r2_within": Measure(
-        "within R²",
-        lambda value: _share(value) if value >= _NOTHING else number(value, 2),
-        "the share explained of the variation that the absorbed effects leave",
-    ),
-    "rmse": Measure("RMSE", number, "the typical error, with large misses counting most"),
-    "mae": Measure("MAE", number, "the mean size of an error"),
-    "deviance": Measure("deviance", number, "the mean misfit of a row: lower is better"),
-    "d2": Measure("D²", _share, "the share of the deviance explained: 1 is all, 0 is none"),
-    "log_loss": Measure("log loss", number, "how far off the probabilities are: lower is better"),
-    "accuracy": Measure("accuracy", _hundredths, "the share of rows put in the right class"),
-    "baseline_accuracy": Measure(
-        "commonest class", _hundredths, "the accuracy of always giving the commonest class"
-    ),
-    "auc": Measure(
-        "AUC",
-        lambda value: f"{value:.3f}",
-        "how often a positive row is ranked above a negative one: 0.5 is chance, 1 is always",
-    ),
-}
-
-
-def spelt_measures(measures: Mapping[str, Any]) -> dict[str, str]:
-    """Those that are single numbers, by their keys, in the order of `MEASURES`."""
-    known = {key: measures[key] for key in MEASURES if measures.get(key) is not None}
-    return {key: MEASURES[key].spell(value) for key, value in known.items() if math.isfinite(value)}
-
-
-def measures_text(measures: Mapping[str, Any]) -> str:
-    """`R² 0.837, RMSE 32668.8`."""
-    return ", ".join(f"{MEASURES[k].label} {text}" for k, text in spelt_measures(measures).items())
-
-
-def amount(model: Model, value: float, error: float | None = None) -> str:
-    """A value of the target with its unit, rounded as `error` allows: `$33,000`, `4.2 kg`."""
-    digits, unit = rounded(value, error), model.unit
-    if unit is None:
-        return digits
-    if unit in ("$", "£", "€", "¥"):
-        return "-" * digits.startswith("-") + unit + digits.removeprefix("-")
-    return digits + unit if unit == "%" else f"{digits} {unit}"
-
-
-def is_exact(model: Model, measures: Mapping[str, Any]) -> bool:
-    """Whether the errors are only the rounding of float64."""
-    if model.family.transform:  # the deviation is the logarithm's
-        measures = model.metrics
-    return bool(measures.get("rmse", math.inf) <= 1e-13 * model.training.target_deviation)
-
-
-def typical_error(model: Model) -> float | None:
-    """In the target's units: on new rows where that is known, else on the fitted ones."""
-    held_out = model.training.held_out
-    if model.family.transform and not held_out:
-        return None
-    error: float | None = (held_out.measures if held_out else model.metrics).get("rmse")
-    return error
-
-
 def other_slopes(model: Model) -> Floats | None:
     """Those on the other side of the suspects, shaped as `coefficients`; NaN where it has none."""
     screening = model.training.screening
@@ -126,7 +53,7 @@ def other_slopes(model: Model) -> Floats | None:
     return np.array([others.get(name, absent) for name in model.features]).T
 
 
-def largest_shift(model: Model) -> Shift | None:
+def largest_shift(model: Model) -> SlopeShift | None:
     training, own, others = model.training, model.coefficients, other_slopes(model)
     if others is None or np.isnan(others).all():
         return None
@@ -136,7 +63,7 @@ def largest_shift(model: Model) -> Shift | None:
         spreads = (training.high - training.low) / 4  # near the standard deviation
     sizes = np.abs(others - own) * spreads / unit
     at = int(np.nanargmax(sizes))
-    return Shift(slope_names(model)[at], own.item(at), others.item(at), sizes.item(at))
+    return SlopeShift(slope_names(model)[at], own.item(at), others.item(at), sizes.item(at))
 
 
 def verdict(model: Model) -> Verdict:
@@ -152,15 +79,26 @@ def verdict(model: Model) -> Verdict:
     if leak := raised.get("leak"):
         verb = "gives" if len(leak.columns) == 1 else "give"
         return Verdict(
-            f"Too good to be true: {_with_and(leak.columns)} {verb} {model.target} away, so the "
+            f"Too good to be true: {with_and(leak.columns)} {verb} {model.target} away, so the "
             "fit says nothing of how well it can be predicted.",
             "bad",
         )
     judge = _of_logarithm if model.family.transform else judge
     claim, tone = judge(model, measures, guessing)
+    if (within := model.metrics.get("r2_within")) is not None and tone != "bad":
+        share = percent(within) if within >= NOTHING else "almost none"
+        claim += (
+            f" That includes the effects of {with_and(list(model.absorbed))}; the features explain "
+            f"{share} of what those leave in the fitted rows."
+        )
     doubted = "overfit" in raised or training.unconverged or not training.held_out
     shift = largest_shift(model)
-    if shift and shift.size > _SWAYED and training.screening and not training.screening.dropped:
+    if (
+        shift
+        and shift.size > _NOTICEABLE_SHIFT
+        and training.screening
+        and not training.screening.dropped
+    ):
         claim += f" Suspect rows are in this fit, and distort the slope of {shift.feature}."
         doubted = True
     if "no_signal" in raised:
@@ -176,7 +114,7 @@ def verdict(model: Model) -> Verdict:
 
 
 def _tone(gain: float) -> Tone:
-    return "good" if gain >= _LITTLE else "weak" if gain >= _NOTHING else "bad"
+    return "good" if gain >= _LITTLE else "weak" if gain >= NOTHING else "bad"
 
 
 def _of_logarithm(model: Model, own: Mapping[str, Any], guessing: Mapping[str, float]) -> Verdict:
@@ -192,7 +130,7 @@ def _of_logarithm(model: Model, own: Mapping[str, Any], guessing: Mapping[str, f
         else percent(math.expm1(error))
     )
     off += f" in 1 + {model.target}" * (model.family.transform == "log1p")
-    explained = f"{percent(gain) if gain >= _NOTHING else 'none'} of the variation of {response}"
+    explained = f"{percent(gain) if gain >= NOTHING else 'none'} of the variation of {response}"
     if held_out is None:
         return Verdict(
             f"predictions of {model.target} are typically off by about {off}. The model explains "
@@ -218,7 +156,7 @@ def _of_numbers(model: Model, own: Mapping[str, Any], guessing: Mapping[str, flo
     ratio = min(error / guess, 1e9)
     gain = 1 - ratio * ratio
     off = f"predictions of {model.target} are typically off by about"
-    if gain < _NOTHING:
+    if gain < NOTHING:
         worse = "worse than" if ratio > 1.05 else "no better than"
         errors = [amount(model, error), amount(model, guess)]
         return Verdict(f"{off} {errors[0]}: {worse} guessing the mean ({errors[1]}).", "bad")
@@ -236,7 +174,7 @@ def _of_deviance(model: Model, own: Mapping[str, Any], guessing: Mapping[str, fl
     if model.predictor.exposure:
         guess = f"guessing one rate per unit of {model.predictor.exposure}"
     # Rare events are mostly chance, so a small gain on new rows is still worth having.
-    if (gain := own["d2"]) < (_NEGLIGIBLE if model.training.held_out else _NOTHING):
+    if (gain := own["d2"]) < (_NEGLIGIBLE if model.training.held_out else NOTHING):
         how = "hardly better" if gain > 0 else "no better" if gain > -0.1 else "worse"
         return Verdict(f"the model predicts {model.target} {how} than {guess}.", "bad")
     return Verdict(
@@ -253,28 +191,36 @@ def _of_classes(model: Model, own: Mapping[str, Any], guessing: Mapping[str, flo
     if base is None:
         return Verdict(f"{claim}.", "weak")
     guess = "always giving the commonest class"
-    mended = (right - base) / (1 - base) if base < 1 and percent(right) != percent(base) else 0.0
-    if mended >= 0.05:
+    errors_removed = (
+        (right - base) / (1 - base) if base < 1 and percent(right) != percent(base) else 0.0
+    )
+    if errors_removed >= 0.05:
         claim += f", against {percent(base)} for {guess}."
     else:
-        claim += f": {'hardly' if mended > 0 else 'no'} better than {guess} ({percent(base)})."
-    if mended >= _LITTLE:
+        claim += (
+            f": {'hardly' if errors_removed > 0 else 'no'} better than {guess} ({percent(base)})."
+        )
+    if errors_removed >= _LITTLE:
         return Verdict(claim, "good")
     if auc is not None and auc >= _USEFUL_AUC and model.classes:
         low, high = model.classes
         return Verdict(
             f"{claim} The probabilities are of more use: they rank a '{high}' row above a '{low}' "
             f"row {percent(auc)} of the time (AUC; chance is 50%).",
-            "good" if mended >= 0.05 and auc >= _GOOD_AUC else "weak",
+            "good" if errors_removed >= 0.05 and auc >= _GOOD_AUC else "weak",
         )
-    if mended >= 0.05:
+    if errors_removed >= 0.05:
         return Verdict(claim, "weak")
-    if auc is None and own["log_loss"] < (1 - _NOTHING) * guessing.get("log_loss", 0.0):
+    if auc is None and own["log_loss"] < (1 - NOTHING) * guessing.get("log_loss", 0.0):
         return Verdict(f"{claim} The probabilities do beat the classes' shares.", "weak")
     return Verdict(claim, "bad")
 
 
 _JUDGES = {"accuracy": _of_classes, "d2": _of_deviance, "rmse": _of_numbers}
+
+
+def has_lasso(model: Model) -> bool:
+    return bool(model.training.penalty and model.training.penalty.lasso)
 
 
 def solver_status(model: Model) -> str:
@@ -286,7 +232,10 @@ def solver_status(model: Model) -> str:
     return "converged to the optimum" if model.rows else "fitted elsewhere"
 
 
-IMPORTANCE_MEANING = "the share of the variation that only that term explains"
+def importance_meaning(model: Model) -> str:
+    if model.family.least_squares:
+        return "the share of the variation that only that term explains"
+    return "about the share of the misfit of guessing that only that term removes"
 
 
 def importance_text(term: Importance) -> str:
@@ -304,19 +253,15 @@ def what_matters(model: Model, most: int = 3) -> list[str]:
     clear = [term for term in terms if term.p is None or term.p < 0.05]
     leading = [term.name for term in clear[:most] if term.importance >= 10 * _NEGLIGIBLE]
     if leading:
-        then = f", then {_with_and(leading[1:])}" if leading[1:] else ""
+        then = f", then {with_and(leading[1:])}" if leading[1:] else ""
         found.append(f"{leading[0]} matters most{then}.")
     masked = [term for term in terms if term.stand_ins and term.name not in leading]
+    if has_lasso(model):  # a term that it has set to 0 is not in the model
+        masked = [term for term in masked if term.df]
     if len(masked) == 1:
-        name, others = masked[0].name, _with_and(masked[0].stand_ins)
+        name, others = masked[0].name, with_and(masked[0].stand_ins)
         found.append(f"{name} may matter more than it seems, as {others} can stand in for it.")
     elif masked:
-        names = _with_and([term.name for term in masked])
+        names = with_and([term.name for term in masked])
         found.append(f"{names} may matter more than they seem to, as others can stand in for them.")
     return found
-
-
-def _with_and(names: Sequence[str], most: int = 5) -> str:
-    if not 1 < len(names) <= most:
-        return listed(names, most)
-    return f"{', '.join(names[:-1])} and {names[-1]}"

@@ -4,14 +4,11 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from scaleback.phrases import listed, short_number
+from scaleback.phrases import short_number, with_and
 
 
 def named(names: Sequence[str]) -> str:
-    """`a, b and c`."""
-    if 1 < len(names) <= 4:
-        return f"{', '.join(names[:-1])} and {names[-1]}"
-    return listed(names, 4)
+    return with_and(names, 4)
 
 
 def amount(value: float) -> str:

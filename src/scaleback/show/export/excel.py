@@ -5,8 +5,8 @@ import re
 from scaleback.errors import ScalebackError
 from scaleback.expression import Expression
 from scaleback.show.export.printer import Printer
-from scaleback.show.export.recipe import Category, Quantity, Recipe
-from scaleback.show.formula import exact
+from scaleback.show.export.recipe import Categorical, Quantity, Recipe
+from scaleback.show.numbers import exact
 
 _LONGEST_FORMULA = 8192
 _LONGEST_TEXT = 255
@@ -117,14 +117,14 @@ def write(recipe: Recipe) -> str:
     )
 
 
-def _key(category: Category) -> str:
+def _key(category: Categorical) -> str:
     key = _reference(category.heading)
     if not any("  " in text for text in category.spellings):  # TRIM shortens inner spaces too
         key = f"TRIM({key})"
     return f"LOWER({key})" if category.caseless else key
 
 
-def _place(category: Category) -> str:
+def _place(category: Categorical) -> str:
     """From 1, and 0 for an unseen level. Unlike EXACT, `=` and MATCH ignore case."""
     texts = ",".join(map(_text, category.spellings))
     places = ",".join(str(at + 1) for at in category.spellings.values())

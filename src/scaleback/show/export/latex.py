@@ -7,8 +7,8 @@ from scaleback import expression as ex
 from scaleback.expression import Call, Expression, Lookup, Number, Product, Sum
 from scaleback.show.export.printer import ATOM, Printer
 from scaleback.show.export.recipe import Recipe
-from scaleback.show.formula import exact
 from scaleback.show.layout import printable
+from scaleback.show.numbers import exact
 
 _ESCAPES = str.maketrans(
     {sign: f"\\{sign}" for sign in "#$%&_{}"}

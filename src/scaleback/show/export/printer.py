@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from scaleback import expression as ex
 from scaleback.expression import Call, Expression, Negative, Number, Product, Quotient, Sum
-from scaleback.show.export.recipe import Category, Quantity, Recipe
-from scaleback.show.formula import exact
+from scaleback.show.export.recipe import Categorical, Quantity, Recipe
+from scaleback.show.numbers import exact
 
 SUM, PRODUCT, ATOM = range(3)
 """How tightly a piece of text binds."""
@@ -28,7 +28,7 @@ class Printer(ABC):
         self.recipe = recipe
         columns = dict(enumerate(recipe.columns))
         self.quantities = {j: each for j, each in columns.items() if isinstance(each, Quantity)}
-        self.categories = {j: each for j, each in columns.items() if isinstance(each, Category)}
+        self.categories = {j: each for j, each in columns.items() if isinstance(each, Categorical)}
 
     @abstractmethod
     def input(self, column: int) -> str: ...

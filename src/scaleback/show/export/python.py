@@ -1,7 +1,7 @@
 """A Python function that needs only the standard library."""
 
 from scaleback.show.export.printer import Printer
-from scaleback.show.export.recipe import Category, Quantity, Recipe
+from scaleback.show.export.recipe import Categorical, Quantity, Recipe
 
 _HELPERS = {
     "number": """\
@@ -139,8 +139,8 @@ def _converter(quantity: Quantity) -> str:
     return "decimal_comma" if quantity.decimal_comma else quantity.kind
 
 
-def _read(column: Quantity | Category) -> str:
-    if isinstance(column, Category):
+def _read(column: Quantity | Categorical) -> str:
+    if isinstance(column, Categorical):
         switches = ", caseless=True" * column.caseless + ", numeric=True" * column.numeric
         return f"level({column.heading!r}, {column.spellings!r}{switches})"
     convert = None if _converter(column) == "number" else _converter(column)

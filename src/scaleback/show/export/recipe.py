@@ -16,7 +16,7 @@ from scaleback.model.predictor import Predictor
 from scaleback.solvers.equation import Equation
 from scaleback.tables.values import dates
 from scaleback.tables.values import spelling as sp
-from scaleback.tables.values.cells import TRUE_OR_FALSE, Gaps
+from scaleback.tables.values.cells import TRUE_OR_FALSE, MissingValues
 from scaleback.tables.values.texts import series
 from scaleback.terms.column import MISSING_LEVEL, Column
 
@@ -40,7 +40,7 @@ class Quantity(NamedTuple):
     unit: str | None
 
 
-class Category(NamedTuple):
+class Categorical(NamedTuple):
     name: str
     heading: str
     levels: tuple[str, ...]
@@ -57,7 +57,7 @@ class Recipe(NamedTuple):
 
     target: str
     outputs: Outputs
-    columns: tuple[Quantity | Category, ...]
+    columns: tuple[Quantity | Categorical, ...]
     gap_texts: tuple[str, ...]
     """In lower case, the texts that take a column's fill."""
     cancels: bool
@@ -68,7 +68,10 @@ class Recipe(NamedTuple):
     @classmethod
     def of(cls, model: Model) -> "Recipe":
         predictor = model.predictor
-        gaps, outputs = Gaps.of(predictor.schema.missing_value), predictor.per_unit.expressions()
+        gaps, outputs = (
+            MissingValues.of(predictor.schema.missing_value),
+            predictor.per_unit.expressions(),
+        )
         columns = list(predictor.schema.columns)
         if predictor.exposure is not None:
             at = predictor.exposure_at
@@ -123,7 +126,7 @@ def _size_of_terms(model: Model) -> float:
     return float(np.max(abs(equation.at_anchor) + np.abs(equation.coefficients) @ reach))
 
 
-def _quantity(column: Column, gaps: Gaps) -> Quantity:
+def _quantity(column: Column, gaps: MissingValues) -> Quantity:
     kind: Literal["number", "date", "duration", "truth"]
     if column.kind == "date":
         kind = "duration" if column.style == dates.DURATION else "date"
@@ -146,7 +149,7 @@ def _quantity(column: Column, gaps: Gaps) -> Quantity:
     )
 
 
-def _category(column: Column, gaps: Gaps) -> Category:
+def _category(column: Column, gaps: MissingValues) -> Categorical:
     takes_gaps = column.levels[-1:] == (MISSING_LEVEL,)
     levels, mark = column.levels[: -1 if takes_gaps else None], column.style or sp.POINT
     keys = [sp.level_key(level, mark) for level in levels]
@@ -171,4 +174,4 @@ def _category(column: Column, gaps: Gaps) -> Category:
             texts += [*_COMMON_GAPS, *map(str.upper, _COMMON_GAPS), "NaN", "None"]
         found |= dict.fromkeys(texts, len(levels))
     heading = column.heading or column.name
-    return Category(column.name, heading, column.levels, found, caseless, numeric)
+    return Categorical(column.name, heading, column.levels, found, caseless, numeric)

@@ -6,8 +6,8 @@ from scaleback.errors import ScalebackError
 from scaleback.expression import Expression, Number, Sum
 from scaleback.show.export.dialects import DIALECTS, PORTABLE, Dialect
 from scaleback.show.export.printer import ATOM, CappedExp, Printer
-from scaleback.show.export.recipe import PLAIN_NUMBER, Category, Quantity, Recipe
-from scaleback.show.formula import exact
+from scaleback.show.export.recipe import PLAIN_NUMBER, Categorical, Quantity, Recipe
+from scaleback.show.numbers import exact
 
 _LONGEST_CHAIN = 120
 """Each operator of a chain deepens the expression, and SQLite and DuckDB stop at 1,000."""
@@ -47,7 +47,7 @@ class Sql(Printer):
         guards = [_ONLY_PORTABLE] if self.dialect is PORTABLE else []
         unread = self.recipe.unread(tree)
         for j, column in enumerate(self.recipe.columns):
-            if isinstance(column, Category):
+            if isinstance(column, Categorical):
                 guards += [self._is_among(column, list(column.spellings))] if j in unread else []
             elif self.reads[j][0] or j in unread:
                 guards.append(self.reads[j][0] or f"{self.input(j)} IS NOT NULL")
@@ -99,10 +99,10 @@ class Sql(Printer):
     def _double(self, expression: str) -> str:
         return f"CAST({expression} AS {self.dialect.double})"
 
-    def _text_of(self, column: Quantity | Category) -> str:
+    def _text_of(self, column: Quantity | Categorical) -> str:
         return f"TRIM({self.dialect.text.format(self.dialect.name(column.heading))})"
 
-    def _key(self, category: Category) -> str:
+    def _key(self, category: Categorical) -> str:
         key = self._text_of(category)
         if "" in category.spellings:
             key = f"COALESCE({key}, '')"
@@ -113,7 +113,7 @@ class Sql(Printer):
             key = f"(CASE WHEN {key} LIKE '%.%' THEN {short} ELSE {key} END)"
         return key
 
-    def _is_among(self, category: Category, texts: list[str]) -> str:
+    def _is_among(self, category: Categorical, texts: list[str]) -> str:
         return f"{self._key(category)} IN ({', '.join(map(self.dialect.string, texts))})"
 
     def _read(self, quantity: Quantity) -> tuple[str | None, str]:
@@ -147,9 +147,9 @@ class Sql(Printer):
         gap = f"COALESCE(LOWER({text}), '') IN ({gaps})"
         return None, f"CASE WHEN {readable} THEN {value} WHEN {gap} THEN {fill} END"
 
-    def _passes_for_a_cell(self, column: Quantity | Category) -> bool:
+    def _passes_for_a_cell(self, column: Quantity | Categorical) -> bool:
         """Whether the column's own name is one of its levels, a number, a date or a gap."""
-        own = column.spellings if isinstance(column, Category) else self.recipe.gap_texts
+        own = column.spellings if isinstance(column, Categorical) else self.recipe.gap_texts
         name = column.heading.strip().lower()
         is_value = PLAIN_NUMBER.fullmatch(name) or re.match(r"\d+[-:]\d|(true|false)$", name)
         return bool(is_value) or name in map(str.lower, own)

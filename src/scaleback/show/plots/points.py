@@ -78,11 +78,6 @@ def margins(model: Model, x: Floats) -> Floats:
     return np.asarray(model.predictor.per_unit.margins(Block((x,), range(len(x)))))
 
 
-def response(model: Model, x: Floats) -> Floats:
-    """The prediction; of a logistic model, the probability."""
-    return np.asarray(model.family.mean(margins(model, x)))
-
-
 def class_labels(model: Model, most: int = 24) -> list[str]:
     """`target = label`, or the labels alone where there is no room for both."""
     assert model.classes is not None

@@ -25,10 +25,9 @@ from scaleback.show.plots.points import (
     group_means,
     groups_by,
     margins,
-    response,
 )
 from scaleback.show.plots.ticks import longest_label, mark_numbers
-from scaleback.show.ranges import column_range
+from scaleback.show.ranges import column_range, rates
 from scaleback.tables.values.dates import DURATION
 from scaleback.terms.category import Category
 from scaleback.terms.column import Column
@@ -39,7 +38,7 @@ def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:
     """One curve, or one for each level of the category."""
     columns, categories = model.predictor.features.columns, model.predictor.features.categories
     j = next(j for j in range(len(columns)) if j not in categories)
-    straight = not model.family.inverse_link_text[0] and _is_flat(model)
+    straight = model.family.has_identity_link and _is_flat(model)
     up = shorten(_height(model), 36)
     # A brief exposure gives one row a wild rate, which would flatten the picture.
     is_grouped = bool(model.predictor.exposure) and points is not None and len(points.y) > 100
@@ -53,7 +52,7 @@ def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:
         look: dict[str, Any] = {"color": ORANGE}
         if level is not None:
             look = {"color": COLOURS[code], "label": entry(level)}
-        axes.plot(along, response(model, rows), linewidth=2, **look)
+        axes.plot(along, rates(model.predictor, rows), linewidth=2, **look)
         if points is not None:
             own = points.x[:, categories[0]] == code if categories else slice(None)
             x, y = points.x[own, j], (points.y / points.exposure)[own]
@@ -70,7 +69,7 @@ def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:
 
 def draw_surface(model: Model, points: Points | None, place: FigureBase) -> None:
     axes: Any = place.add_subplot(projection="3d", computed_zorder=False)
-    plane = not model.family.inverse_link_text[0] and _is_flat(model)
+    plane = model.family.has_identity_link and _is_flat(model)
     axes.set_title(f"The fitted {'plane' if plane else 'surface'}", fontsize=11)
     across, along, eta = _grid(model, points, 13 if plane else 21)
     height = model.family.mean(eta)
@@ -126,7 +125,7 @@ def draw_curves(model: Model, points: Points | None, place: FigureBase) -> None:
     """Each class's probability, with its rows as marks above."""
     axes = new_axes(place, "The fitted curves", _label(model, 0), "probability")
     along = _sweep(model, points, 0, 300)
-    chances = response(model, along[:, None])
+    chances = rates(model.predictor, along[:, None])
     for k, label in enumerate(class_labels(model, 16)):
         axes.plot(along, chances[:, k], color=CLASS_COLOURS[k], linewidth=2, label=entry(label))
         if points is not None:

@@ -107,8 +107,8 @@ class RemotePasses:
         scans = [dask.delayed(_scan)(shared, *task) for task in self.tasks]
         scan: Scan = merged_in_tree(partial(Scan.merged, asked=asked), scans)
         if self.table.in_memory:  # each partition counted its rows from 0
-            pairs = zip(scan.stretches, scan.ranges, strict=True)
-            scan.stretches = [stretch._replace(lines=(rows.start,)) for stretch, rows in pairs]
+            pairs = zip(scan.locations, scan.ranges, strict=True)
+            scan.locations = [location._replace(lines=(rows.start,)) for location, rows in pairs]
         return scan
 
     def source(
@@ -126,14 +126,16 @@ class RemotePasses:
         ]
         if 8 * cells < _SHARE_OF_MEMORY_TO_KEEP * self.memory:  # else each pass reads afresh
             results = list(dask.persist(*results))
-        bad = Remarks()
+        remarks = Remarks()
         if projection.named or any(
             column.kind != "category" and form not in sv.EMPTY
             for index, column in projection.columns.items()
             for form, _ in scan.surveys[index].examples
         ):
-            bad = merged_in_tree(partial(reduce, Remarks.merge), [result[1] for result in results])
-        return DaskSource([result[0] for result in results], scan.rows), bad
+            remarks = merged_in_tree(
+                partial(reduce, Remarks.merge), [result[1] for result in results]
+            )
+        return DaskSource([result[0] for result in results], scan.rows), remarks
 
 
 def _piece(table: Table, number: int, mark: Any) -> Any:
@@ -152,5 +154,5 @@ def _block(
     chunk, cells = table.read(number, _piece(table, number, mark), request)
     if len(chunk.lines) != len(rows):
         raise ScalebackError("The table changed between passes. Persist it, or save it first.")
-    values, bad = projection.read(cells, rows)
-    return projection.block(values, rows, large), bad
+    values, remarks = projection.read(cells, rows)
+    return projection.block(values, rows, large), remarks

@@ -16,8 +16,14 @@ from scaleback.rows.devices import Indices
 from scaleback.rows.threads import in_order
 from scaleback.tables import late_polars as pl
 from scaleback.tables.formats.forks import refuse_after_fork
-from scaleback.tables.formats.names import Finder, distinct_names, listing, made_up_names, plain
-from scaleback.tables.values.cells import Cells, Gaps, Mask
+from scaleback.tables.formats.names import (
+    Finder,
+    distinct_names,
+    made_up_names,
+    quoted_list,
+    tidy_name,
+)
+from scaleback.tables.values.cells import Cells, Mask, MissingValues
 from scaleback.tables.values.columns import polars_cells
 from scaleback.tables.values.spelling import PADDING
 from scaleback.tables.values.texts import FEW_TEXTS
@@ -100,7 +106,7 @@ class Part(ABC):
         """Every record of a piece. The columns `as_text` must stay as they were written."""
 
     @abstractmethod
-    def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
+    def cells(self, chunk: Chunk, position: int, gaps: MissingValues, examine: bool) -> Cells:
         """One column of a chunk. To `examine` it is to take no cell for a number unseen."""
 
     @abstractmethod
@@ -146,7 +152,7 @@ class Request(NamedTuple):
 
     columns: Sequence[int]
     examine: frozenset[int]
-    gaps: Gaps
+    gaps: MissingValues
 
 
 def _positions(part: Part) -> list[int]:
@@ -203,7 +209,7 @@ class Table:
             odd += [theirs[at] for at in sorted(set(range(len(own))).difference(found))]
             if odd:
                 raise ScalebackError(
-                    f"{first} and {part.name} are not one table: only one has {listing(odd)}."
+                    f"{first} and {part.name} are not one table: only one has {quoted_list(odd)}."
                 )
             return [own[at] for at in found if at is not None]
         if len(own) != self.width:
@@ -273,7 +279,7 @@ class Table:
     def place(self, number: int, line: int, index: int | None) -> str:
         part = self.parts[number]
         where = part.place(line, None if index is None else self.positions[number][index])
-        return where if len(self.parts) == 1 else f"{where} of {plain(part.name)}"
+        return where if len(self.parts) == 1 else f"{where} of {tidy_name(part.name)}"
 
     def no_rows(self) -> ScalebackError:
         name = self.parts[0].name if len(self.parts) == 1 else ""

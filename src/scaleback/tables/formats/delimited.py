@@ -10,18 +10,19 @@ import polars as pl
 
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import MAX_FEATURES, Options
+from scaleback.phrases import first_line
 from scaleback.rows.backends.tiles import matrix
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Indices
 from scaleback.tables.formats import records
 from scaleback.tables.formats.chunks import Chunk, Lines, Part
-from scaleback.tables.formats.formulas import may_be_formulas, unguard, unguard_column
-from scaleback.tables.formats.headers import ALIGNED
+from scaleback.tables.formats.data_rows import RowFilter
+from scaleback.tables.formats.formula_guard import may_be_formulas, unguard, unguard_column
+from scaleback.tables.formats.head import ALIGNED
 from scaleback.tables.formats.layout import HEAD_ROWS, find_layout
-from scaleback.tables.formats.margins import Margins
 from scaleback.tables.formats.streams import MAX_LINE, NEWLINE, TextFile, count_byte, not_text
 from scaleback.tables.values import spelling as sp
-from scaleback.tables.values.cells import Cells, Gaps, Mask
+from scaleback.tables.values.cells import Cells, Mask, MissingValues
 from scaleback.tables.values.columns import polars_cells
 
 PIECE_BYTES, FIT_PIECE_BYTES = 5 << 20, 10 << 20
@@ -69,7 +70,7 @@ class Delimited(Part):
         self.layout = layout = find_layout(rows, self.delimiter, options, place, quoted)
         self.header = layout.header and tuple(map(unguard, layout.header))
         self.width, self.blank = layout.width, layout.blank
-        self.marks = {at: trust.mark for at, trust in layout.trust.items()}
+        self.marks = {at: hint.mark for at, hint in layout.hints.items()}
         self._encoding_was_given = options.encoding is not None
         self._skip = starts[layout.start] if layout.start < len(rows) else text.count("\n")
         self._gap = self._gap_in(text.encode())
@@ -206,7 +207,7 @@ class Delimited(Part):
                 if frame is None
                 else frame
             )
-            starts, fields = records.measure(data, self.delimiter, self.width)
+            starts, fields = records.record_starts_and_widths(data, self.delimiter, self.width)
             lines, fields = (starts + piece.line)[: frame.height], fields[: frame.height]
             if len(lines) < piece.lines:
                 self._check_quotes(piece, starts)
@@ -219,8 +220,8 @@ class Delimited(Part):
             for own in islice(self.pieces(), piece.number if piece.is_last else 0):
                 yield self.read(own, frozenset()).data().frame
 
-        margins = Margins(self, self.layout, frame, lines, fields, piece.is_last, earlier)
-        return margins.chunk()._replace(done=piece.done)
+        rows = RowFilter(self, self.layout, frame, lines, fields, piece.is_last, earlier)
+        return rows.chunk()._replace(done=piece.done)
 
     def _recalled(self, piece: Piece) -> Chunk | None:
         """The numbers of an earlier reading, if it found one in every cell of every line."""
@@ -279,8 +280,9 @@ class Delimited(Part):
                 data, has_header=False, schema=schema, separator=self.delimiter, **how
             )
         except pl.exceptions.PolarsError as error:
-            cause = str(error).partition("\n")[0][:200]
-            raise ScalebackError(f"{self.name} can't be read as a table: {cause}") from error
+            raise ScalebackError(
+                f"{self.name} can't be read as a table: {first_line(error)}"
+            ) from error
         return frame.slice(1) if spacer else frame
 
     def _parse_strictly(
@@ -333,9 +335,9 @@ class Delimited(Part):
             if all(map(is_data, lines[start : start + min(span, 20)])):
                 raise self._open_quote(piece.line + start)
 
-    def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
-        trust = None if examine else self.layout.trust.get(position)
-        return polars_cells(chunk.frame.to_series(position), gaps, trust)
+    def cells(self, chunk: Chunk, position: int, gaps: MissingValues, examine: bool) -> Cells:
+        hint = None if examine else self.layout.hints.get(position)
+        return polars_cells(chunk.frame.to_series(position), gaps, hint)
 
 
 def _content_lines(text: str) -> list[int]:

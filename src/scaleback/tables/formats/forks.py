@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from scaleback.errors import ScalebackError
 
-_parent_had_threads = _is_stranded = False
+_parent_had_threads = _polars_would_hang = False
 
 
 def refuse_after_fork() -> None:
-    if _is_stranded:
+    if _polars_would_hang:
         raise ScalebackError(
             "This process was forked from one that had used polars, which would hang here. Start "
             "it with multiprocessing.get_context('spawn')."
@@ -34,8 +34,8 @@ def _polars_has_threads() -> bool:
 
 
 def _in_child() -> None:
-    global _is_stranded
-    _is_stranded |= _parent_had_threads
+    global _polars_would_hang
+    _polars_would_hang |= _parent_had_threads
 
 
 if hasattr(os, "register_at_fork"):

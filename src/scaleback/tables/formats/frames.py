@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from scaleback.errors import ScalebackError, UsageError
+from scaleback.phrases import first_line
 from scaleback.rows.devices import Indices
 from scaleback.tables import late_polars as pl
 from scaleback.tables.arrays import is_a
 from scaleback.tables.formats.chunks import Chunk, Part
 from scaleback.tables.formats.forks import refuse_after_fork
-from scaleback.tables.values.cells import Cells, Gaps
+from scaleback.tables.values.cells import Cells, MissingValues
 from scaleback.tables.values.columns import pandas_cells, polars_cells
 
 BATCH_CELLS = 2 << 20
@@ -87,7 +88,7 @@ class _Typed(Part):
     def place(self, line: int, position: int | None = None) -> str:
         return f"index {line}"
 
-    def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
+    def cells(self, chunk: Chunk, position: int, gaps: MissingValues, examine: bool) -> Cells:
         column = chunk.frame.to_series(position)
         if position in self.declared and column.dtype.is_numeric():
             column = column.cast(pl.String).cast(pl.Categorical)
@@ -110,7 +111,7 @@ class PandasFrame(_Typed):
     def pieces(self) -> Iterator[Chunk]:
         yield Chunk(self.frame, range(len(self.frame)))
 
-    def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
+    def cells(self, chunk: Chunk, position: int, gaps: MissingValues, examine: bool) -> Cells:
         # Making a Series of the column would cost more than a one-row predict.
         get = getattr(chunk.frame, "_get_column_array", None)
         return pandas_cells(get(position) if get else chunk.frame.iloc[:, position].values, gaps)
@@ -159,7 +160,7 @@ class _Query(_Typed):
         try:
             yield
         except (errors.PolarsError, errors.PanicException, OSError, json.JSONDecodeError) as error:
-            cause = str(error).partition("\n")[0][:200]
+            cause = first_line(error)
             if isinstance(error, errors.PanicException):  # its text is about polars' own source
                 cause = "it can't be decoded. Write it again."
             raise ScalebackError(f"{self.name} is truncated or damaged: {cause}") from error

@@ -1,65 +1,23 @@
 """Tell the header from titles above it and data below it, in the first rows of a file."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import cache
-from itertools import pairwise, repeat
+from collections.abc import Sequence
+from itertools import pairwise
 
 from scaleback.errors import ScalebackError
+from scaleback.tables.formats.head import (
+    ALIGNED,
+    VALUE_FORMS,
+    Head,
+    Row,
+    is_comment,
+    is_rule,
+    trimmed_length,
+)
 from scaleback.tables.formats.names import folded
 from scaleback.tables.values import spelling as sp
 
-ALIGNED = " "
-"""The delimiter of columns that are set apart by runs of spaces or tabs."""
-_SAMPLE_CELLS = 1500
-_VALUES = (*sp.NUMBER_FORMS, sp.DATE)
-_RULE = re.compile(r"[-=+|: ]*(?:---|===)[-=+|: ]*|```\w*")
-_SHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
-_BARE_NUMBERS = re.compile(r"[-+.,0-9eE\n]*")
-_NINES = str.maketrans("12345678", "9" * 8)
 _YEAR = re.compile(r"(?:19|20)\d\d")
-
-Row = Sequence[str]
-
-
-def is_comment(row: Row) -> bool:
-    """A line that starts with `#`, but not with a cell such as `#N/A`, `#` or `#1 seller`."""
-    first = row[0].strip()
-    is_cell = re.fullmatch(r"#(?:[A-Z/0]+[!?]?|[0-9a-fA-F]+)", first) or (
-        any(row[1:]) and re.fullmatch(r"#|#\d.*", first)
-    )
-    return first.startswith(("#", "//")) and not is_cell
-
-
-def is_rule(row: Row) -> bool:
-    return any(row) and all(_RULE.fullmatch(cell) for cell in row if cell)
-
-
-def spread(items: Sequence[int], most: int) -> Sequence[int]:
-    """At most `most` items, evenly spaced, ending with the last."""
-    return items[:: -max(1, -(-len(items) // most))][::-1]
-
-
-def _shapes(row: Row) -> Row:
-    """A row of bare numbers with its digits turned to 9, so that few cells need parsing."""
-    joined = "\n".join(row)
-    are_bare = _BARE_NUMBERS.fullmatch(joined) and joined.count("\n") == len(row) - 1
-    return joined.translate(_NINES).split("\n") if are_bare else row
-
-
-def _kind(spelling: sp.Spelling) -> str:
-    """What a value shares with its column, but a name such as `5G` or `2024-01` does not."""
-    return sp.DATE if spelling.form == sp.DATE else spelling.unit
-
-
-def _usual_kinds(column: Sequence[sp.Spelling]) -> set[str]:
-    """Empty for a column that is mostly words."""
-    forms = [spelling.form for spelling in column]
-    if sum(map(forms.count, _VALUES)) < max(1, forms.count(sp.WORD)):
-        return set()
-    usual = set(map(_kind, column[len(column) // 2 :]))
-    return usual if sp.DATE in usual else {"", *usual}
 
 
 def _starts_with_label(row: Row) -> bool:
@@ -67,68 +25,14 @@ def _starts_with_label(row: Row) -> bool:
     return colons[0] and not (len(colons) > 1 and all(colons))
 
 
-def trimmed_length(row: Row) -> int:
-    return max((at + 1 for at, cell in enumerate(row) if cell), default=0)
-
-
-class Head:
-    """The first rows, with the width and the number columns that most of them agree on."""
-
-    def __init__(
-        self, rows: Sequence[Row], delimiter: str | None, place: Callable[[int], str], quoted: bool
-    ) -> None:
-        self.rows, self.delimiter, self.place, self.quoted = rows, delimiter, place, quoted
-        self._spellings: dict[int, list[sp.Spelling]] = {}
-        self._spelling_of = cache(lambda cell: sp.spelling_of(sp.tidy(cell)))
-        self.filled = [i for i, row in enumerate(rows) if "".join(row).strip(sp.PADDING)]
-        if not self.filled:
-            raise ScalebackError("The file is empty.")
-        lines = [i for i in self.filled if not is_comment(rows[i])] or self.filled
-        sample = spread(lines, min(60, max(8, _SAMPLE_CELLS // len(rows[lines[-1]]))))
-        self.width = 0
-        votes: Counter[int] = Counter()
-        counts = {index: self._count_values(index) for index in sample}
-        for index, count in counts.items():
-            votes[len(rows[index])] += 1 + 4 * count
-        self.width = max(votes, key=lambda width: (votes[width], width))
-        self.sample = [index for index in sample if len(rows[index]) == self.width]
-        body = [self.forms(i) for i in self.sample if counts[i]]
-        columns = enumerate(zip(*body, strict=True))
-        self.kinds = {at: kinds for at, column in columns if (kinds := _usual_kinds(column))}
-        self.numeric = list(self.kinds)
-        filled = zip(*map(self.cells, self.sample), strict=True)
-        self.used = [at for at, column in enumerate(filled) if any(column)]
-
-    def cells(self, index: int) -> tuple[str, ...]:
-        return tuple(map(str.strip, self.rows[index], repeat(sp.PADDING)))
-
-    def forms(self, index: int, width: int = 0) -> list[sp.Spelling]:
-        if index not in self._spellings:
-            self._spellings[index] = list(map(self._spelling_of, _shapes(self.rows[index])))
-        found = self._spellings[index]
-        return found + [sp.Spelling(sp.BLANK)] * (max(width, self.width) - len(found))
-
-    def _count_values(self, index: int) -> int:
-        return sum([spelling.form in _VALUES for spelling in self.forms(index)])
-
-    def _numbers_and_words(self, index: int) -> tuple[int, int]:
-        """How many of the number columns hold a number in this row, and how many hold text."""
-        forms = self.forms(index)
-        numbers = sum(
-            forms[at].form in _VALUES and _kind(forms[at]) in self.kinds[at] for at in self.numeric
-        )
-        row = self.rows[index]
-        empty = sum(
-            forms[at].form in (sp.BLANK, sp.GAP) or bool(_SHEET_ERROR.fullmatch(row[at]))
-            for at in self.numeric
-        )
-        return numbers, len(self.numeric) - numbers - empty
+class HeaderFinder(Head):
+    """Rules that tell a header from titles and data."""
 
     def _is_data(self, index: int) -> bool:
-        numbers, words = self._numbers_and_words(index)
+        numbers, words = self.numbers_and_words(index)
         if self.delimiter == ALIGNED and len(self.rows[index]) != self.width:
             # Data of the wrong width is reported later; it must not pass for a title.
-            values, is_last = self._count_values(index), self.filled[-1] == index
+            values, is_last = self.count_values(index), self.filled[-1] == index
             adjoins = not is_last and len(self.rows[index + 1]) == self.width
             return values == len(self.rows[index]) or (adjoins and values >= len(self.numeric) > 1)
         return numbers > words and not is_comment(self.rows[index]) and not self._is_detail(index)
@@ -143,7 +47,7 @@ class Head:
         if is_labelled and (_starts_with_label(row) or len(row) < self.width):
             return True
         is_alone = len(filled) == 1 < len(self.used)
-        if not (is_labelled or is_alone) or self.forms(index)[filled[-1]].form not in _VALUES:
+        if not (is_labelled or is_alone) or self.forms(index)[filled[-1]].form not in VALUE_FORMS:
             return False
         # Otherwise it takes a header further down, and none above.
         at = self.filled.index(index)
@@ -153,7 +57,7 @@ class Head:
         return set_apart and not (earlier and self.cells(later[0]) in map(self.cells, range(index)))
 
     def _names_every_number(self, index: int) -> bool:
-        return self._numbers_and_words(index)[1] == len(self.numeric) and self._is_wide(index)
+        return self.numbers_and_words(index)[1] == len(self.numeric) and self._is_wide(index)
 
     def _is_wide(self, index: int) -> bool:
         """Whether the row fills enough columns to be more than a title."""
@@ -207,7 +111,7 @@ class Head:
         best = known[0] if known else max(group, key=self._rank)
         if best + 1 in group and self._fills_gaps_of(best + 1, best):
             best += 1
-        if not has_header and all(self._numbers_and_words(best)) and not self._has_series(best):
+        if not has_header and all(self.numbers_and_words(best)) and not self._has_series(best):
             self._refuse(best, "has both text and numbers")
         if has_header is None and self._has_years(top) and not self._names_every_number(best):
             return top, self._names(top, group), top + 1
@@ -240,8 +144,8 @@ class Head:
         )
 
     def _has_bare_number(self, index: int) -> bool:
-        is_odd = len(self.rows[index]) != self.width and self._count_values(index)
-        return bool(is_odd or self._numbers_and_words(index)[0])
+        is_odd = len(self.rows[index]) != self.width and self.count_values(index)
+        return bool(is_odd or self.numbers_and_words(index)[0])
 
     def _is_spoilt_data(self, at: int) -> bool:
         """Whether a row above the first sound one is data with gaps or a bad cell."""
@@ -249,7 +153,7 @@ class Head:
         row = self.rows[index]
         if len(row) != self.width or is_comment(row) or is_rule(self.cells(index)):
             return False
-        numbers, words = self._numbers_and_words(index)
+        numbers, words = self.numbers_and_words(index)
         under_header = any(map(self._is_wide, self.filled[max(0, at - 50) : at]))
         if numbers:
             return any(map(self._names_every_number, self.filled[:at])) and self._is_wide(index)
@@ -273,7 +177,7 @@ class Head:
         row = self.cells(index)
         fits = trimmed_length(row) <= self.width <= len(row)
         names = {cell for cell in row if cell and cell[0] not in "([（"}
-        return fits, not is_comment(row), len(names), -self._numbers_and_words(index)[0], -index
+        return fits, not is_comment(row), len(names), -self.numbers_and_words(index)[0], -index
 
     def _fills_gaps_of(self, lower: int, upper: int) -> bool:
         """Whether the upper row holds headings that span several of the lower one's names."""
@@ -299,7 +203,7 @@ class Head:
 
     def _numbers_in(self, index: int) -> list[str]:
         row, forms = self.cells(index), self.forms(index)
-        return [row[at] for at in self.numeric if forms[at].form in _VALUES]
+        return [row[at] for at in self.numeric if forms[at].form in VALUE_FORMS]
 
     def _has_years(self, index: int) -> bool:
         """Whether the row's numbers are a run of years, over columns that hold other things."""
@@ -314,7 +218,7 @@ class Head:
     def _has_series(self, index: int) -> bool:
         """Whether the row's numbers read as names: years, or wavelengths in even steps."""
         cells = self._numbers_in(index)
-        if all(map(_YEAR.fullmatch, cells)) and self._numbers_and_words(index)[1]:
+        if all(map(_YEAR.fullmatch, cells)) and self.numbers_and_words(index)[1]:
             return True
         if len(cells) < 4 or not all(cell.isdecimal() and len(cell) < 10 for cell in cells):
             return False
@@ -323,7 +227,7 @@ class Head:
 
     def _is_header_of_numbers(self, index: int) -> bool:
         row = self.cells(index)
-        numbers, words = self._numbers_and_words(index)
+        numbers, words = self.numbers_and_words(index)
         if self._has_years(index) or (words and self._has_series(index)):
             return True
         if words:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from scaleback.options import Options
 from scaleback.tables.formats.chunks import skip_note
-from scaleback.tables.formats.headers import Head, Row, is_comment, is_rule, trimmed_length
+from scaleback.tables.formats.head import Row, is_comment, is_rule, trimmed_length
+from scaleback.tables.formats.headers import HeaderFinder
 from scaleback.tables.values import spelling as sp
-from scaleback.tables.values.columns import Trust
+from scaleback.tables.values.columns import ParseHint
 from scaleback.tables.values.notation import MARKS, customary_mark
 
 HEAD_ROWS = 1000
@@ -28,7 +29,7 @@ class Layout(NamedTuple):
     numeric: tuple[int, ...]
     blank: frozenset[int]
     """Columns with neither a name nor, so far, a value."""
-    trust: dict[int, Trust]
+    hints: dict[int, ParseHint]
     """How each column that is not text may be read as numbers."""
     plain: frozenset[int]
     """Columns that so far hold nothing but bare numbers and gaps."""
@@ -43,7 +44,7 @@ def find_layout(
     quoted: bool = False,
 ) -> Layout:
     """`place` says where the user finds one of `rows`. `quoted` rows start with a quote."""
-    head = Head(rows, delimiter, place, quoted)
+    head = HeaderFinder(rows, delimiter, place, quoted)
     header_row, header, start = head.find_header(options.header, options.features or ())
     width = head.width
     if header is not None:
@@ -53,12 +54,12 @@ def find_layout(
     forms = [frozenset([row[at].form for row in body]) for at in range(width)]
     numeric = tuple(at for at in head.numeric if not forms[at].isdisjoint(sp.NUMBER_FORMS))
     shown = {mark for at in numeric for mark in MARKS if mark in forms[at]}
-    trusts = {own: _trust(set(own), shown, delimiter, options.decimal) for own in set(forms)}
+    by_forms = {own: _hint(set(own), shown, delimiter, options.decimal) for own in set(forms)}
     empty = [at for at in range(width) if forms[at] <= {sp.BLANK, sp.GAP}]
-    trust = {at: trusts[forms[at]] for at in (*numeric, *empty)}
+    hints = {at: by_forms[forms[at]] for at in (*numeric, *empty)}
     sample = list(zip(*(rows[index] for index in head.sample if index >= start), strict=True))
     plain = frozenset(
-        at for at in numeric if _are_plain(sample[at], forms[at], trust[at].mark, delimiter)
+        at for at in numeric if _are_plain(sample[at], forms[at], hints[at].mark, delimiter)
     )
     first = start if header_row is None else header_row + 1
     first += first < start and is_rule(head.cells(first))
@@ -75,19 +76,21 @@ def find_layout(
     top = first if header_row is None else header_row
     titles = [at for at in range(top) if "".join(rows[at]).strip(sp.PADDING + "-:=")]
     notes = [skip_note("a title or comment", place(titles[0]), len(titles))] if titles else []
-    return Layout(header, first, width, above, units, numeric, blank, trust, plain, notes)
+    return Layout(header, first, width, above, units, numeric, blank, hints, plain, notes)
 
 
-def _trust(forms: set[str], shown: set[str], delimiter: str | None, decimal: str | None) -> Trust:
+def _hint(
+    forms: set[str], shown: set[str], delimiter: str | None, decimal: str | None
+) -> ParseHint:
     own = [mark for mark in MARKS if mark in forms]
     if decimal:
-        return Trust(decimal, own == [decimal])
+        return ParseHint(decimal, own == [decimal])
     if own:
-        return Trust(own[0], True) if len(own) == 1 else Trust(None)
+        return ParseHint(own[0], True) if len(own) == 1 else ParseHint(None)
     if shown:
-        return Trust(min(shown) if len(shown) == 1 else None)
+        return ParseHint(min(shown) if len(shown) == 1 else None)
     settled = delimiter == "," or sp.EITHER_POINT in forms
-    return Trust(customary_mark(delimiter, forms, ()) if settled else None)
+    return ParseHint(customary_mark(delimiter, forms, ()) if settled else None)
 
 
 def _are_plain(cells: Row, forms: frozenset[str], mark: str | None, delimiter: str | None) -> bool:

@@ -25,7 +25,7 @@ _IDENTIFIER = re.compile(
 _DATE = re.compile(r"(.* )?(?<!to )date|date of .*|.*datum|fecha|.*日期")
 
 
-def plain(name: object) -> str:
+def tidy_name(name: object) -> str:
     """A name without its padding or the line breaks of a wrapped heading."""
     text = str(name).strip(PADDING)
     return text if text.isprintable() and text.isascii() else _unwrapped(text)
@@ -36,13 +36,13 @@ def _unwrapped(text: str) -> str:
 
 
 def folded(name: object) -> str:
-    return plain(name).casefold()
+    return tidy_name(name).casefold()
 
 
 @lru_cache(maxsize=32)
 def distinct_names(header: tuple[str, ...]) -> tuple[str, ...]:
     """An empty name becomes `column 3`, and the second `a` becomes `a_2`."""
-    given = [plain(name) for name in header]
+    given = [tidy_name(name) for name in header]
     reserved = set(given)
     copies: dict[str, int] = {}
     names: dict[str, None] = {}
@@ -87,14 +87,14 @@ class Finder:
         self._loose: dict[str, list[int]] = {}
 
     def named(self, name: str) -> int | None:
-        if (exact := self._exact.get(plain(name))) is not None:
+        if (exact := self._exact.get(tidy_name(name))) is not None:
             return exact
         if not self._loose:
             for index, own in enumerate(self.names):
                 self._loose.setdefault(folded(own), []).append(index)
         found = self._loose.get(folded(name), [])
         if len(found) > 1:
-            both = listing([self.names[index] for index in found])
+            both = quoted_list([self.names[index] for index in found])
             raise UsageError(f"{name!r} could mean {both}. Write it in the same case as one.")
         return found[0] if found else None
 
@@ -114,8 +114,8 @@ class Finder:
         return int(ref) - 1
 
     def hint(self, name: str) -> str:
-        return suggestion(name, self.names) or f" The columns are {listing(self.names)}."
+        return suggestion(name, self.names) or f" The columns are {quoted_list(self.names)}."
 
 
-def listing(names: Sequence[str], most: int = 12) -> str:
+def quoted_list(names: Sequence[str], most: int = 12) -> str:
     return listed([repr(name[:60]) for name in names], most)

@@ -19,7 +19,7 @@ from scaleback.tables.formats.chunks import Part, Table
 from scaleback.tables.formats.foreign import refuse_foreign
 from scaleback.tables.formats.forks import refuse_after_fork
 from scaleback.tables.formats.frames import Parquet, frame_part
-from scaleback.tables.formats.names import listing
+from scaleback.tables.formats.names import quoted_list
 from scaleback.tables.formats.store import spool
 from scaleback.tables.formats.streams import TextFile, changed, reading
 
@@ -163,8 +163,9 @@ def _unpacked(file: Spooled, stack: ExitStack) -> Spooled:
             tables = [name for name in names if name.lower().endswith(_TABLES)] or names
             if len(tables) != 1:
                 raise ScalebackError(
-                    f"{file.name} is a zip of {len(tables)} files: {listing(tables)}. Unpack it, "
-                    f"and name the table: python -m zipfile -e {shlex.quote(file.name)} unpacked"
+                    f"{file.name} is a zip of {len(tables)} files: {quoted_list(tables)}. Unpack "
+                    f"it, and name the table: "
+                    f"python -m zipfile -e {shlex.quote(file.name)} unpacked"
                 )
             with archive.open(tables[0]) as member:
                 return _copied(member, file.name, stack)

@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from scaleback.tables.formats.headers import ALIGNED, spread
+from scaleback.tables.formats.head import ALIGNED, evenly_spaced
 from scaleback.tables.formats.streams import NEWLINE, RETURN
 from scaleback.tables.values import spelling as sp
 
-LONE = "\x1f"
+SINGLE_COLUMN = "\x1f"
 """Stands for the delimiter of a file with a single column."""
 WIDE_GAPS = "  "
 """Stands for the delimiter of aligned columns whose cells hold single spaces."""
-_CANDIDATES = ("\t", ";", "|", ",", LONE)
+_CANDIDATES = ("\t", ";", "|", ",", SINGLE_COLUMN)
 QUOTE, SPACE, TAB = b'" \t'
 _QUOTED = r'"(?:[^"]++|"")*+'
 
@@ -66,7 +66,7 @@ def split_records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         line += text.count("\n", start, at)
 
 
-class _Split(NamedTuple):
+class _DelimiterScore(NamedTuple):
     """How some lines fare when split by one delimiter."""
 
     is_split: bool
@@ -75,13 +75,13 @@ class _Split(NamedTuple):
     width: int
     evenness: int
     """How many lines have that many cells, which is the usual number."""
-    scraps: int
+    fragments: int
     """Cells of digits and signs that make no number."""
 
     @classmethod
-    def of(cls, lines: list[str], delimiter: str) -> "_Split":
+    def of(cls, lines: list[str], delimiter: str) -> "_DelimiterScore":
         votes: Counter[int] = Counter()
-        widths, digits, in_values, scraps = [], 0, 0, 0
+        widths, digits, in_values, fragments = [], 0, 0, 0
         for _, row in chain.from_iterable(split_records(line, delimiter) for line in lines):
             widths.append(len(row))
             votes[len(row)] += 1
@@ -92,10 +92,12 @@ class _Split(NamedTuple):
                     in_values += count
                     votes[len(row)] += 2
                 elif count:
-                    scraps += cell.lower() == cell.upper()
+                    fragments += cell.lower() == cell.upper()
         ((width, _),) = votes.most_common(1)
         share = round(20 * in_values / max(1, digits))
-        return cls(width > 1 or delimiter == LONE, share, width, widths.count(width), scraps)
+        return cls(
+            width > 1 or delimiter == SINGLE_COLUMN, share, width, widths.count(width), fragments
+        )
 
 
 def one_line_each(text: str, goes_on: bool) -> str:
@@ -114,20 +116,26 @@ def guess_delimiter(text: str) -> str:
     lines = [line for line in text.split("\n") if re.match(r"(?!#\D).*\w", line)]
     sample = [
         lines[at][:2000] + "\n"
-        for at in sorted({*range(len(lines))[:4], *spread(range(len(lines)), 20)})
+        for at in sorted({*range(len(lines))[:4], *evenly_spaced(range(len(lines)), 20)})
     ]
     joined = "".join(sample)
-    splits = {d: _Split.of(sample, d) for d in _CANDIDATES if d in joined or (d == LONE and sample)}
-    best = max(splits, key=lambda delimiter: splits[delimiter][:2], default=LONE)
+    splits = {
+        d: _DelimiterScore.of(sample, d)
+        for d in _CANDIDATES
+        if d in joined or (d == SINGLE_COLUMN and sample)
+    }
+    best = max(splits, key=lambda delimiter: splits[delimiter][:2], default=SINGLE_COLUMN)
     if best == "\t" and _is_aligned_by_tabs(sample):
         return ALIGNED
     if " " in joined or "\t" in joined:
         # Spaces also part the words of a text, so they must do plainly better than the others.
-        own, rival = _Split.of(sample, ALIGNED), splits[best]
+        own, rival = _DelimiterScore.of(sample, ALIGNED), splits[best]
         is_tidier = (own.evenness, own.width) > (rival.evenness, rival.width)
-        is_tidier = is_tidier or best == LONE or own.scraps < rival.scraps
+        is_tidier = is_tidier or best == SINGLE_COLUMN or own.fragments < rival.fragments
         if own.is_split and own.values > rival.values and is_tidier:
-            wide = _Split.of([gaps_to_tabs(line.encode()).decode() for line in sample], "\t")
+            wide = _DelimiterScore.of(
+                [gaps_to_tabs(line.encode()).decode() for line in sample], "\t"
+            )
             return WIDE_GAPS if wide.is_split and wide.evenness > own.evenness else ALIGNED
     return best
 
@@ -190,7 +198,9 @@ def gaps_to_tabs(data: bytes) -> bytes:
     return re.sub(rb"[ \t]{2,}+", b"\t", re.sub(rb"(?m)^[ \t]++|(?<![ \t])[ \t]++\r?$", b"", data))
 
 
-def measure(data: bytes, delimiter: str, width: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def record_starts_and_widths(
+    data: bytes, delimiter: str, width: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each record's first line, from 0, and its cells, not counting empty ones past `width`."""
     codes = np.frombuffer(data, dtype=np.uint8)
     ends = outside_quotes(codes, NEWLINE)

@@ -25,7 +25,7 @@ _SAMPLE_LINES = 300
 _LOOK_AHEAD = 1 << 16
 
 
-class Text(NamedTuple):
+class TextBlock(NamedTuple):
     data: bytes
     done: float
     """The share of the file read so far."""
@@ -78,7 +78,7 @@ class TextFile:
         except (LookupError, TypeError, ValueError) as error:
             raise UsageError(f"--encoding: there is no encoding {self.encoding!r}.") from error
 
-    def blocks(self, size: int) -> Iterator[Text]:
+    def blocks(self, size: int) -> Iterator[TextBlock]:
         """About `size` bytes at a time, with LF or CRLF line ends. The last line may lack one."""
         carry, first_end = b"", None
         for data, done, offset in self._decoded(size):
@@ -99,11 +99,11 @@ class TextFile:
                     "does not look like a table."
                 )
             if end:
-                yield Text(data[:end], done, offset)
+                yield TextBlock(data[:end], done, offset)
         if carry.strip(b"\r\x1a"):
-            yield Text(carry.rstrip(b"\r\x1a") + b"\n", 1.0)
+            yield TextBlock(carry.rstrip(b"\r\x1a") + b"\n", 1.0)
 
-    def _decoded(self, size: int) -> Iterator[Text]:
+    def _decoded(self, size: int) -> Iterator[TextBlock]:
         decoder = None
         try:
             for data, done, offset in self._raw(size):
@@ -113,7 +113,7 @@ class TextFile:
                     decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
                     text = decoder.decode(data).removeprefix("\ufeff").encode()
                     data, offset = text, offset if text == data else None
-                yield Text(data, done, offset)
+                yield TextBlock(data, done, offset)
             if decoder:
                 decoder.decode(b"", final=True)
         except UnicodeError as error:
@@ -133,7 +133,7 @@ class TextFile:
             raise not_text(self.name)
         return found["encoding"]
 
-    def _raw(self, size: int) -> Iterator[Text]:
+    def _raw(self, size: int) -> Iterator[TextBlock]:
         with reading(self.name), open(self.path, "rb") as file:
             total = max(1, file.seek(0, 2))
             file.seek(0)
@@ -142,11 +142,11 @@ class TextFile:
 
                 with gzip.open(file) as unpacked:
                     while data := unpacked.read(size):
-                        yield Text(data + unpacked.readline(_LOOK_AHEAD), file.tell() / total)
+                        yield TextBlock(data + unpacked.readline(_LOOK_AHEAD), file.tell() / total)
                 return
             offset = 0
             while data := _read_to_line_end(file, offset, size):
-                yield Text(data, (offset + len(data)) / total, offset)
+                yield TextBlock(data, (offset + len(data)) / total, offset)
                 offset += len(data)
 
     def read_at(self, offset: int, size: int) -> bytes:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from scaleback.rows.devices import Floats, Indices
-from scaleback.tables.formats.headers import spread
+from scaleback.tables.formats.head import evenly_spaced
 from scaleback.tables.formats.layout import Layout
 from scaleback.tables.values import spelling as sp
 from scaleback.tables.values.cells import NO_GAPS, Mask
@@ -81,7 +81,7 @@ class Totals:
             return any(_mostly_match(self.numbers[row], total) for total in sums)
 
         # Not quite all need do so, since a group may have begun in the chunk before.
-        tried = spread(range(len(rows)), 40)
+        tried = evenly_spaced(range(len(rows)), 40)
         return sum(map(adds_up, tried)) >= 0.75 * len(tried)
 
     def sums_up(self, start: int, row: int, label: str, has_gap: bool) -> bool:
@@ -129,7 +129,7 @@ def _numbers_of(frame: pl.DataFrame, layout: Layout) -> Floats:
     for own, column, position in zip(numbers.T, columns, layout.numeric, strict=True):
         cells = polars_cells(column, NO_GAPS)
         if cells.has_text:
-            by_text = cells.parsed.values[layout.trust[position].mark or sp.POINT]
+            by_text = cells.parsed.values[layout.hints[position].mark or sp.POINT]
             own[:] = np.append(by_text, np.nan).take(cells.codes)
         elif cells.numbers is not None:
             own[:] = cells.numbers

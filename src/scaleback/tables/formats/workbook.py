@@ -15,11 +15,12 @@ import python_calamine as calamine
 
 from scaleback.errors import ScalebackError, UsageError
 from scaleback.options import Options
+from scaleback.phrases import first_line
 from scaleback.tables.formats.chunks import Chunk, Part
+from scaleback.tables.formats.data_rows import RowFilter
 from scaleback.tables.formats.layout import HEAD_ROWS, find_layout
-from scaleback.tables.formats.margins import Margins
-from scaleback.tables.formats.names import Finder, listing
-from scaleback.tables.values.cells import Cells, Gaps
+from scaleback.tables.formats.names import Finder, quoted_list
+from scaleback.tables.values.cells import Cells, MissingValues
 from scaleback.tables.values.columns import as_strings, as_text, polars_cells
 from scaleback.tables.values.notation import SHEET
 
@@ -64,7 +65,7 @@ def _candidates(titles: list[str], name: str, wanted: object) -> Sequence[int]:
     numbered = {str(at + 1): at for at in range(len(titles))}
     index = Finder(titles).named(str(wanted))
     if index is None and str(wanted) not in numbered:
-        raise UsageError(f"--sheet: {name} has no sheet {wanted!r}, only {listing(titles)}.")
+        raise UsageError(f"--sheet: {name} has no sheet {wanted!r}, only {quoted_list(titles)}.")
     return [numbered[str(wanted)] if index is None else index]
 
 
@@ -92,7 +93,7 @@ def _reading(name: str) -> Iterator[None]:
     except (ScalebackError, KeyboardInterrupt, SystemExit, MemoryError):
         raise
     except BaseException as error:  # a panic in the Rust reader is no `Exception`
-        cause = str(error).partition("\n")[0][:200]
+        cause = first_line(error)
         raise ScalebackError(
             f"{name} is not a workbook that can be read: it is truncated, damaged, locked by a "
             f"password or another kind of binary file ({cause})."
@@ -155,12 +156,12 @@ class Sheet(Part):
 
     def read(self, piece: None, as_text: frozenset[int]) -> Chunk:
         frame = pl.DataFrame({str(at): as_strings(own) for at, own in enumerate(self._typed)})
-        return Margins(self, self.layout, frame, self._lines).chunk()._replace(done=1.0)
+        return RowFilter(self, self.layout, frame, self._lines).chunk()._replace(done=1.0)
 
     def _kept(self, chunk: Chunk, position: int) -> list[Any]:
         return [self._columns[position][line - self._lines.start] for line in chunk.lines]
 
-    def cells(self, chunk: Chunk, position: int, gaps: Gaps, examine: bool) -> Cells:
+    def cells(self, chunk: Chunk, position: int, gaps: MissingValues, examine: bool) -> Cells:
         is_mixed = self._typed[position].dtype == pl.Object
         column = _typed(self._kept(chunk, position)) if is_mixed else chunk.frame[:, position]
         return polars_cells(column, gaps)

@@ -13,11 +13,11 @@ from scaleback.rows.source import LARGE_CELLS
 from scaleback.solvers.affine import Affine
 from scaleback.tables.dataset import Progress, Schema
 from scaleback.tables.formats.chunks import Chunk, Request, Table
-from scaleback.tables.formats.names import Finder, listing, names_an_identifier
+from scaleback.tables.formats.names import Finder, names_an_identifier, quoted_list
 from scaleback.tables.intake.scanning import scan_table, scan_until_sure
 from scaleback.tables.values import spelling as sp
 from scaleback.tables.values import survey as sv
-from scaleback.tables.values.cells import TRUE_OR_FALSE, Cells, Gaps, Mask, Questions
+from scaleback.tables.values.cells import TRUE_OR_FALSE, Cells, Mask, MissingValues, Questions
 from scaleback.tables.values.notation import OTHER_MARK, SHEET, Notation, is_numeric, marks_shown
 from scaleback.terms.column import Column
 
@@ -66,7 +66,7 @@ def match_columns(schema: Schema, table: Table) -> tuple[list[int], Sequence[str
         if schema.named:
             spare = [name for index, name in enumerate(table.names) if index not in found]
             raise ScalebackError(
-                f"The table has no column {listing(missing)}, which the fit used."
+                f"The table has no column {quoted_list(missing)}, which the fit used."
                 + Finder(spare or table.names).hint(missing[0])
             )
     return _by_position(wanted, schema, table)
@@ -100,7 +100,7 @@ def _by_position(
     widths = " or ".join(map(str, sorted({len(layout), len(without_target), len(used)})))
     raise ScalebackError(
         f"Columns are matched by position here, and the table has {len(columns)} where the fit "
-        f"needs {widths}: {listing(layout)}. Add a header with these names, or give --names."
+        f"needs {widths}: {quoted_list(layout)}. Add a header with these names, or give --names."
     )
 
 
@@ -126,7 +126,7 @@ class Applier:
             for index, column in zip(self.indices, schema.columns, strict=True)
             if column.kind != "number" or column.style == sp.COMMA
         )
-        gaps = Gaps.of((*schema.missing_value, *options.missing_value))
+        gaps = MissingValues.of((*schema.missing_value, *options.missing_value))
         self.request = Request(list(self.columns), examine, gaps)
 
     @cached_property

@@ -119,17 +119,17 @@ class FramePasses:
     def source(
         self, projection: Projection, request: Request, scan: Scan
     ) -> tuple[Source, Remarks]:
-        blocks, bad, count = [], Remarks(), scan.rows
+        blocks, remarks, count = [], Remarks(), scan.rows
         large = len(self.chunks) > 1 and count * len(projection.columns) >= LARGE_CELLS
         for cells, rows in zip(self.chunks, scan.ranges, strict=True):
             values, more = projection.read(cells, rows)
             blocks.append(projection.block(values, rows, large))
-            bad = bad.merge(more) if more.rows or more.names else bad
+            remarks = remarks.merge(more) if more.rows or more.names else remarks
         self.chunks = []
         if len(blocks) == 1:
-            return LocalSource.of(blocks[0]), bad
+            return LocalSource.of(blocks[0]), remarks
         size = max(1, (1 << 22) // (len(projection.features) + 1))
-        return LocalSource([view for block in blocks for view in block.split(size)], count), bad
+        return LocalSource([view for block in blocks for view in block.split(size)], count), remarks
 
 
 class _Matrix(NamedTuple):
@@ -177,7 +177,7 @@ class FilePasses:
     def source(
         self, projection: Projection, request: Request, scan: Scan
     ) -> tuple[Source, Remarks]:
-        ranges, count, bad = scan.ranges, scan.rows, Remarks()
+        ranges, count, remarks = scan.ranges, scan.rows, Remarks()
 
         def read(at: int) -> tuple[dict[int, Values], Remarks]:
             matrices, waiting = self.chunks[at]
@@ -194,10 +194,10 @@ class FilePasses:
         for at, (values, more) in enumerate(run(read, range(len(ranges)))):
             matrices = self.chunks[at][0] + self._put(values)
             loaders.append(partial(_load, projection, matrices, ranges[at], large))
-            bad = bad.merge(more)
+            remarks = remarks.merge(more)
         self.chunks = []
         blocks: Any = [loaders[0]()] if len(loaders) == 1 else loaders
-        return LocalSource(blocks, count, compiles=large), bad
+        return LocalSource(blocks, count, compiles=large), remarks
 
 
 def _load(projection: Projection, matrices: list[_Matrix], rows: range, large: bool) -> Block:

@@ -25,13 +25,13 @@ def keys_of(cells: Cells, numbered: bool, names: dict[int, str] | None = None) -
     `names` gains the name behind each key that is not simply its number.
     """
     keys = None
-    if cells.numbers is not None and cells._given is not None:
-        keys = _number_keys(cells._given)
+    if cells.numbers is not None and cells.raw_numbers is not None:
+        keys = _number_keys(cells.raw_numbers)
         if cells.numbers.dtype.kind == "f":
             keys = np.where(np.isnan(cells.numbers), NO_GROUP, keys)
         if names is not None and not (cells.has_text or _are_own_keys(cells, keys)):
-            distinct = _number_keys(cells._distinct[0]).tolist()
-            names |= zip(distinct, cells._names(), strict=True)
+            distinct = _number_keys(cells.factorized[0]).tolist()
+            names |= zip(distinct, cells.level_names(), strict=True)
     if cells.has_text:
         of_texts = np.append(_text_keys(cells.texts, numbered, names), NO_GROUP)
         for number in cells.gaps.numbers:

@@ -1,15 +1,13 @@
 """Read a table for a fit or a scaling: survey it, judge its columns, and make a `Dataset`."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 
-from scaleback.errors import ScalebackError, UsageError
+from scaleback.errors import ScalebackError
 from scaleback.options import Options
 from scaleback.rows.devices import to_host
 from scaleback.tables.dataset import Absorbed, Dataset, no_names
 from scaleback.tables.formats.chunks import Table
-from scaleback.tables.formats.names import Finder, made_up_names
 from scaleback.tables.intake.blocks import (
     FilePasses,
     FramePasses,
@@ -18,37 +16,26 @@ from scaleback.tables.intake.blocks import (
     Remarks,
     Values,
 )
-from scaleback.tables.intake.roles import RoleInference, Selection, labels_of, select
+from scaleback.tables.intake.roles import RoleInference, labels_of
 from scaleback.tables.intake.row_names import row_names
 from scaleback.tables.intake.scanning import Scan, scan_until_sure
+from scaleback.tables.intake.selection import select_with_groups, table_names
 from scaleback.tables.intake.vectors import Given, exposure_among, vector_of
 from scaleback.tables.values import survey as sv
-from scaleback.tables.values.cells import Gaps, Questions
+from scaleback.tables.values.cells import MissingValues, Questions
 from scaleback.tables.values.notation import Notation, is_numeric, marks_shown
 from scaleback.tables.values.spelling import GAP
 from scaleback.terms.column import Column
 
 
-def _names(table: Table, options: Options, wants_target: bool) -> Sequence[str]:
-    """Without a header the target is `y`, wherever it stands. A scaling calls the last so too."""
-    if table.named or (not wants_target and (table.in_memory or table.width == 1)):
-        return table.names
-    names = made_up_names(table.width, table.width - 1)
-    if not wants_target or options.target is None:
-        return names
-    finder = Finder(names)
-    is_a_name = finder.named(str(options.target)) is not None
-    return names if is_a_name else made_up_names(table.width, finder.find(options.target, "target"))
-
-
 def dataset_of(passes: Passes, options: Options, given: Given, for_fit: bool) -> Dataset:
     table = passes.table
     wants_target = for_fit and "y" not in given
-    names = table.names if "y" in given else _names(table, options, wants_target)
+    names = table.names if "y" in given else table_names(table, options, wants_target)
     index_columns = table.parts[0].index_columns
-    selection, clusters, absorbed = _select(names, table, options, wants_target)
+    selection, clusters, absorbed = select_with_groups(names, table, options, wants_target)
     groups = list(dict.fromkeys(clusters + absorbed))
-    gaps = Gaps.of(options.missing_value)
+    gaps = MissingValues.of(options.missing_value)
     asked = dict.fromkeys(groups, Questions(0)) | selection.questions(options)
     # A parser would make floats of long codes, so a file's groups are read as text.
     scan, request = scan_until_sure(passes.scan, asked, gaps, options.decimal, frozenset(groups))
@@ -92,21 +79,21 @@ def dataset_of(passes: Passes, options: Options, given: Given, for_fit: bool) ->
     source, remarks = passes.source(projection, request, scan)
     is_local = isinstance(passes, FramePasses | FilePasses)
     return Dataset(
-        source,
-        tuple(columns[index] for index in features),
-        target,
-        labels,
-        None if selection.weights is None else names[selection.weights],
-        table.named,
-        tuple(names),
-        ignored,
-        remarks.rows,
-        scan.skipped_rows,
-        (*infer.notes, *_notes_on_bad_cells(remarks, names, notation)),
-        locate,
-        partial(row_names, table, sorted(reasons), scan.ranges) if is_local else no_names,
-        tuple(names[index] for index in groups),
-        exposure,
+        source=source,
+        columns=tuple(columns[index] for index in features),
+        target=target,
+        labels=labels,
+        weights=None if selection.weights is None else names[selection.weights],
+        named=table.named,
+        layout=tuple(names),
+        ignored=ignored,
+        bad_rows=remarks.rows,
+        skipped_rows=scan.skipped_rows,
+        notes=(*infer.notes, *_notes_on_bad_cells(remarks, names, notation)),
+        locate=locate,
+        row_names=partial(row_names, table, sorted(reasons), scan.ranges) if is_local else no_names,
+        groups=tuple(names[index] for index in groups),
+        exposure=exposure,
         clusters=tuple(names[index] for index in clusters),
         absorbed=tuple(
             Absorbed(
@@ -117,32 +104,6 @@ def dataset_of(passes: Passes, options: Options, given: Given, for_fit: bool) ->
             for at in absorbed
         ),
     )
-
-
-def _select(
-    names: Sequence[str], table: Table, options: Options, wants_target: bool
-) -> tuple[Selection, list[int], list[int]]:
-    """Also the clustering and the absorbed columns. Those are features only if named as such."""
-    if options.counts is None and options.se == "auto" and not options.absorb:
-        return select(names, table.unnamed, options, wants_target), [], []
-    finder = Finder(names)
-    if isinstance(options.counts, str | int):
-        finder.find(options.counts, "counts")
-    clusters = list(dict.fromkeys(finder.find(ref, "se") for ref in options.cluster_columns))
-    absorbed = list(dict.fromkeys(finder.find(ref, "absorb") for ref in options.absorb))
-    groups = clusters + absorbed
-    if options.target is not None and (target := finder.find(options.target, "target")) in groups:
-        role = "what --se clusters by" if target in clusters else "in --absorb"
-        raise UsageError(f"The target can't be {role}. Name another column.")
-    spare = set(groups).difference(
-        finder.find(ref, option)
-        for option in ("features", "categorical", "ignore")
-        for ref in getattr(options, option) or ()
-    )
-    options = replace(options, ignore=(*options.ignore, *(index + 1 for index in spare)))
-    selection = select(names, table.unnamed, options, wants_target)
-    left_out = {index: why for index, why in selection.left_out.items() if index not in groups}
-    return selection._replace(left_out=left_out), clusters, absorbed
 
 
 def _is_numbered(name: str, survey: sv.Survey, notes: list[str]) -> bool:

@@ -1,112 +1,28 @@
-"""Choose the target, weights and features, and give every column a role or a reason."""
+"""Decide from its survey what each column is: a number, a date, a category, or left out."""
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
-from scaleback.errors import ScalebackError, UsageError
-from scaleback.options import MAX_FEATURES, MOST_CLASSES, Options, feature_limit
-from scaleback.tables.formats.names import Finder, listing, names_a_date, names_an_identifier
+from scaleback.errors import ScalebackError
+from scaleback.options import MAX_FEATURES, MOST_CLASSES, Options
+from scaleback.tables.formats.names import names_a_date, names_an_identifier, quoted_list
+from scaleback.tables.intake.selection import MAX_LEVELS, Selection
 from scaleback.tables.values import dates
 from scaleback.tables.values import spelling as sp
 from scaleback.tables.values import survey as sv
-from scaleback.tables.values.cells import TRUE_OR_FALSE, Questions
+from scaleback.tables.values.cells import TRUE_OR_FALSE
 from scaleback.tables.values.notation import Notation, is_numeric, may_be_labels
 from scaleback.tables.values.survey import Survey
 from scaleback.terms.column import MISSING_LEVEL, Column
 
-MAX_LEVELS = 1000
 _MOST_THIN_LEVELS = 100
 _ROWS_PER_LEVEL = 10
 """What more levels than that must average."""
 _FEW_LEVELS = 20
-_SPELLINGS_PER_LEVEL = 3
-USUAL_QUESTIONS = Questions(_SPELLINGS_PER_LEVEL * MOST_CLASSES)
 _ONLY_PARSED = {(sv.PARSED, "")}
-
-
-class Selection(NamedTuple):
-    """What the options ask for, as column indices."""
-
-    names: Sequence[str]
-    unnamed: frozenset[int]
-    target: int | None
-    weights: int | None
-    features: list[int]
-    """Candidates, unless the options listed them."""
-    categorical: frozenset[int]
-    left_out: dict[int, str]
-    exposure: int | None = None
-
-    def questions(self, options: Options) -> dict[int, Questions]:
-        """What to ask of each column that has to be read."""
-        asked = {}
-        for index in (*self.features, self.target, self.weights, self.exposure):
-            if index is not None:
-                name, forced = self.names[index], index in self.categorical
-                asked[index] = Questions(
-                    _SPELLINGS_PER_LEVEL * (MAX_FEATURES if forced else MAX_LEVELS),
-                    numbers_as_levels=forced,
-                    date_order=options.features is not None and not forced,
-                    values=names_an_identifier(name) or names_a_date(name),
-                )
-        return asked
-
-
-def select(
-    names: Sequence[str], unnamed: frozenset[int], options: Options, wants_target: bool
-) -> Selection:
-    finder = Finder(names)
-    ignore = {finder.find(ref, "ignore") for ref in options.ignore}
-    categorical = frozenset(finder.find(ref, "categorical") for ref in options.categorical)
-    is_ref = isinstance(options.weights, str | Integral)
-    weights = finder.find(options.weights, "weights") if is_ref else None
-    is_ref = isinstance(options.exposure, str | Integral)
-    exposure = finder.find(options.exposure, "exposure") if is_ref else None
-    beside = {exposure: "the exposure", weights: "the weights"}
-    listed = None
-    if options.features is not None:
-        listed = dict.fromkeys(finder.find(ref, "features") for ref in options.features)
-    target = None
-    if wants_target and options.target is not None:
-        target = finder.find(options.target, "target")
-    elif wants_target:
-        free = [i for i in range(len(names)) if i not in ignore and i not in beside]
-        if not free:
-            raise UsageError("No column is left to be the target.")
-        target = next((i for i in reversed(free) if i not in unnamed), free[-1])
-    claims = {"--ignore": ignore, "--features": listed or (), "--weights": (weights,)}
-    claims["--exposure"] = (exposure,)
-    for option, claimed in claims.items():
-        if target is not None and target in claimed:
-            raise UsageError(
-                f"Column {names[target]!r} is the target, so it can't be in {option} too. Name "
-                "another target with --target."
-            )
-    left_out = {}
-    for index in range(len(names)):
-        if index in ignore and index not in beside:
-            left_out[index] = "named in --ignore"
-        elif listed is not None and index not in listed and index not in (target, *beside):
-            left_out[index] = "not in --features"
-    candidates = (i for i in range(len(names)) if i not in beside) if listed is None else listed
-    features = [index for index in candidates if index != target and index not in left_out]
-    for index in sorted(categorical - {target, *features}):
-        raise UsageError(
-            f"Column {names[index]!r} is in --categorical, but it is no feature: it is "
-            f"{(beside | left_out)[index]}. Make it one, or take it out of --categorical."
-        )
-    if len(features) > (most := options.max_features):
-        count = sum(not (i in unnamed or names_an_identifier(names[i])) for i in features)
-        if count > most:
-            raise ScalebackError(
-                f"The table has {count:,} columns to use, and {feature_limit(most)} Choose fewer "
-                "with --features or --ignore."
-            )
-    return Selection(names, unnamed, target, weights, features, categorical, left_out, exposure)
 
 
 @dataclass
@@ -294,8 +210,8 @@ class RoleInference:
             )
         if merged := next((texts for texts in spellings.values() if len(texts) > 1), None):
             self.notes.append(
-                f"In column {name!r}, spellings such as {listing(merged, 3)} count as one level; "
-                "--categorical keeps them apart."
+                f"In column {name!r}, spellings such as {quoted_list(merged, 3)} count as one "
+                "level; --categorical keeps them apart."
             )
         # The first level is the baseline, which a level such as NA should never be.
         levels = [texts[0] for texts in spellings.values()]

@@ -10,14 +10,14 @@ import numpy as np
 from scaleback.tables.dataset import Progress
 from scaleback.tables.formats.chunks import TOTALS, Chunk, Request, Skipped, Table, skip_note
 from scaleback.tables.values import survey as sv
-from scaleback.tables.values.cells import Cells, Gaps, Questions
+from scaleback.tables.values.cells import Cells, MissingValues, Questions
 from scaleback.tables.values.notation import holds_text, marks_shown, needs_a_closer_look
 from scaleback.tables.values.survey import Survey
 
 Asked = Mapping[int, Questions]
 
 
-class Stretch(NamedTuple):
+class ChunkLocation(NamedTuple):
     """Where one chunk's rows are: runs of consecutive lines, by their first row and line."""
 
     part: int
@@ -27,7 +27,7 @@ class Stretch(NamedTuple):
     skipped: tuple[Skipped, ...]
 
     @classmethod
-    def of(cls, part: int, chunk: Chunk) -> "Stretch":
+    def of(cls, part: int, chunk: Chunk) -> "ChunkLocation":
         lines = chunk.lines
         if isinstance(lines, range):
             return cls(part, len(lines), (0,), (lines.start,), chunk.skipped)
@@ -39,19 +39,19 @@ class Stretch(NamedTuple):
 class Scan:
     """The surveys of some consecutive chunks. Scans merge, so workers can each make one."""
 
-    stretches: list[Stretch] = field(default_factory=list)
+    locations: list[ChunkLocation] = field(default_factory=list)
     surveys: dict[int, Survey] = field(default_factory=dict)
 
     @classmethod
     def of(cls, part: int, chunk: Chunk, cells: dict[int, Cells], asked: Asked) -> "Scan":
         surveys = {index: cells[index].survey(questions) for index, questions in asked.items()}
-        return cls([Stretch.of(part, chunk)], surveys)
+        return cls([ChunkLocation.of(part, chunk)], surveys)
 
     @classmethod
     def merged(cls, scans: Iterable["Scan"], asked: Asked) -> "Scan":
         total = cls()
         for scan in scans:
-            total.stretches += scan.stretches
+            total.locations += scan.locations
             total.surveys = {
                 index: survey.merge(scan.surveys[index], asked[index].most_levels)
                 for index, survey in total.surveys.items()
@@ -62,28 +62,30 @@ class Scan:
     def ranges(self) -> list[range]:
         """Each chunk's rows among the table's."""
         ranges, start = [], 0
-        for stretch in self.stretches:
-            ranges.append(range(start, start := start + stretch.size))
+        for location in self.locations:
+            ranges.append(range(start, start := start + location.size))
         return ranges
 
     @property
     def rows(self) -> int:
-        return sum(stretch.size for stretch in self.stretches)
+        return sum(location.size for location in self.locations)
 
     @property
     def skipped_rows(self) -> int:
         """How many rows had the shape of data, but were left out as totals."""
-        return sum(s.lines for own in self.stretches for s in own.skipped if s.what == TOTALS)
+        return sum(s.lines for own in self.locations for s in own.skipped if s.what == TOTALS)
 
     def locator(self, table: Table, names: Sequence[str]) -> Callable[[int, str | None], str]:
-        stretches, starts = self.stretches, [rows.start for rows in self.ranges]
+        locations, starts = self.locations, [rows.start for rows in self.ranges]
 
         def locate(row: int, column: str | None) -> str:
             at = bisect_right(starts, row) - 1
-            stretch, row = stretches[at], int(row) - starts[at]
-            run = bisect_right(stretch.rows, row) - 1
-            line = int(stretch.lines[run] + row - stretch.rows[run])
-            return table.place(stretch.part, line, names.index(column) if column in names else None)
+            location, row = locations[at], int(row) - starts[at]
+            run = bisect_right(location.rows, row) - 1
+            line = int(location.lines[run] + row - location.rows[run])
+            return table.place(
+                location.part, line, names.index(column) if column in names else None
+            )
 
         return locate
 
@@ -96,9 +98,9 @@ class Scan:
         if len(notes) > 6:
             notes[5:] = [f"There are {len(notes) - 5:,} more such notes on the other files."]
         kinds: dict[str, list[tuple[int, Skipped]]] = {}
-        for stretch in self.stretches:
-            for skipped in stretch.skipped:
-                kinds.setdefault(skipped.what, []).append((stretch.part, skipped))
+        for location in self.locations:
+            for skipped in location.skipped:
+                kinds.setdefault(skipped.what, []).append((location.part, skipped))
         for what, found in kinds.items():
             place = table.place(found[0][0], found[0][1].line, None)
             notes.append(skip_note(what, place, sum(skipped.lines for _, skipped in found)))
@@ -132,7 +134,7 @@ def scan_table(
 def scan_until_sure(
     scan: Callable[[Request, Asked], Scan],
     asked: Asked,
-    gaps: Gaps,
+    gaps: MissingValues,
     decimal: str | None,
     examine: frozenset[int] = frozenset(),
 ) -> tuple[Scan, Request]:

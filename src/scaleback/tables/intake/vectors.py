@@ -115,13 +115,14 @@ def _typed(values: Any, field: str) -> Array:
 
 def _parsed(field: str, name: str, values: Any, options: Options) -> Vector:
     """Anything but plain numbers is read as a table's column is."""
-    from scaleback.tables.intake.roles import USUAL_QUESTIONS, RoleInference, labels_of, select
-    from scaleback.tables.values.cells import NO_GAPS, Gaps
+    from scaleback.tables.intake.roles import RoleInference, labels_of
+    from scaleback.tables.intake.selection import USUAL_QUESTIONS, select
+    from scaleback.tables.values.cells import NO_GAPS, MissingValues
     from scaleback.tables.values.columns import numpy_cells, pandas_cells, polars_cells
     from scaleback.tables.values.notation import Notation, marks_shown
     from scaleback.tables.values.survey import TYPED
 
-    gaps = Gaps.of(options.missing_value) if field == "y" else NO_GAPS
+    gaps = MissingValues.of(options.missing_value) if field == "y" else NO_GAPS
 
     def cells_of(piece: Any) -> Any:
         if is_a(piece, "pandas", "Series"):

@@ -26,14 +26,14 @@ _MOST_UNITS = 64
 Mask = NDArray[np.bool_]
 
 
-class Gaps(NamedTuple):
+class MissingValues(NamedTuple):
     """The user's own spellings of "missing"."""
 
     texts: tuple[str, ...] = ()
     numbers: tuple[float, ...] = ()
 
     @classmethod
-    def of(cls, spellings: Sequence[str | float]) -> "Gaps":
+    def of(cls, spellings: Sequence[str | float]) -> "MissingValues":
         texts = tuple(sp.tidy(str(spelling)) for spelling in spellings)
         return cls(texts, tuple(n for n in map(sp.bare_number, texts) if n is not None))
 
@@ -53,7 +53,7 @@ class Gaps(NamedTuple):
         return values
 
 
-NO_GAPS = Gaps()
+NO_GAPS = MissingValues()
 
 
 class Questions(NamedTuple):
@@ -80,12 +80,15 @@ class Cells:
         traits: frozenset[str] = frozenset({sv.TYPED}),
         texts: "list[str] | pl.Series | None" = None,
         codes: Codes | None = None,
-        gaps: Gaps = NO_GAPS,
+        gaps: MissingValues = NO_GAPS,
         stored: Floats | None = None,
     ) -> None:
         self.size, self.form, self.traits, self.gaps = size, form, traits, gaps
         self.numbers = gaps.without(numbers) if numbers is not None else None
-        self._given, self._stored = numbers, stored  # integers, before a gap makes floats of them
+        self.raw_numbers, self._stored = (
+            numbers,
+            stored,
+        )  # integers, before a gap makes floats of them
         self.texts = texts if texts is not None and len(texts) else []
         self.codes = codes if codes is not None else np.empty(0, dtype=np.int32)
         if gaps.texts and self.has_text:
@@ -121,7 +124,7 @@ class Cells:
         if self.has_text and self.codes[row] >= 0:
             return str(self.texts[int(self.codes[row])]).strip(sp.PADDING)
         is_gap = self.numbers is None or np.isnan(self.numbers[row])
-        return "" if is_gap or self._given is None else sp.number_name(self._given[row])
+        return "" if is_gap or self.raw_numbers is None else sp.number_name(self.raw_numbers[row])
 
     def _by_row(self, by_text: NDArray[Any], otherwise: float) -> NDArray[Any]:
         return np.append(by_text, np.array(otherwise, by_text.dtype)).take(self.codes)
@@ -164,20 +167,22 @@ class Cells:
         return self.size - int(np.count_nonzero(np.isnan(numbers)))
 
     def _levels(self, most: int) -> Counter[str] | None:
-        if len(self._distinct[0]) > most:
+        if len(self.factorized[0]) > most:
             return None
         levels: Counter[str] = Counter()
-        for name, count in zip(self._names(), self._repeats.tolist(), strict=True):
+        for name, count in zip(self.level_names(), self._repeats.tolist(), strict=True):
             if count and name:
                 levels[name] += count
         return levels
 
     @cached_property
-    def _distinct(self) -> tuple[Any, Codes]:
+    def factorized(self) -> tuple[Any, Codes]:
         """The different texts, or else numbers, and each row's index among them."""
-        if self.has_text or self._given is None:
+        if self.has_text or self.raw_numbers is None:
             return self.texts, self.codes if self.has_text else np.full(self.size, -1)
-        numbers = self._given.view(np.uint8) if self._given.dtype == bool else self._given
+        numbers = (
+            self.raw_numbers.view(np.uint8) if self.raw_numbers.dtype == bool else self.raw_numbers
+        )
         distinct = np.unique(numbers)
         distinct = distinct[~np.isnan(self.gaps.without(distinct))]
         codes = np.searchsorted(distinct, numbers).astype(np.int32)
@@ -186,12 +191,12 @@ class Cells:
     @cached_property
     def _repeats(self) -> NDArray[np.intp]:
         """How many rows hold each of those."""
-        distinct, codes = self._distinct
+        distinct, codes = self.factorized
         places = (np.add(piece, 1, dtype=np.intp) for piece in _pieces(codes))
         return reduce(np.add, (np.bincount(each, None, len(distinct) + 1) for each in places))[1:]
 
-    def _names(self) -> list[str]:
-        distinct = self._distinct[0]
+    def level_names(self) -> list[str]:
+        distinct = self.factorized[0]
         if self.form == sp.TRUTH:
             return [str(bool(number)) for number in distinct]
         if sv.ELAPSED in self.traits:
@@ -256,10 +261,10 @@ class Cells:
         exact, loose = _level_lookup(column.levels)
         found = [
             exact[name] if name in exact else loose.get(sp.level_key(name, mark), np.nan)
-            for name in self._names()
+            for name in self.level_names()
         ]
         gap = np.nan if self.form == sv.OPAQUE else exact.get("", np.nan)
-        indices, codes = np.array([*found, gap], dtype=np.float32), self._distinct[1]
+        indices, codes = np.array([*found, gap], dtype=np.float32), self.factorized[1]
         values = np.empty(len(codes), dtype=np.float32)
         for piece, out in zip(_pieces(codes), _pieces(values), strict=True):
             indices.take(piece, out=out, mode="wrap")

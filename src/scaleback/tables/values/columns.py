@@ -14,7 +14,7 @@ from scaleback.tables import late_polars as pl
 from scaleback.tables.values import dates
 from scaleback.tables.values import spelling as sp
 from scaleback.tables.values import survey as sv
-from scaleback.tables.values.cells import Cells, Gaps
+from scaleback.tables.values.cells import Cells, MissingValues
 from scaleback.tables.values.texts import FEW_TEXTS, Codes, factorize
 
 _NO_TRAITS: frozenset[str] = frozenset()
@@ -23,7 +23,7 @@ _FLOATS: Any = (float, np.floating)
 _NUMBERS: Any = (Real, Decimal)
 
 
-class Trust(NamedTuple):
+class ParseHint(NamedTuple):
     """How a parser may read a column of text as numbers, going by the first rows."""
 
     mark: str | None
@@ -40,18 +40,18 @@ class Trust(NamedTuple):
         )
 
 
-def polars_cells(column: "pl.Series", gaps: Gaps, trust: Trust | None = None) -> Cells:
+def polars_cells(column: "pl.Series", gaps: MissingValues, hint: ParseHint | None = None) -> Cells:
     dtype, size = column.dtype, len(column)
     if dtype.is_numeric():
-        if trust:
-            return Cells(size, column.to_numpy(), traits=trust.traits, gaps=gaps)
+        if hint:
+            return Cells(size, column.to_numpy(), traits=hint.traits, gaps=gaps)
         is_wide = dtype.is_decimal() or dtype in (pl.Int128, pl.UInt128)
         numbers = (column.cast(pl.String).cast(pl.Float64) if is_wide else column).to_numpy()
         if not dtype.is_float() and _may_be_rounded(numbers):
             return _text_cells(column.cast(pl.String), gaps, None)
         return numpy_cells(numbers, gaps)
     if dtype in (pl.String, pl.Time):
-        return _text_cells(column.cast(pl.String), gaps, trust)
+        return _text_cells(column.cast(pl.String), gaps, hint)
     if dtype == pl.Boolean:
         truths = column.cast(pl.Float32) if column.has_nulls() else column
         return Cells(size, truths.to_numpy(), sp.TRUTH)
@@ -79,20 +79,20 @@ def _plain_numbers(texts: "pl.Series", mark: str | None) -> "pl.Series":
     return texts.cast(pl.Float64, strict=False).fill_nan(None)
 
 
-def _text_cells(column: "pl.Series", gaps: Gaps, trust: Trust | None) -> Cells:
+def _text_cells(column: "pl.Series", gaps: MissingValues, hint: ParseHint | None) -> Cells:
     size = len(column)
-    if trust is None:
+    if hint is None:
         texts, codes = _coded(column)
         return Cells(size, traits=_NO_TRAITS, texts=texts, codes=codes, gaps=gaps)
-    numbers = _plain_numbers(column, trust.mark)
+    numbers = _plain_numbers(column, hint.mark)
     if numbers.null_count() > column.null_count() + size // 16:  # perhaps they are only padded
-        numbers = _plain_numbers(column.str.strip_chars(" "), trust.mark)
+        numbers = _plain_numbers(column.str.strip_chars(" "), hint.mark)
     if numbers.null_count() == column.null_count():
-        return polars_cells(numbers, gaps, trust)
+        return polars_cells(numbers, gaps, hint)
     left = numbers.is_null()
     codes = np.full(size, -1, dtype=np.int32)
     texts, codes[left.to_numpy()] = _coded(column.filter(left))
-    return Cells(size, numbers.to_numpy(), traits=trust.traits, texts=texts, codes=codes, gaps=gaps)
+    return Cells(size, numbers.to_numpy(), traits=hint.traits, texts=texts, codes=codes, gaps=gaps)
 
 
 def _coded(column: "pl.Series") -> "tuple[list[str] | pl.Series, Codes]":
@@ -144,7 +144,7 @@ def as_strings(column: "pl.Series") -> "pl.Series":
     return pl.Series(column.name, list(map(as_text, column.to_list())), dtype=pl.String)
 
 
-def _object_cells(values: Any, gaps: Gaps) -> Cells:
+def _object_cells(values: Any, gaps: MissingValues) -> Cells:
     try:  # by type too, since True equals 1
         keys, codes = _coded_list(
             [None if isinstance(v, float) and v != v else (type(v), v) for v in values.tolist()]
@@ -155,7 +155,7 @@ def _object_cells(values: Any, gaps: Gaps) -> Cells:
 
 
 def _factorized(
-    codes: Codes, values: Any, gaps: Gaps, traits: frozenset[str] = _NO_TRAITS
+    codes: Codes, values: Any, gaps: MissingValues, traits: frozenset[str] = _NO_TRAITS
 ) -> Cells:
     texts = [as_text(value) or "" for value in values]
     numbers = [v if isinstance(v, _NUMBERS) and not isinstance(v, bool) else None for v in values]
@@ -163,7 +163,7 @@ def _factorized(
     return Cells(len(codes), None, sv.PARSED, traits, texts, codes, gaps, stored)
 
 
-def numpy_cells(values: NDArray[Any], gaps: Gaps) -> Cells:
+def numpy_cells(values: NDArray[Any], gaps: MissingValues) -> Cells:
     kind, size = values.dtype.kind, len(values)
     if kind in "iuf":
         return Cells(size, values, gaps=gaps)
@@ -176,7 +176,7 @@ def numpy_cells(values: NDArray[Any], gaps: Gaps) -> Cells:
     return _object_cells(values, gaps) if kind in "OUST" else Cells(size, form=sv.OPAQUE)
 
 
-def pandas_cells(values: Any, gaps: Gaps) -> Cells:
+def pandas_cells(values: Any, gaps: MissingValues) -> Cells:
     """`values` is the NumPy or extension array behind a pandas column."""
     if isinstance(values, np.ndarray) and values.dtype != object:
         return numpy_cells(values, gaps)

@@ -9,7 +9,7 @@ from scaleback.errors import ScalebackError
 from scaleback.tables.values import dates
 from scaleback.tables.values import spelling as sp
 from scaleback.tables.values import survey as sv
-from scaleback.tables.values.columns import Trust
+from scaleback.tables.values.columns import ParseHint
 from scaleback.tables.values.survey import Example, Survey, nine_in_ten
 
 MARKS = (sp.POINT, sp.COMMA)
@@ -17,7 +17,7 @@ OTHER_MARK = {sp.POINT: sp.COMMA, sp.COMMA: sp.POINT}
 SHEET = "sheet"
 """Stands for the delimiter of a workbook."""
 _MOST_UNITS = 8
-_PROVEN_POINTS = Trust(sp.POINT, proven=True).traits
+_PROVEN_POINTS = ParseHint(sp.POINT, proven=True).traits
 _MULTIPLIER = re.compile(r"[%‰kmb]|mn|mio|bn|thousand|[mb]illion|lakh|cr|.*[万亿千].*")
 _MONEY_WITH_POINTS = re.compile(r"(?<!R)\$|[£¥￥₹元]")
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scaleback.errors import ScalebackError
 from scaleback.rows.devices import Indices
 from scaleback.tables.formats.chunks import TOTALS, Chunk, Lines, Part, Skipped, is_blank
-from scaleback.tables.formats.headers import is_comment, is_rule
+from scaleback.tables.formats.head import is_comment, is_rule
 from scaleback.tables.formats.layout import Layout
 from scaleback.tables.formats.totals import HAS_TOTAL, STATISTIC, SUBTOTAL, Earlier, Totals
 from scaleback.tables.values import spelling as sp
@@ -29,7 +29,7 @@ _NOTE = re.compile(
 
 
 @dataclass
-class Margins:
+class RowFilter:
     """Works through one chunk. It looks closely only at the few rows that could be odd."""
 
     part: Part

@@ -1,0 +1,135 @@
+"""Which columns the options name as the target, weights, features and groups."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import NamedTuple
+
+from scaleback.errors import ScalebackError, UsageError
+from scaleback.options import MAX_FEATURES, MOST_CLASSES, Options, feature_limit
+from scaleback.tables.formats.chunks import Table
+from scaleback.tables.formats.names import Finder, made_up_names, names_a_date, names_an_identifier
+from scaleback.tables.values.cells import Questions
+
+MAX_LEVELS = 1000
+_SPELLINGS_PER_LEVEL = 3
+USUAL_QUESTIONS = Questions(_SPELLINGS_PER_LEVEL * MOST_CLASSES)
+
+
+class Selection(NamedTuple):
+    """What the options ask for, as column indices."""
+
+    names: Sequence[str]
+    unnamed: frozenset[int]
+    target: int | None
+    weights: int | None
+    features: list[int]
+    """Candidates, unless the options listed them."""
+    categorical: frozenset[int]
+    left_out: dict[int, str]
+    exposure: int | None = None
+
+    def questions(self, options: Options) -> dict[int, Questions]:
+        """What to ask of each column that has to be read."""
+        asked = {}
+        for index in (*self.features, self.target, self.weights, self.exposure):
+            if index is not None:
+                name, forced = self.names[index], index in self.categorical
+                asked[index] = Questions(
+                    _SPELLINGS_PER_LEVEL * (MAX_FEATURES if forced else MAX_LEVELS),
+                    numbers_as_levels=forced,
+                    date_order=options.features is not None and not forced,
+                    values=names_an_identifier(name) or names_a_date(name),
+                )
+        return asked
+
+
+def select(
+    names: Sequence[str], unnamed: frozenset[int], options: Options, wants_target: bool
+) -> Selection:
+    finder = Finder(names)
+    ignore = {finder.find(ref, "ignore") for ref in options.ignore}
+    categorical = frozenset(finder.find(ref, "categorical") for ref in options.categorical)
+    is_ref = isinstance(options.weights, str | Integral)
+    weights = finder.find(options.weights, "weights") if is_ref else None
+    is_ref = isinstance(options.exposure, str | Integral)
+    exposure = finder.find(options.exposure, "exposure") if is_ref else None
+    beside = {exposure: "the exposure", weights: "the weights"}
+    listed = None
+    if options.features is not None:
+        listed = dict.fromkeys(finder.find(ref, "features") for ref in options.features)
+    target = None
+    if wants_target and options.target is not None:
+        target = finder.find(options.target, "target")
+    elif wants_target:
+        free = [i for i in range(len(names)) if i not in ignore and i not in beside]
+        if not free:
+            raise UsageError("No column is left to be the target.")
+        target = next((i for i in reversed(free) if i not in unnamed), free[-1])
+    claims = {"--ignore": ignore, "--features": listed or (), "--weights": (weights,)}
+    claims["--exposure"] = (exposure,)
+    for option, claimed in claims.items():
+        if target is not None and target in claimed:
+            raise UsageError(
+                f"Column {names[target]!r} is the target, so it can't be in {option} too. Name "
+                "another target with --target."
+            )
+    left_out = {}
+    for index in range(len(names)):
+        if index in ignore and index not in beside:
+            left_out[index] = "named in --ignore"
+        elif listed is not None and index not in listed and index not in (target, *beside):
+            left_out[index] = "not in --features"
+    candidates = (i for i in range(len(names)) if i not in beside) if listed is None else listed
+    features = [index for index in candidates if index != target and index not in left_out]
+    for index in sorted(categorical - {target, *features}):
+        raise UsageError(
+            f"Column {names[index]!r} is in --categorical, but it is no feature: it is "
+            f"{(beside | left_out)[index]}. Make it one, or take it out of --categorical."
+        )
+    if len(features) > (most := options.max_features):
+        count = sum(not (i in unnamed or names_an_identifier(names[i])) for i in features)
+        if count > most:
+            raise ScalebackError(
+                f"The table has {count:,} columns to use, and {feature_limit(most)} Choose fewer "
+                "with --features or --ignore."
+            )
+    return Selection(names, unnamed, target, weights, features, categorical, left_out, exposure)
+
+
+def table_names(table: Table, options: Options, wants_target: bool) -> Sequence[str]:
+    """Without a header the target is `y`, wherever it stands. A scaling calls the last so too."""
+    if table.named or (not wants_target and (table.in_memory or table.width == 1)):
+        return table.names
+    names = made_up_names(table.width, table.width - 1)
+    if not wants_target or options.target is None:
+        return names
+    finder = Finder(names)
+    is_a_name = finder.named(str(options.target)) is not None
+    return names if is_a_name else made_up_names(table.width, finder.find(options.target, "target"))
+
+
+def select_with_groups(
+    names: Sequence[str], table: Table, options: Options, wants_target: bool
+) -> tuple[Selection, list[int], list[int]]:
+    """Also the clustering and the absorbed columns. Those are features only if named as such."""
+    if options.counts is None and options.se == "auto" and not options.absorb:
+        return select(names, table.unnamed, options, wants_target), [], []
+    finder = Finder(names)
+    if isinstance(options.counts, str | int):
+        finder.find(options.counts, "counts")
+    clusters = list(dict.fromkeys(finder.find(ref, "se") for ref in options.cluster_columns))
+    absorbed = list(dict.fromkeys(finder.find(ref, "absorb") for ref in options.absorb))
+    groups = clusters + absorbed
+    if options.target is not None and (target := finder.find(options.target, "target")) in groups:
+        role = "what --se clusters by" if target in clusters else "in --absorb"
+        raise UsageError(f"The target can't be {role}. Name another column.")
+    spare = set(groups).difference(
+        finder.find(ref, option)
+        for option in ("features", "categorical", "ignore")
+        for ref in getattr(options, option) or ()
+    )
+    options = replace(options, ignore=(*options.ignore, *(index + 1 for index in spare)))
+    selection = select(names, table.unnamed, options, wants_target)
+    left_out = {index: why for index, why in selection.left_out.items() if index not in groups}
+    return selection._replace(left_out=left_out), clusters, absorbed
