@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -6,6 +7,11 @@ from typing import NamedTuple
 import pytest
 
 SKIPPED = "scaleback/skipped"
+
+# On busy cores, BLAS threads spend ten times a small job waiting for each other. The tests of
+# threads ask for more. This must come before NumPy is imported, and child processes inherit it.
+for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ.setdefault(name, "1")
 
 
 def pytest_addoption(parser):
@@ -26,6 +32,17 @@ def pytest_collection_modifyitems(config, items):
         wanted = {item for item in items if skipped & {node.nodeid for node in item.listchain()}}
         config.hook.pytest_deselected(items=[item for item in items if item not in wanted])
         items[:] = [item for item in items if item in wanted]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imported modules are millions of objects that never die, so the collector passes them by."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")
