@@ -1,3 +1,4 @@
+import re
 import sqlite3
 from contextlib import closing
 from datetime import date, timedelta
@@ -191,6 +192,8 @@ def test_each_dialect_parses_with_its_names_and_levels_whole(dialect):
         model, rows = case_of(maker)
         tree = sqlglot.parse_one(f"SELECT {model.export('sql', dialect)}", PARSERS[dialect])
         names = map(str.rstrip, rows.columns) if dialect == "mysql" else rows.columns
+        if formula := model.to_dict().get("formula"):  # the rows may have more than it names
+            names = set(names) & set(re.findall(r"\w+", formula))
         assert {node.name for node in tree.find_all(exp.Column)} == set(names)
         if maker is cases.awkward_text:
             texts = {node.name for node in tree.find_all(exp.Literal, exp.National)}
