@@ -7,7 +7,7 @@ from scaleback.fitting.fit import fit_with, warn_about
 from scaleback.fitting.scale import scale_with
 from scaleback.model.model import Model
 from scaleback.model.scaling import Scaling
-from scaleback.options import ColumnRef, Options, Reading
+from scaleback.options import DEFAULTS, ColumnRef, Options, Reading
 
 Columns = Sequence[ColumnRef] | ColumnRef
 Auto = Literal["auto"]
@@ -137,7 +137,5 @@ def fit_scaling(
 def _options(arguments: dict[str, Any]) -> Options:
     reading = arguments["reading"]
     Options.for_reading(reading)
-    return Options.of(**{k: v for k, v in arguments.items() if k not in _NOT_OPTIONS}, **reading)
-
-
-_NOT_OPTIONS = frozenset({"data", "y", "reading"})
+    given = {k: v for k, v in arguments.items() if v is not None and k in DEFAULTS}
+    return Options.of(**given, **reading)

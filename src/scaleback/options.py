@@ -131,12 +131,14 @@ class Options:
     @classmethod
     def for_reading(cls, keywords: Mapping[str, Any]) -> "Options":
         """`of`, for a call that only reads a table."""
+        if not keywords:
+            return _NONE_GIVEN
         for name in keywords.keys() & DEFAULTS.keys() - {*Reading.__annotations__, "cluster"}:
             known = ", ".join(Reading.__annotations__)
             raise UsageError(
                 f"{name} has no effect here, so leave it out. This call takes {known}."
             )
-        return cls.of(**keywords) if keywords else _NONE_GIVEN
+        return cls.of(**keywords)
 
     @property
     def descends(self) -> bool:

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections import Counter
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -18,7 +17,7 @@ from scaleback.fitting.fallback import may_fall_back, solved
 from scaleback.fitting.messages import column_names, out_of_range, warn_of_totals
 from scaleback.fitting.problem import Problem
 from scaleback.fitting.ranges import hidden_ranges
-from scaleback.fitting.review import with_review
+from scaleback.fitting.review import attach_review
 from scaleback.fitting.sampling import sampling_of, with_groups
 from scaleback.fitting.screening.suspects import find_suspects, prepare_without, sample_with
 from scaleback.fitting.validation import check_tunable, validate
@@ -181,9 +180,7 @@ def fit_design(
         sample=(absorption or design).sample,
     )
     observations = sampling.observations(design.data)
-    training = with_review(
-        training, reviewed, solution, dataset.target.name, observations, checks, absorbed
-    )
+    attach_review(training, reviewed, solution, dataset.target.name, observations, checks, absorbed)
     model = Model(_predictor(dataset, design, options, solution), training)
     return absorption.added_to(model, dataset) if absorption else model
 
@@ -212,16 +209,14 @@ def _inference(
     problem: Problem, solution: Solution, sampling: Sampling, notes: list[str]
 ) -> Inference | None:
     """Standard errors, and notes on how far the coefficients can be trusted."""
-    data, family, estimates = (
-        problem.design.data,
-        problem.design.family,
-        solution.equation.estimates,
-    )
+    data, family, whole = problem.design.data, problem.design.family, solution
     if solution.separated is not None:  # those levels' rows say nothing of the other coefficients
         data, solution = solution.separated.data, solution.separated.solution
     notes += _on_trust(data, family, solution)
     inference = infer(data, family, solution, sampling, notes)
-    return inference and replace(inference, estimates=estimates)
+    if inference is None or solution is whole:
+        return inference
+    return replace(inference, estimates=whole.equation.estimates)
 
 
 def _on_trust(
@@ -243,7 +238,7 @@ def _on_trust(
 
 
 def _collinear(features: Features, solution: Solution) -> list[str]:
-    if not (unsteady := list(indices_of(solution.inflation > _COLLINEAR))):
+    if not (unsteady := indices_of(solution.inflation > _COLLINEAR).tolist()):
         return []
     from scaleback.terms.spline import has_spline
 
@@ -265,8 +260,10 @@ def _account(
     }
     used = design.summary.rows
     dropped = {reason: count for reason, count in reasons.items() if count}
-    gaps = Counter(dataset.group_gaps)
+    gaps = dict(dataset.group_gaps)
     if design.tally.lost.rows:
         lacking = design.tally.lost.by_column.tolist()
-        gaps.update(dict(zip(column_names(dataset), lacking, strict=True)))
-    return Rows(used + sum(dropped.values()), used, dropped, design.summary.weight, dict(+gaps))
+        for name, count in dict(zip(column_names(dataset), lacking, strict=True)).items():
+            gaps[name] = gaps.get(name, 0) + count
+    gaps = {name: count for name, count in gaps.items() if count}
+    return Rows(used + sum(dropped.values()), used, dropped, design.summary.weight, gaps)

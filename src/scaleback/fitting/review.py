@@ -1,6 +1,5 @@
 """Gather what a review needs from a fit, so that it can be made later without the rows."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +17,7 @@ _WIDEST_KEPT = 4000
 """With a wider Gram matrix a fit is reviewed at once, which costs little and frees the matrix."""
 
 
-def with_review(
+def attach_review(
     training: Training,
     design: Design,
     solution: Solution,
@@ -26,7 +25,7 @@ def with_review(
     observations: float,
     checks: tuple[Check, ...] = (),
     absorbed: int = 0,
-) -> Training:
+) -> None:
     """Call it last: the review reads the held-out figures and the screening from `training`."""
     data, lost, penalty = design.data, design.tally.lost, None
     if (chosen := training.penalty) is not None:
@@ -57,7 +56,7 @@ def with_review(
         with_target=rest.with_target,
         target_mean=float(data.summary.origin[-1] + data.summary.offset[-1]),
         target_deviation=training.target_deviation,
-        solution=solution._replace(separated=None),
+        solution=solution if solution.separated is None else solution._replace(separated=None),
         penalty=penalty,
         inference=training.inference,
         guessing=training.guessing,
@@ -70,7 +69,7 @@ def with_review(
     )
     if data.width > _WIDEST_KEPT and not data.is_wide:
         reviewer = partial(Review, *reviewer())
-    return replace(training, reviewer=reviewer)
+    object.__setattr__(training, "reviewer", reviewer)  # a copy is a twentieth of a small fit
 
 
 def _gram_parts(design: Design, solution: Solution) -> GramParts:

@@ -80,6 +80,8 @@ class Inference:
 
 def row_lengths(rows: Floats) -> Floats:
     """Safe for entries whose squares would overflow or vanish."""
+    if rows.size <= 64:  # one call, though a slow one for each entry
+        return np.asarray(np.hypot.reduce(rows, axis=-1, initial=0.0))
     largest = np.abs(rows).max(axis=-1, initial=1e-305)
     rows = rows / largest[..., None]
     lengths: Floats = largest * np.sqrt((rows * rows).sum(axis=-1))

@@ -16,7 +16,7 @@ def reliable_digits(data: Standardized, solution: Solution) -> float:
     """
     x, y, summary, inflation = data.x, data.y, data.summary, solution.inflation
     of_x, of_y = np.abs(x.center) / x.size + 1, abs(y.center) / y.size + 1
-    if inflation @ of_x + of_y < 1e4:
+    if inflation.dot(of_x) + of_y < 1e4:
         return 11.0
     seen = np.stack([summary.low, summary.high, summary.origin])
     exact = (seen % 1 == 0).all(axis=0) & (summary.magnitude < 2.0**53)

@@ -28,7 +28,7 @@ _INFLATION = 1e6
 
 
 @dataclass(frozen=True)
-class Scores:
+class RowScores:
     """A row's score is its weight times `[1, x − anchor − offset] @ root`."""
 
     source: Source
@@ -47,7 +47,7 @@ class Scores:
         bread: InverseHessian,
         unit: float,
         per_count: bool,
-    ) -> "Scores":
+    ) -> "RowScores":
         """Gradients count in `unit`s. With `per_count`, a row is that many separate ones."""
         (center, root), x, line = bread, data.x, solution.equation
         offset = np.where(center == x.center, x.offset, center - x.anchor)  # the first is unrounded

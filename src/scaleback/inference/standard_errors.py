@@ -52,10 +52,10 @@ def infer(
     covariance, df = Covariance(*bread, noise), float(spare)
     errors, clusters = covariance.standard_errors(), tuple[int, ...]()
     if sampling.kind != "classical":
-        from scaleback.inference.sandwich import Scores
+        from scaleback.inference.sandwich import RowScores
 
         per_count, unit = sampling.counted and not sampling.columns, (noise or 1.0) * mean_weight
-        scores = Scores.of(data, family.row_loss, solution, bread, unit, per_count)
+        scores = RowScores.of(data, family.row_loss, solution, bread, unit, per_count)
         if sampling.columns:
             meat, clusters = scores.clustered_meat()
             notes += _on_clusters(sampling.columns, clusters)

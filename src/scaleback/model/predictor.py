@@ -14,6 +14,7 @@ from scaleback.rows.backends.tiles import DEVICE_TILE_CELLS, matrix
 from scaleback.rows.block import Block, column_of, select_columns
 from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_host
 from scaleback.rows.gaps import CellError, filled, find_gaps
+from scaleback.rows.summary import all_finite
 from scaleback.solvers.equation import Equation
 from scaleback.tables.dataset import Schema
 from scaleback.terms.column import Column, fills_of
@@ -104,7 +105,7 @@ class Predictor:
                 unexposed = (offset == -np.inf) & xp.isfinite(values)
                 values = xp.where(unexposed, 0.0, values + offset)
         values = self._overflowed(values)
-        if not xp.all(xp.isfinite(values)):
+        if not (all_finite(values) if xp is np else xp.all(xp.isfinite(values))):
             self._refuse_infinity(block, values)
         if offset is not None:
             values = xp.where(unexposed, -np.inf, values)

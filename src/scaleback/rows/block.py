@@ -65,17 +65,19 @@ class Block(NamedTuple):
             yield self
             return
         for start in range(0, self.size, size):
-            where = slice(start, min(start + size, self.size))
-            yield self._select(where, self.rows[where])
+            yield self.view(slice(start, min(start + size, self.size)))
+
+    def view(self, where: slice) -> "Block":
+        return self._select(where, self.rows[where])
 
     def every(self, step: int) -> "Block":
         """A view of evenly spaced rows of a dense block."""
-        return self._select(where := slice(0, self.size, step), self.rows[where])
+        return self.view(slice(0, self.size, step))
 
     def positions_of(self, wanted: Indices) -> Indices:
         """Where in the block those of these ascending table rows lie that it holds."""
         rows = self.rows
-        first, last = np.searchsorted(wanted, [rows[0], rows[-1] + 1])
+        first, last = wanted.searchsorted([rows[0], rows[-1] + 1]).tolist()
         wanted = wanted[first:last]
         if isinstance(rows, range):
             return wanted - rows.start
@@ -169,7 +171,6 @@ def column_of(parts: Sequence[Array], index: int) -> Array:
 
 def gather(blocks: Sequence[Block]) -> Block:
     """A few small blocks as one on the host, its `x` a single float64 matrix."""
-
     matrices = [
         b.x[0] if len(b.x) == 1 and b.x[0].ndim == 2 else _side_by_side(b.x) for b in blocks
     ]
@@ -190,4 +191,6 @@ def _side_by_side(parts: Sequence[Array]) -> NDArray[Any]:
 def _stacked(arrays: list[Array]) -> Floats | None:
     if arrays[0] is None:
         return None
+    if len(arrays) == 1:
+        return to_host(arrays[0]).astype(np.float64)
     return np.concatenate([to_host(array) for array in arrays], dtype=np.float64)

@@ -31,7 +31,7 @@ def is_sparse(array: Array) -> bool:
 
 def namespace(array: Array) -> Any:
     """The array API namespace that computes where `array` lives."""
-    if isinstance(array, (*_NUMPY, Indicators)) or is_sparse(array):
+    if type(array) is np.ndarray or isinstance(array, (*_NUMPY, Indicators)) or is_sparse(array):
         return np
     from array_api_compat import array_namespace
 

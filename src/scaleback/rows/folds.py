@@ -45,7 +45,7 @@ def rows_by_fold(folds: int, block: Block) -> list[Block]:
     x = tuple(_reordered(part, order) for part in block.x)
     rest, ends = block._replace(x=()).take(order)._replace(x=x), np.bincount(dealt, None, folds)
     edges = pairwise([0, *ends.cumsum().tolist()])
-    return [rest._select(where := slice(*edge), rest.rows[where]) for edge in edges]
+    return [rest.view(slice(*edge)) for edge in edges]
 
 
 def _reordered(part: Array, order: Indices) -> Array:

@@ -104,14 +104,15 @@ class LocalSource(Source):
         return one_blas_thread() if self.threaded and len(self.blocks) > 1 else nullcontext()
 
     def try_fold(self, visit: Visit[T], merge: Merge[T]) -> T | None:
-        def load_and_visit(block: Block | Callable[[], Block]) -> T | None:
-            loaded = block if isinstance(block, Block) else block()
-            return visit(loaded) if loaded.size else None
-
         if len(self.blocks) == 1:
-            return load_and_visit(self.blocks[0])
+            return _load_and_visit(visit, self.blocks[0])
         run = in_order if self.threaded else map
-        return merge_all(merge, run(load_and_visit, self.blocks))
+        return merge_all(merge, run(partial(_load_and_visit, visit), self.blocks))
+
+
+def _load_and_visit(visit: Visit[T], block: Block | Callable[[], Block]) -> T | None:
+    loaded = block if isinstance(block, Block) else block()
+    return visit(loaded) if loaded.size else None
 
 
 class _Mapped(Source):

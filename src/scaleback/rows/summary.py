@@ -14,6 +14,9 @@ from scaleback.rows.double_double import EPSILON
 from scaleback.rows.wide import has_long_rows, long_row_products
 
 _PROBES = 9
+_EXPONENTS = np.r_[0:1025, -1074:0].astype(np.intc)
+with np.errstate(over="ignore"):  # a range past float64's limit must give a summary that shows it
+    _UNITS = np.ldexp(1.0, np.maximum(_EXPONENTS, -1000) * (np.abs(_EXPONENTS) > 200))
 
 
 class Summary(NamedTuple):
@@ -87,12 +90,17 @@ class Summary(NamedTuple):
 def plus_outer(vector: Floats, times: float, matrix: Floats) -> Floats:
     """Add `times · vector · vectorᵀ` in place, by strips that stay in cache."""
     signed = times * vector
+    if len(vector) <= 64:
+        matrix += signed[:, None] * vector
+        return matrix
     for start in range(0, len(vector), 64):
         matrix[start : start + 64] += signed[start : start + 64, None] * vector
     return matrix
 
 
 def all_finite(values: Floats) -> bool:
+    if values.ndim == 1 and len(values) <= 16:  # sooner done than two calls to NumPy
+        return all(map(math.isfinite, values.tolist()))
     return bool(np.count_nonzero(np.isfinite(values)) == values.size)
 
 
@@ -163,11 +171,9 @@ def _typical_row(block: Block) -> Floats:
     """Medians of a few rows: values that the columns really hold, and 0 for sparse ones."""
     step = max(1, block.size // _PROBES)
     parts = block.with_target()
-    if all(type(part) is np.ndarray for part in parts):
-        rows = np.concatenate(
-            [part[::step].reshape(1, -1) if part.ndim == 1 else part[::step].T for part in parts],
-            dtype=np.float64,
-        ).T
+    if set(map(type, parts)) == {np.ndarray}:
+        each = [part[::step, None] if part.ndim == 1 else part[::step] for part in parts]
+        rows = np.concatenate(each, axis=1, dtype=np.float64)
     elif namespace(block.example) is not np:
         few = block.every(step)
         rows = to_host(shifted_copy(few.with_target(), few.size))
@@ -192,8 +198,8 @@ def _typical_sparse_row(few: Block) -> Floats:
 
 
 def _unit_for(low: Floats, high: Floats) -> Floats:
-    exponent = np.frexp(high * 0.5 - low * 0.5)[1]
-    unit: Floats = np.ldexp(1.0, np.maximum(exponent, -1000) * (np.abs(exponent) > 200))
+    """Looked up by the range's binary exponent. Negative ones count from the table's end."""
+    unit: Floats = _UNITS.take(np.frexp(high * 0.5 - low * 0.5)[1])
     return unit
 
 

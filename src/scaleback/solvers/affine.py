@@ -22,7 +22,7 @@ class Affine(NamedTuple):
 
     def rescale(self, theta: Floats) -> Floats:
         """The inverse of `unscale`."""
-        at_center = (theta[..., 0] - self.target_center) + theta[..., 1:] @ self.center
+        at_center = (theta[..., 0] - self.target_center) + theta[..., 1:].dot(self.center)
         return with_intercept(at_center, theta[..., 1:] * self.spread) / self.target_spread
 
     def scale_gradient(self, gradient: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """A linear equation in original units."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ class Equation(NamedTuple):
     @classmethod
     def through(cls, value: Array, coefficients: Floats, anchor: Floats) -> "Equation":
         """The equation that has this value at the point `anchor`."""
-        intercept = value - coefficients @ anchor
+        intercept = value - coefficients.dot(anchor)
         if coefficients.ndim == 1:
             return cls(float(value), coefficients, anchor, float(intercept))
         return cls(value, coefficients, anchor, intercept)
@@ -62,10 +63,16 @@ class Equation(NamedTuple):
         return namespace(features.example).concat(each)
 
     def is_finite(self) -> bool:
-        return all_finite(with_intercept(self.at_anchor + 0 * self.intercept, self.coefficients))
+        level = self.at_anchor + 0 * self.intercept
+        finite = math.isfinite(level) if isinstance(level, float) else all_finite(np.asarray(level))
+        return finite and all_finite(self.coefficients)
 
 
 def with_intercept(first: Array, slopes: Floats) -> Floats:
+    if slopes.ndim == 1:
+        joined = np.empty(len(slopes) + 1)
+        joined[0], joined[1:] = first, slopes
+        return joined
     joined = np.empty((*slopes.shape[:-1], slopes.shape[-1] + 1))
     joined[..., 0], joined[..., 1:] = first, slopes
     return joined

@@ -31,6 +31,8 @@ class Factor(NamedTuple):
 
     @property
     def aliased(self) -> list[int]:
+        if len(self.kept) == len(self.root):
+            return []
         return sorted(set(range(len(self.root))).difference(self.kept.tolist()))
 
     def solve(self, gradient: Floats) -> Floats:
@@ -94,10 +96,10 @@ class _Rounding:
 
     def accepts(self, root: Floats, squares: Floats) -> bool:
         """Whether every one of these remainders, scaled to length 1, is beyond doubt."""
-        cancelled = (squares[: len(root)] @ (root * root)).max()
+        cancelled = squares[: len(root)].dot(root * root).max()
         if not cancelled < 1 / _TRUSTED:
             return False
-        coarsest = float(self.reach @ self.precision)  # a quick bound that settles most
+        coarsest = float(self.reach.dot(self.precision))  # a quick bound that settles most
         if self.basis is None and 2 * cancelled * coarsest * coarsest < 1:
             return True
         return bool(self.mean_square(root).max() < 1)
@@ -122,7 +124,7 @@ def _orthogonalize(
     if 0 < len(candidates) <= most:  # usually nothing is redundant, and one factorisation shows it
         among = gram if len(candidates) == width else gram.take(candidates, 0).take(candidates, 1)
         if (inverse := _inverse_root_or_none(among)) is not None:
-            root[candidates] = inverse
+            root[slice(None) if among is gram else candidates] = inverse
             if rounding.accepts(root, squares):
                 return candidates, root, {}
             root[:] = 0.0

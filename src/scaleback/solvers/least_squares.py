@@ -81,12 +81,12 @@ def line_metrics(data: Standardized, equation: Equation) -> dict[str, float]:
 
 def _unexplained(data: Standardized, slopes: Floats) -> float:
     """The mean squared residual of a line through the means, in standardised units."""
-    explained = float(slopes @ (data.with_target + data.correlations(slopes)))
+    explained = float(slopes.dot(data.with_target + data.correlations(slopes)))
     return max((not data.y.inert) - explained, 0.0)
 
 
 def _needs_rows(data: Standardized, factor: Factor, equation: Equation, unexplained: float) -> bool:
-    if factor.inflation.max(initial=0) > _INFLATION or unexplained < _NEAR_PERFECT:
+    if np.count_nonzero(factor.inflation > _INFLATION) or unexplained < _NEAR_PERFECT:
         return True
     if unexplained > 1e-4 or not data.intercept:
         return False

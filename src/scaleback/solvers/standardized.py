@@ -233,9 +233,9 @@ class Standardized:
 
     def equation(self, slopes: Floats) -> Equation:
         """The line through the means that has these standardised slopes."""
-        around = Affine(self.x.offset, self.x.size, self.y.offset, self.y.size)
-        theta = around.unscale(np.concatenate([[0.0], slopes]))
-        return Equation.through(float(theta[0] + self.y.anchor), theta[1:], self.x.anchor)
+        x, y = self.x, self.y
+        slopes = slopes / x.size * y.size
+        return Equation.through(y.offset - slopes.dot(x.offset) + y.anchor, slopes, x.anchor)
 
 
 def _residuals(y: Scales, weight: float, tile: Block, fitted: Array) -> Array:

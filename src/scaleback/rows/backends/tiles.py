@@ -16,6 +16,10 @@ DEVICE_TILE_CELLS = 1 << 24
 DEVICE_TILE_ROWS = 1 << 22
 """The same, for work that makes a dozen values for each row."""
 _ABREAST = 1 << 14
+_STRIP_CELLS = 1 << 14
+"""A transposing copy is twice as fast by strips that fit the nearer caches."""
+_UFUNCS: dict[object, np.ufunc] = {np.min: np.minimum, np.max: np.maximum, np.sum: np.add}
+"""On a few rows, NumPy's wrappers take longer than the work."""
 
 
 class Shift(NamedTuple):
@@ -52,7 +56,7 @@ def shifted_tiles(block: Block, shift: Shift, *sizes: int) -> Iterator[tuple[Blo
 def matrix(parts: Sequence[Array], size: int, shift: Shift | None = None) -> Array:
     """The parts side by side, shifted. It may be the caller's own array: never write to it."""
     parts = [part.toarray() if type(part) is Indicators else part for part in parts]
-    moves = shift is not None and bool(shift.origin.any())
+    moves = shift is not None and bool(np.count_nonzero(shift.origin))
     factor = None if shift is None else shift.factor
     if len(parts) == 1 and parts[0].ndim == 2 and not moves and factor is None:
         only = parts[0]
@@ -77,13 +81,16 @@ def shifted_copy(parts: Sequence[Array], size: int, shift: Shift | None = None) 
         for part in parts:
             own = at if part.ndim == 1 else slice(at, at + part.shape[1])
             at += 1 if part.ndim == 1 else part.shape[1]
-            if shift is None:
+            if not (by_rows or part.ndim == 1 or part.strides[0] < part.strides[1]):
+                step = max(_STRIP_CELLS // width, 256)
+                for start in range(0, size, step):  # only a plain copy transposes quickly
+                    joined[start : start + step, own] = part[start : start + step]
+                if shift is not None:
+                    joined[:, own] -= shift.origin[own]
+            elif shift is None:
                 joined[:, own] = part
-            elif by_rows or part.ndim == 1 or part.strides[0] < part.strides[1]:
+            else:
                 np.subtract(part, shift.origin[own], out=joined[:, own], dtype=np.float64)
-            else:  # only a plain copy transposes quickly
-                joined[:, own] = part
-                joined[:, own] -= shift.origin[own]
     if shift is not None and shift.factor is not None:
         joined *= to_device_of(joined, shift.factor)
     return joined
@@ -108,6 +115,8 @@ def _sparse_matrix(parts: Sequence[Array], shift: Shift | None) -> Array:
 def down(reduction: Callable[..., Array], rows: Array) -> Array:
     """Of each column. A GPU gives a column one thread, so many rows are first laid side by side."""
     (size, width), xp = rows.shape, namespace(rows)
+    if type(rows) is np.ndarray and reduction in _UFUNCS:
+        return _UFUNCS[reduction].reduce(rows, axis=0)
     if xp is np or (abreast := min(_ABREAST // width, size)) < 2:
         return reduction(rows, axis=0)
     whole = size - size % abreast
