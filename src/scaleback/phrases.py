@@ -17,7 +17,7 @@ def with_and(names: Sequence[str], most: int = 5) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """Of another library's message, which may be long."""
+    """The start of another library's message, which may be long."""
     return str(error).partition("\n")[0][:200]
 
 

@@ -68,12 +68,12 @@ class Family(ABC):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one row's η: a number, or one for each class."""
+        """The shape of one row's η: a number, or one for each class."""
         return ()
 
     @property
     def information(self) -> RowLoss:
-        """Its Hessian weights are the expected ones. They differ only off the canonical link."""
+        """The loss with the expected Hessian weights, which are Fisher's information."""
         return self.row_loss
 
     @property

@@ -49,7 +49,7 @@ class Multinomial(Family):
         return RowTerms(loss, gradient.T, (odds / total).T, wrong)
 
     def link(self, mean: Floats) -> Floats:
-        """Against the first class, from each one's share."""
+        """The log odds against the first class, from each class's share."""
         logs: Floats = np.log(np.maximum(mean, EPSILON))
         return logs - float(logs[0])
 

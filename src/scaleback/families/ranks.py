@@ -20,7 +20,7 @@ class Ranks(NamedTuple):
     """Weighted values: all of them up to half a million, and beyond that evenly spaced ones."""
 
     levels: tuple[tuple[_Points, ...], ...]
-    """By how many times they have been thinned."""
+    """The values, grouped by how many times they have been thinned."""
 
     @classmethod
     def of(cls, values: Floats, weights: Floats) -> "Ranks":

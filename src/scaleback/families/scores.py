@@ -33,7 +33,7 @@ class Scores(ABC):
 @dataclass(frozen=True)
 class NumberScores(Scores):
     summary: Summary
-    """Of the size of the error, and of the actual value."""
+    """A summary of the absolute errors and the actual values."""
 
     @classmethod
     def of(cls, predicted: Floats, actual: Floats, weights: Floats | None) -> Self:

@@ -48,7 +48,7 @@ def add_batch(before: Batches | None, batch: Dataset, options: Options) -> tuple
         options = replace(options, **fixed)  # type: ignore[arg-type]
     precision = design.features.precision(tally.precision)
     data = replace(
-        condensed.standing_in(summary, precision, options.intercept), products=data.products
+        condensed.as_standardized(summary, precision, options.intercept), products=data.products
     )
     model = fit_design(batch, replace(design, data=data, tally=tally), options)
     return Batches(tally, condensed), model

@@ -24,7 +24,7 @@ from scaleback.tables.dataset import Progress
 RATES = (0.001, 0.01, 0.1, 1.0)
 """Tried under every method."""
 _SHARES_OF_LIMIT = (0.005, 0.05, 0.5, 1.05)
-"""Of the largest stable rate: crawling, slow, quick and too high."""
+"""Shares of the largest stable rate: crawling, slow, quick and too high."""
 _HORIZON = 400
 
 
@@ -42,7 +42,7 @@ class Trial(NamedTuple):
     condition: float
     max_rate: float
     steps: int | None
-    """To the optimum at the rate of `run`; None if no number would do."""
+    """The steps to the optimum at the rate of `run`; None if no number would do."""
     counted: bool
     """Whether the steps were all taken, rather than estimated from the curvature."""
     least_cost: float | None
@@ -115,7 +115,7 @@ def compare_methods(
 
 
 def _affordable_steps(design: Design) -> int:
-    """About half a second's worth, judged by shape so that the result is repeatable."""
+    """About half a second's steps, judged by shape so that the result is repeatable."""
     width = design.features.width
     if design.family.least_squares:
         return max(400_000_000 // (width * width + 20_000), 5)
@@ -153,7 +153,7 @@ def _with_paths(
 
 
 def _unit(problem: Problem) -> float:
-    """Scaled costs are in a different unit under each method, and would rank them wrongly."""
+    """What turns a scaled cost into original units, in which methods can be compared."""
     spread = problem.affine.target_spread
     if not 1e-140 < spread < 1e140:
         raise ScalebackError(
@@ -175,17 +175,17 @@ def _steps_needed(
     descent: GradientDescent, theta: Floats, rate: float, budget: int
 ) -> tuple[int | None, bool]:
     """Walk while the end is within the budget, then estimate the rest."""
-    taken, stretch = 0, min(budget, 64)
+    taken, batch = 0, min(budget, 64)
     while (left := descent.steps_from(theta, rate)) is not None:
         if taken >= budget or (taken and left > 4 * budget):
             return taken + max(left, 1), False
-        trail: list[Floats] = []
-        theta, cost, reached = descent.walk(theta, rate, stretch, trail)
+        iterates: list[Floats] = []
+        theta, cost, reached = descent.walk(theta, rate, batch, iterates)
         if reached:
-            before = bisect_left(trail, True, key=lambda at: descent.steps_from(at, rate) == 0)
-            return taken + min(before + 1, stretch), True
+            before = bisect_left(iterates, True, key=lambda at: descent.steps_from(at, rate) == 0)
+            return taken + min(before + 1, batch), True
         if not math.isfinite(cost[-1]):
             break
-        taken += stretch
-        stretch = min(2 * stretch, 1024, budget - taken)
+        taken += batch
+        batch = min(2 * batch, 1024, budget - taken)
     return None, False

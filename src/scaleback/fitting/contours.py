@@ -37,7 +37,7 @@ class _Restricted(NamedTuple):
 
 
 def pair_to_show(problem: Problem, exact: Solution) -> dict[int, str] | None:
-    """By their place in θ: the features most unlike in size.
+    """The two features most unlike in size, with their names, by their place in θ.
 
     Where all are alike, the valley runs between a feature and the intercept.
     """
@@ -97,14 +97,14 @@ def _root_of_curvature(
     plane: GradientDescent, best: Floats, free: Floats, away: Floats
 ) -> Floats | None:
     """R such that the cost near the optimum rises with ‖R·offset‖²."""
-    nudges = 1e-4 * np.where(away > 0, away, away.max())
+    steps = 1e-4 * np.where(away > 0, away, away.max())
 
     def gradient(point: Floats) -> Floats:
         theta = point @ free
         return np.asarray(free @ (plane.objective.evaluate(theta).gradient + plane.ridge * theta))
 
-    hessian = np.array([gradient(best + step) - gradient(best - step) for step in np.diag(nudges)])
-    hessian /= 2 * nudges[:, None]
+    hessian = np.array([gradient(best + step) - gradient(best - step) for step in np.diag(steps)])
+    hessian /= 2 * steps[:, None]
     try:
         lower: Floats = np.asarray(np.linalg.cholesky((hessian + hessian.T) / 2), dtype=np.float64)
     except np.linalg.LinAlgError:  # the valley is too narrow for float64

@@ -15,7 +15,7 @@ from scaleback.rows.source import Source
 
 
 def dealt_out(design: Design, options: Options) -> Design:
-    """Else a fold would take a whole cell of a table of counts, and its fit see none of it."""
+    """Split each count among the folds, so that no fold holds a whole cell of a table of counts."""
     data, folds = design.data, options.fold_count
     if options.counts is None or folds == 1 or data.weight == data.summary.rows:
         return design

@@ -39,10 +39,10 @@ def with_exposure(dataset: Dataset, options: Options) -> Dataset:
         return dataset
     name, source, notes = dataset.exposure.name, dataset.source, dataset.notes
     table = device_table(source)
-    faults = None if table and _are_fine(table) else source.try_fold(_faults, _Faults.merge)
+    faults = None if table and _are_valid(table) else source.try_fold(_faults, _Faults.merge)
     lost, unexposed, firsts = faults or _Faults()
     for row, value in firsts:
-        where = f"row {row + 1:,} ({dataset.locate(row, name)})"
+        where = dataset.place_of(row, name)
         if not np.isnan(value):
             raise ScalebackError(
                 f"The exposure {name!r} is {value:g} in {where}. It must be finite, and above 0 "
@@ -59,7 +59,7 @@ def with_exposure(dataset: Dataset, options: Options) -> Dataset:
     if unexposed:
         rows = counted(unexposed, "row")
         notes += (f"Gave no weight to {rows} where the exposure and the target are both 0.",)
-    logged = partial(_logged, bool(unexposed)) if faults else _log_of_offset
+    logged = partial(_log_of_valid, bool(unexposed)) if faults else _log_of_offset
     held = [b for b in getattr(source, "blocks", ()) if isinstance(b, Block) and b.size]
     if table is not None:
         is_held = not faults and table.size <= _MOST_HELD_ON_DEVICE
@@ -72,14 +72,14 @@ def with_exposure(dataset: Dataset, options: Options) -> Dataset:
     return replace(dataset, source=source, notes=notes, ungrouped_rows=lost, group_gaps=gaps)
 
 
-def _are_fine(block: Block) -> bool:
+def _are_valid(block: Block) -> bool:
     xp, pieces = namespace(block.offset), block._replace(x=()).split(DEVICE_TILE_CELLS)
     each = (as_float64(piece.offset) for piece in pieces)
     return bool(reduce(and_, ((xp.min(own) > 0) & (xp.max(own) < np.inf) for own in each)))
 
 
 def _faults(block: Block) -> _Faults | None:
-    if _are_fine(block):
+    if _are_valid(block):
         return None
     exposure, y = to_host(as_float64(block.offset)), to_host(as_float64(block.y))
     unexposed = (exposure == 0) & (y == 0)
@@ -92,12 +92,12 @@ def _faults(block: Block) -> _Faults | None:
     return _Faults(len(gaps), int(unexposed.sum()), firsts)
 
 
-def _logged(weighs: bool, block: Block) -> Block:
+def _log_of_valid(has_zeros: bool, block: Block) -> Block:
     xp = namespace(block.offset)
-    if weighs:
+    if has_zeros:
         exposed = as_float64(as_float64(block.offset) != 0)
         block = block._replace(weights=weighted(exposed, block.weights))
-    if not _are_fine(block):  # any bad one that is left is in a row that is not used
+    if not _are_valid(block):  # any bad one that is left is in a row that is not used
         block = without(block, np.flatnonzero(np.isnan(to_host(as_float64(block.offset)))))
         exposure = as_float64(block.offset)
         block = block._replace(offset=xp.where((exposure > 0) & (exposure < np.inf), exposure, 1.0))

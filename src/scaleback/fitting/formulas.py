@@ -71,7 +71,7 @@ def naming_the_formula() -> Iterator[None]:
 
 
 def formula_dataset(dataset: Dataset, options: Options) -> Dataset:
-    """Only the columns that some term uses, so that no other costs a row."""
+    """The dataset with only the columns that some term uses, so that no other costs a row."""
     assert options.formula is not None
     formula, terms = Formula.parse(options.formula), _bound(options.formula, dataset)
     left_out = Finder([*dataset.layout, *(c.name for c in dataset.columns if not dataset.layout)])

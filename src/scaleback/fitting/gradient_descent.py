@@ -57,7 +57,7 @@ def start_of(problem: Problem) -> Floats:
 
 
 def names_of(problem: Problem) -> list[str]:
-    """Of what descent moves, in its order."""
+    """The names of the coefficients that descent moves, in its order."""
     names, family = ["the intercept", *problem.design.features.names], problem.design.family
     if not family.shape:
         return names

@@ -17,7 +17,7 @@ from scaleback.tables.values.spelling import GAPS, level_key
 from scaleback.terms.column import MISSING_LEVEL, Column, categories_of
 
 _RARE = 1 / 20
-"""Of the commonest level's rows. Every other level would be measured against too few."""
+"""A level with under this share of the commonest level's rows is no default baseline."""
 
 
 class Levels(NamedTuple):
@@ -48,7 +48,7 @@ class Levels(NamedTuple):
         return usual | named_baselines(self.columns, named)
 
     def passing_over(self, unfit: Iterable[tuple[int, list[int]]]) -> "Levels":
-        """The same, but these columns' levels are no default baselines."""
+        """A copy in which these columns' levels cannot become default baselines."""
         counts = {j: own.copy() for j, own in self.counts.items()}
         for j, levels in unfit:
             if j in counts:

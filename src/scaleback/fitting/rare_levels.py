@@ -36,7 +36,7 @@ from scaleback.terms.interaction import Interaction
 from scaleback.terms.numeric import Numeric
 
 _LARGEST_SHARE = 0.1
-"""Of all rows. With more, the column gives the target away, and the user should know."""
+"""If such levels hold more of the rows, the column gives the target away: that is an error."""
 _SWEEPS = 200
 
 
@@ -44,7 +44,7 @@ class RareLevels(NamedTuple):
     features: Features
     family: Family
     rows: Source
-    """As columns."""
+    """The rows as columns, before they become features."""
     repeats: bool
     """Whether weights are counts of rows."""
     found: tuple[PureLevels, ...] = ()
@@ -88,7 +88,7 @@ class RareLevels(NamedTuple):
 
     @property
     def baselines(self) -> list[PureLevels]:
-        """Those finds that hold a level with no indicator."""
+        """The pure levels that include a baseline, which has no indicator."""
         return [pure for pure in self.found if not set(pure.levels) <= set(coded_levels(pure.term))]
 
     def names(self) -> list[str]:
@@ -219,7 +219,7 @@ def _shift(
     y: Floats,
     weights: Floats,
 ) -> Floats:
-    """By bisection, for all levels at once: n rows are to expect n / (2n + 2) exceptions."""
+    """Find each level's coefficient by bisection, so that n rows expect n / (2n + 2) exceptions."""
     count, rates = len(pure.directions), exception / (2 * pure.sizes + 2)
     outcomes, aims = np.zeros((2, count))
     outcomes[codes] = y

@@ -25,7 +25,7 @@ class Split(NamedTuple):
     train: Design
     held: Summary
     held_rows: Source
-    """As features."""
+    """The held-out rows, as features."""
 
 
 def splits_of(design: Design, count: int) -> Iterator[Split]:

@@ -87,7 +87,7 @@ def _measure(problem: Problem, whole: Solution) -> HeldOut:
 def _refits(
     design: Design, whole: Solution, count: int, problems: Iterator[tuple[Split, Problem]]
 ) -> Iterator[tuple[Split, Equation]]:
-    """As many folds at a time as there is room for, since each has its own Hessian."""
+    """Refit as many folds at a time as there is room for, since each has its own Hessian."""
     from scaleback.solvers.refits import refit_together
 
     at_once = count if keeps_folds(count, design.data.width) else KEPT_FOLDS

@@ -1,4 +1,4 @@
-"""What a review of a fit works from. Of the rows, it holds only a bounded sample."""
+"""What a review of a fit works from. It holds only a bounded sample of the rows."""
 
 import math
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ from scaleback.terms.features import Features
 @dataclass(frozen=True, eq=False)
 class Evidence:
     target: str
-    """Or `log(target)`, where that is what was fitted: every figure here is then of that."""
+    """The target's name, or `log(target)` if that was fitted: all figures here are then of that."""
     formula: str | None
     features: Features
     family: Family
@@ -40,7 +40,7 @@ class Evidence:
     with_target: Floats
     """These four as in `Standardized`."""
     gram_parts: GramParts | None
-    """Of a wide fit, whose `gram` is empty."""
+    """What a wide fit has in place of `gram`, which is then empty."""
     target_mean: float
     target_deviation: float
     solution: Solution
@@ -90,7 +90,7 @@ class Evidence:
 
     @cached_property
     def shares(self) -> Floats:
-        """Of the classes; of more than two, in the sample."""
+        """The classes' shares of the rows; with more than two classes, of the sample."""
         if not self.family.shape:
             return np.array([1 - self.target_mean, self.target_mean])
         sums = np.bincount(self.observed.astype(np.intp), self.sample.weights, *self.family.shape)
@@ -114,7 +114,7 @@ class Evidence:
 
     @cached_property
     def inverse_gram(self) -> Floats | None:
-        """With a ridge just large enough that aliased features share a slope."""
+        """The inverse Gram matrix, with a ridge just large enough for aliased features."""
         if self.gram_parts is not None or len(self.gram) > WIDEST_INVERSE:
             return None
         root = steady_inverse_root(self.gram)

@@ -13,11 +13,11 @@ class HeldOut(NamedTuple):
     guessing: dict[str, float]
     """The same measures of guessing all the rows' mean, or their classes' shares."""
     of_logarithm: dict[str, float] | None = None
-    """Of a logged target, to set beside `metrics`. The other measures are in original units."""
+    """A logged target's measures, to set beside `metrics`. The others are in original units."""
 
 
 class Importance(NamedTuple):
-    """Of one term."""
+    """How much one term matters."""
 
     name: str
     df: int
@@ -35,7 +35,7 @@ class LostClasses(NamedTuple):
     """A row for each class."""
     squared_weights: Floats
     shares: Floats
-    """Of the classes, among the rows that were fitted."""
+    """The classes' shares of the rows that were fitted."""
 
 
 class Check(NamedTuple):

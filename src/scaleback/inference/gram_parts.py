@@ -14,7 +14,7 @@ WIDEST_INVERSE = 2000
 
 class GramParts(NamedTuple):
     among: Floats | None
-    """That of the features which have a slope, if they are few; or a root with fewer rows."""
+    """The Gram matrix of the features that have a slope, if they are few; or a shorter root."""
     spreads: dict[int, Floats]
     """Otherwise, by term of several features: the covariance of what it adds to each class."""
 

@@ -7,7 +7,7 @@ tests compare the two.
 import math
 
 _MANY = 2000.0
-"""From this many degrees of df, t is turned into a normal score by Hill's (1970) series."""
+"""From this many degrees of freedom, t becomes a normal score by Hill's (1970) series."""
 
 
 def two_sided_tail(score: float, df: float | None) -> float:

@@ -94,7 +94,7 @@ class Choice(Codec):
         self.add(**records)
 
     def add(self, **records: Record) -> None:
-        """Apart from the constructor, so that a record can hold this choice itself."""
+        """Add records after construction, so that a record can hold this choice itself."""
         self.records |= records
         self.names |= {record.kind: name for name, record in records.items()}
 

@@ -48,7 +48,7 @@ class Tracer:
         self._levels: dict[int, tuple[str, ...]] = {}
         self._fills: dict[int, Any] = {}
         self._unfilled: set[int | None] = set()
-        """Those whose gaps reach a step that takes none."""
+        """The columns whose gaps reach a step that takes none."""
 
     def outputs(self, steps: Sequence[tuple[str, Any]]) -> list[Polynomial]:
         wires = [_Wire(variable(j), j) for j in range(len(self.names))]

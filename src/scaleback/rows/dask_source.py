@@ -46,8 +46,8 @@ class DaskSource(Source):
             self._gathered = _in_memory(dask.compute(*self.blocks), self.count)
         if self._gathered is not None:
             return self._gathered.try_fold(visit, merge)
-        level = [dask.delayed(partial(_visit, visit))(block) for block in self.blocks]
-        result: T | None = merged_in_tree(partial(merge_all, merge), level) if level else None
+        results = [dask.delayed(partial(_visit, visit))(block) for block in self.blocks]
+        result: T | None = merged_in_tree(partial(merge_all, merge), results) if results else None
         return result
 
     def _is_small(self) -> bool:
@@ -120,14 +120,14 @@ def _shuffles(collection: Any) -> set[str]:
     return {name for name in names if name.startswith(_SHUFFLES)}
 
 
-def merged_in_tree(merge: Callable[[list[Any]], Any], level: list[Any]) -> Any:
+def merged_in_tree(merge: Callable[[list[Any]], Any], results: list[Any]) -> Any:
     """Compute delayed results, merging them on the workers a few at a time and in order."""
     import dask
 
     join = dask.delayed(merge)
-    while len(level) > 1:
-        level = [join(level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
-    return level[0].compute()
+    while len(results) > 1:
+        results = [join(results[at : at + _FAN_IN]) for at in range(0, len(results), _FAN_IN)]
+    return results[0].compute()
 
 
 def _visit(visit: Visit[T], block: Block) -> T | None:

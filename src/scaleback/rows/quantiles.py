@@ -76,14 +76,16 @@ def quantiles(source: Source, width: int, shares: Floats, counts: bool = True) -
     probes = [np.unique(np.r_[-np.inf, values, np.inf]) for values in found]
     while True:
         weights = source.fold(partial(_count, probes), _add_each)
-        searches = [_Search(*pair, shares, counts) for pair in zip(probes, weights, strict=True)]
+        searches = [
+            _RankSearch(*pair, shares, counts) for pair in zip(probes, weights, strict=True)
+        ]
         gaps = [search.gaps() for search in searches]
         expected = source.count * sum(search.share_in_gaps() for search in searches)
         thinning = 1 + int(expected // _COLLECTED)
         inside = source.fold(partial(_collect, gaps, thinning), _join_each) if expected else None
         if inside is None or thinning == 1:
             inside = inside or [[]] * width
-            return np.stack(list(map(_Search.finish, searches, inside)), axis=1)
+            return np.stack(list(map(_RankSearch.finish, searches, inside)), axis=1)
         probes = [
             np.unique(np.concatenate([old, *(values[::64] for values, _ in new)]))
             for old, new in zip(probes, inside, strict=True)
@@ -115,7 +117,7 @@ def _directly(table: Floats, weights: Floats | None, shares: Floats, counts: boo
 
 
 def _stored_weights(block: Block) -> Floats:
-    """Of each column's stored cells, then of all rows."""
+    """The weight of each column's stored cells, then that of all rows."""
     weights = np.ones(block.size) if block.weights is None else to_host(as_float64(block.weights))
     total = weights.sum()
     each = [
@@ -139,7 +141,7 @@ def _only(columns: Indices, block: Block) -> Block:
     return block._replace(x=tuple(kept), y=None)
 
 
-class _Search:
+class _RankSearch:
     """Where one column's wanted ranks lie: on a probe, or in the gap before one."""
 
     def __init__(self, probes: Floats, weights: Floats, shares: Floats, counts: bool) -> None:
@@ -175,7 +177,7 @@ class _Search:
 
 
 def _columns(block: Block) -> Iterator[tuple[Array, Array | None]]:
-    """Each column with its weights. A sparse one is its stored values, and one heavy zero."""
+    """Each column with its weights. A sparse one is its stored values and one weighted zero."""
     weights = None if block.weights is None else as_float64(block.weights)
     for part in block.with_target():
         if is_sparse(part):
@@ -183,9 +185,9 @@ def _columns(block: Block) -> Iterator[tuple[Array, Array | None]]:
             each = np.ones(block.size) if weights is None else weights
             total = each.sum()
             for start, stop in zip(stored.indptr, stored.indptr[1:], strict=False):
-                heavy = each[stored.indices[start:stop]]
-                zeros = total - heavy.sum() if stop - start < block.size else 0.0
-                yield np.append(stored.data[start:stop], np.zeros(1)), np.append(heavy, zeros)
+                own_weights = each[stored.indices[start:stop]]
+                zeros = total - own_weights.sum() if stop - start < block.size else 0.0
+                yield np.append(stored.data[start:stop], np.zeros(1)), np.append(own_weights, zeros)
         elif part.ndim == 1:
             yield as_float64(part), weights
         else:
@@ -224,8 +226,8 @@ def _collect(
         for low, high in wanted:
             inside |= (values > low) & (values < high)
         at = xp.nonzero(inside)[0][::thinning]
-        heavy = np.ones(at.shape[0]) if weights is None else to_host(xp.take(weights, at))
-        found[-1].append((to_host(xp.take(values, at)), heavy))
+        own_weights = np.ones(at.shape[0]) if weights is None else to_host(xp.take(weights, at))
+        found[-1].append((to_host(xp.take(values, at)), own_weights))
     return found
 
 

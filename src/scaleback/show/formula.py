@@ -15,7 +15,7 @@ from scaleback.solvers.equation import Equation
 from scaleback.terms.computed import Computed
 
 _ALLOWED_ERROR = 1e-7
-"""Of the target's spread: how far the printed equation may stray over the fitted range."""
+"""How far the printed equation may stray over the fitted range, in spreads of the target."""
 
 
 def left_side(model: Model) -> str:
@@ -79,7 +79,7 @@ def _absorbed(model: Model) -> list[str]:
 
 
 def _as_factors(model: Model, names: list[str]) -> list[str]:
-    """With brackets round a feature that is a sum."""
+    """The names, with brackets round a feature that is a sum."""
     terms = model.predictor.features.derived
     sums = {t.text for t in terms if isinstance(t, Computed) and isinstance(t.tree, Sum)}
     return [f"({name})" if name in sums else name for name in names] if sums else names

@@ -26,7 +26,7 @@ class OtherFit(NamedTuple):
     """For each of its categories, its place for each of the model's levels."""
 
     def means(self, x: Floats) -> Floats:
-        """Of rows of the model's columns; NaN for a level that this fit never saw."""
+        """Predict rows of the model's columns; NaN for a level that this fit never saw."""
         own = np.array(x[:, self.sources], dtype=np.float64)
         for j, codes in enumerate(self.codes):
             if codes is not None:
@@ -69,7 +69,7 @@ def shift_in_words(model: Model, other: OtherFit) -> str | None:
 
 
 def moved_slopes(model: Model, other: OtherFit) -> Grid:
-    """Those that move most, for their feature's spread. Others' baselines may not compare."""
+    """The slopes that move most for their feature's spread, if their baselines are the same."""
     theirs, features = other.predictor, model.predictor.features
     own, moved, names = model.coefficients, other_slopes(model), slope_names(model)
     assert moved is not None

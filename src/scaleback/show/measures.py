@@ -53,7 +53,7 @@ MEASURES = {
 
 
 def spelt_measures(measures: Mapping[str, Any]) -> dict[str, str]:
-    """Those that are single numbers, by their keys, in the order of `MEASURES`."""
+    """The measures that are single numbers, as text, in the order of `MEASURES`."""
     known = {key: measures[key] for key in MEASURES if measures.get(key) is not None}
     return {key: MEASURES[key].spell(value) for key, value in known.items() if math.isfinite(value)}
 
@@ -81,7 +81,7 @@ def is_exact(model: Model, measures: Mapping[str, Any]) -> bool:
 
 
 def typical_error(model: Model) -> float | None:
-    """In the target's units: on new rows where that is known, else on the fitted ones."""
+    """The RMSE in the target's units: on new rows if that is known, else on the fitted ones."""
     held_out = model.training.held_out
     if model.family.transform and not held_out:
         return None

@@ -27,7 +27,7 @@ def decimals(error: float) -> int:
 
 
 def rounded(value: float, error: float | None = None) -> str:
-    """To the second digit of `error`, or else of the value itself: `293,000`."""
+    """Round to the second digit of `error`, or else of the value itself: `293,000`."""
     error = abs(value if error is None else error)
     if not (math.isfinite(value) and 0 < error < math.inf):
         return number(value)
@@ -51,7 +51,7 @@ def p_value(p: float | None) -> str:
 
 
 def ratio(logarithm: float) -> str:
-    """With the digits that tell it from 1."""
+    """The exponential, with enough digits to tell it from 1."""
     if not abs(logarithm) < 700:
         return "" if math.isnan(logarithm) else "inf" if logarithm > 0 else "0"
     digits = min(max(4, decimals(abs(logarithm) or 1.0) + (logarithm > 0)), 12)

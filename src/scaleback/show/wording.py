@@ -30,7 +30,7 @@ _NOTICEABLE_SHIFT = 0.1
 
 
 class SlopeShift(NamedTuple):
-    """Of a slope, between the fit shown and that on the other side of the suspects."""
+    """A slope in the fit shown, and in the fit on the other side of the suspects."""
 
     feature: str
     own: float
@@ -44,7 +44,7 @@ class Verdict(NamedTuple):
 
 
 def other_slopes(model: Model) -> Floats | None:
-    """Those on the other side of the suspects, shaped as `coefficients`; NaN where it has none."""
+    """The slopes on the other side of the suspects, as `coefficients`; NaN where there is none."""
     screening = model.training.screening
     if screening is None or screening.other is None or screening.other_features is None:
         return None
@@ -118,7 +118,7 @@ def _tone(gain: float) -> Tone:
 
 
 def _of_logarithm(model: Model, own: Mapping[str, Any], guessing: Mapping[str, float]) -> Verdict:
-    """In original units where rows were held out, and then as a share of the target."""
+    """A logged target's verdict: in original units if rows were held out, then in percent."""
     held_out, deviation = model.training.held_out, model.training.target_deviation
     if not deviation or is_exact(model, own):
         return _of_numbers(model, model.metrics, {})

@@ -38,7 +38,7 @@ class Condensed(NamedTuple):
         triangle = _stacked(np.append(1.0, scales.offset)[None], rows)
         return cls(scales.anchor, triangle * summary.weight**0.5)
 
-    def standing_in(self, summary: Summary, precision: Floats, intercept: bool) -> Standardized:
+    def as_standardized(self, summary: Summary, precision: Floats, intercept: bool) -> Standardized:
         """The summary with these rows as its source, and allowance made for their rounding."""
         scales, _ = standardize(summary, precision, intercept)
         precision = precision + 256 * EPSILON / np.hypot(scales.center / scales.size, 1.0)

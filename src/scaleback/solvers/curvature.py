@@ -26,7 +26,7 @@ def sums_and_summary(row_loss: RowLoss, line: Equation, x: Scales, block: Block)
 
 
 def pieces_of(block: Block) -> Iterable[Block]:
-    """To make values for each row of. On a device a block may be the whole table."""
+    """Pieces small enough to hold values for each row. On a device a block may be the table."""
     return (block,) if namespace(block.example) is np else block.split(2 * DEVICE_TILE_ROWS)
 
 

@@ -38,7 +38,7 @@ class Walk(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GradientDescent:
-    """Over scaled coefficients θ, intercept first, class after class. Some stay at 0."""
+    """Moves scaled coefficients θ: intercept first, class after class. Some stay at 0."""
 
     objective: Objective
     ridge: Floats
@@ -47,8 +47,8 @@ class GradientDescent:
     optimum: Floats | None
     """None where the classes are separable."""
     spectrum: Spectrum
-    """At the optimum."""
-    steepest: float
+    """The Hessian's spectrum at the optimum."""
+    largest_curvature: float
     """A bound on the curvature everywhere."""
 
     @classmethod
@@ -74,7 +74,9 @@ class GradientDescent:
         moves = np.tile(moves, count)
         if family.shape and penalty is None:  # the first class is the reference
             moves[: shape[-1]], flat = False, flat * (count - 1)
-        elif family.shape:  # the same change to every class does nothing, unless a ridge minds it
+        elif (
+            family.shape
+        ):  # the same change to every class does nothing, unless a ridge penalises it
             flat = (
                 flat + data.intercept
                 if ridge.any()
@@ -95,13 +97,13 @@ class GradientDescent:
 
     @property
     def max_rate(self) -> float:
-        return 2 / self.steepest
+        return 2 / self.largest_curvature
 
     @property
     def auto_rate(self) -> float:
         """The fastest for the steepest and the flattest direction together, kept clear of 2/L."""
-        flattest = min(self.spectrum.smallest, self.steepest)
-        return 2 / (self.steepest + max(flattest, self.steepest / 20))
+        smallest = min(self.spectrum.smallest, self.largest_curvature)
+        return 2 / (self.largest_curvature + max(smallest, self.largest_curvature / 20))
 
     def cost(self, theta: Floats) -> float:
         return self.objective.evaluate(theta).value + self._penalty(theta)
@@ -110,11 +112,11 @@ class GradientDescent:
         return float(0.5 * (self.ridge * theta) @ theta + self.lasso @ np.abs(theta))
 
     def walk(
-        self, start: Floats, rate: float, steps: int | None, trail: list[Floats] | None = None
+        self, start: Floats, rate: float, steps: int | None, iterates: list[Floats] | None = None
     ) -> Walk:
         """Take exactly `steps`, or else as many as reach the optimum."""
         theta, costs = start * self.moves, []
-        stride, threshold = rate * self.moves, rate * self.lasso
+        rates, threshold = rate * self.moves, rate * self.lasso
         ridged, lassoed = bool(self.ridge.any()), bool(self.lasso.any())
 
         def distances() -> Iterator[float]:
@@ -126,37 +128,37 @@ class GradientDescent:
                 if not cost < 1e300:
                     yield math.nan
                 yield self.distance(theta) if steps is None and len(costs) > 1 else math.inf
-                theta = theta - stride * (gradient + self.ridge * theta if ridged else gradient)
+                theta = theta - rates * (gradient + self.ridge * theta if ridged else gradient)
                 if lassoed:
                     theta -= np.clip(theta, -threshold, threshold)
-                if trail is not None:
-                    trail.append(theta)
+                if iterates is not None:
+                    iterates.append(theta)
 
         with np.errstate(over="ignore", invalid="ignore"):
             iterate(distances(), TOLERANCE, 1 + (MOST_STEPS if steps is None else steps))
             return Walk(theta, np.array(costs), self.distance(theta) <= TOLERANCE)
 
     def distance(self, theta: Floats) -> float:
-        """From the optimum, relatively, less any part along which the cost is flat."""
+        """The relative distance from the optimum, less any part along which the cost is flat."""
         if self.optimum is None:
             return math.inf
-        return self._size(self.spectrum.unless_flat((theta - self.optimum)[self.moves]))
+        return self._size(self.spectrum.without_flat((theta - self.optimum)[self.moves]))
 
     def steps_from(self, theta: Floats, rate: float) -> int | None:
         """How many steps remain, were the curvature that of the optimum all the way."""
         if self.optimum is None:
             return None
-        away = (theta - self.optimum)[self.moves]
-        return self.spectrum.steps_until(lambda left: self._size(left) <= TOLERANCE, away, rate)
+        error = (theta - self.optimum)[self.moves]
+        return self.spectrum.steps_until(lambda left: self._size(left) <= TOLERANCE, error, rate)
 
-    def _size(self, away: Floats) -> float:
+    def _size(self, error: Floats) -> float:
         """The intercept and the slopes are judged apart: a huge intercept must not excuse them."""
-        (whole, of_slopes), first = self._yardsticks, int(self.moves[0])
-        slopes = away[first:]
-        return max(math.sqrt(slopes @ slopes) / of_slopes, first and abs(away[0]) / whole)
+        (whole, of_slopes), first = self._distance_units, int(self.moves[0])
+        slopes = error[first:]
+        return max(math.sqrt(slopes @ slopes) / of_slopes, first and abs(error[0]) / whole)
 
     @cached_property
-    def _yardsticks(self) -> tuple[float, float]:
+    def _distance_units(self) -> tuple[float, float]:
         assert self.optimum is not None
         whole, slopes = (math.hypot(*self.optimum[first:].tolist()) for first in (0, 1))
         floor = 64 * EPSILON / TOLERANCE * (whole or 1.0)

@@ -45,7 +45,7 @@ class Hessian(ABC):
         """`update`, in its own coordinates."""
 
     def step(self, theta: Floats, gradient: Floats, free: Indices, penalty: Penalty | None) -> Step:
-        """To the minimum of the penalised quadratic model, moving only the `free` coefficients."""
+        """The step to the minimum of the penalised quadratic model, in the `free` coefficients."""
         now = self.affine.rescale(theta)
         local, decrement = self.minimize(now, self.affine.scale_gradient(gradient), free, penalty)
         if not all_finite(local):
@@ -105,7 +105,7 @@ class DenseHessian(Hessian):
         return local.reshape(now.shape), abs(float(local @ self.matrix @ local))
 
     def learn(self, step: Floats, gradient_change: Floats) -> None:
-        """By BFGS."""
+        """The BFGS update."""
         step, gradient_change = step.ravel(), gradient_change.ravel()
         expected = self.matrix @ step
         curvature, expected_curvature = float(gradient_change @ step), float(expected @ step)

@@ -48,11 +48,11 @@ class Orthants:
         def cost(point: Floats) -> float:
             return float((0.5 * ridge * point * point + lasso * np.abs(point)).sum())
 
-        yardstick = np.maximum(np.append(lasso[1:].min(), lasso[1:]), 1e-5)
+        unit = np.maximum(np.append(lasso[1:].min(), lasso[1:]), 1e-5)
         while True:
             smooth, signs = self.gradient + ridge * self.point, np.sign(self.point)
             subgradient = smooth + np.where(signs, lasso * signs, -np.clip(smooth, -lasso, lasso))
-            yield float(np.abs(subgradient / yardstick).max())
+            yield float(np.abs(subgradient / unit).max())
             orthant = np.where(signs, signs, -np.sign(subgradient))
             step = self._direction(subgradient, ridge, orthant != 0)
             step[(signs == 0) & (step * subgradient > 0) & (lasso > 0)] = 0.0
@@ -62,7 +62,7 @@ class Orthants:
                 self.history.clear()
 
     def _direction(self, subgradient: Floats, ridge: Floats, moving: np.ndarray) -> Floats:
-        """Among the coefficients that may move."""
+        """The quasi-Newton direction among the coefficients that may move."""
         pairs = [(step * moving, (change + ridge * step) * moving) for step, change in self.history]
         pairs = [(s, y) for s, y in pairs if np.vdot(s, y) > 1e-10 * np.vdot(s, s)]
         scale = np.vdot(*pairs[-1]) / np.vdot(pairs[-1][1], pairs[-1][1]) if pairs else 1.0
@@ -71,7 +71,7 @@ class Orthants:
     def _line_search(
         self, step: Floats, subgradient: Floats, orthant: Floats, cost: Callable[[Floats], float]
     ) -> bool:
-        """As far along the step as lowers the cost. A slope that would change sign stops at 0."""
+        """Shorten the step until it lowers the cost. A slope that would change sign stops at 0."""
         before = self.value + cost(self.point)
         for _ in range(40):
             point = self.point + step

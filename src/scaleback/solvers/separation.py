@@ -106,7 +106,7 @@ class Separation:
         return self._rows.fold(visit, max) > limit
 
     def features_alone(self) -> list[int]:
-        """Those that separate the rows on their own, ties on the boundary allowed."""
+        """The features that separate the rows on their own, ties on the boundary allowed."""
         if self.family.shape:
             return []
         data, summarize_each = self.data, partial(summarize, diagonal=True)

@@ -8,7 +8,7 @@ from scaleback.solvers.standardized import Standardized
 
 
 class InverseHessian(NamedTuple):
-    """Of the summed loss, as `root @ root.T`, over the columns `[1, x − center]`."""
+    """The summed loss's inverse Hessian, `root @ root.T`, over the columns `[1, x − center]`."""
 
     center: Floats
     root: Floats
@@ -35,7 +35,7 @@ class Separated(NamedTuple):
     levels: list[tuple[int, int, float]]
     """Each one's column, its place among the levels, and its number of rows."""
     features: list[int]
-    """Those that the other rows say nothing of."""
+    """The features that the other rows say nothing of."""
     data: Standardized
     solution: Solution
     """The other rows and their fit, from which standard errors come."""

@@ -11,7 +11,7 @@ from scaleback.rows.double_double import EPSILON
 
 
 class Spectrum(NamedTuple):
-    """Over the coefficients that move, ascending, less any flat directions."""
+    """Ascending eigenvalues and their vectors, over the coefficients that move. None is 0."""
 
     values: Floats
     vectors: Floats
@@ -20,7 +20,7 @@ class Spectrum(NamedTuple):
 
     @classmethod
     def of(cls, hessian: Floats, lift: Floats, ridge: Floats, flat: int) -> "Spectrum":
-        """Of `liftᵀ · hessian · lift + diag(ridge)`, which has `flat` zero eigenvalues."""
+        """That of `liftᵀ · hessian · lift + diag(ridge)`, which has `flat` zero eigenvalues."""
         with np.errstate(over="ignore", invalid="ignore"):
             whole = lift.T @ hessian @ lift + np.diag(ridge)
         if not np.isfinite(whole).all():
@@ -46,19 +46,19 @@ class Spectrum(NamedTuple):
     def smallest(self) -> float:
         return float(self.values.min(initial=self.rest or np.inf))
 
-    def unless_flat(self, away: Floats) -> Floats:
-        """Less its part along the flat directions."""
-        is_whole = self.rest is not None or len(self.values) == len(away)
-        return away if is_whole else self.vectors @ (away @ self.vectors)
+    def without_flat(self, error: Floats) -> Floats:
+        """The vector less its part along the flat directions."""
+        is_whole = self.rest is not None or len(self.values) == len(error)
+        return error if is_whole else self.vectors @ (error @ self.vectors)
 
     def steps_until(
-        self, arrived: Callable[[Floats], bool], away: Floats, rate: float
+        self, arrived: Callable[[Floats], bool], error: Floats, rate: float
     ) -> int | None:
-        """How many steps shrink `away` enough, on a quadratic with this Hessian."""
+        """How many steps shrink `error` enough, on a quadratic with this Hessian."""
         if rate * self.values.max(initial=0) >= 2:
             return None
-        modes, shrink = away @ self.vectors, rate * np.append(self.values, self.rest or 0.0)
-        others = (away - self.vectors @ modes) * (self.rest is not None)
+        modes, shrink = error @ self.vectors, rate * np.append(self.values, self.rest or 0.0)
+        others = (error - self.vectors @ modes) * (self.rest is not None)
         with np.errstate(divide="ignore"):
             decay = np.log1p(-np.minimum(shrink, 2 - shrink))
         flips = np.where(shrink > 1, -1.0, 1.0)

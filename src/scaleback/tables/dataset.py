@@ -66,6 +66,10 @@ class Dataset:
     clusters: tuple[str, ...] = ()
     absorbed: tuple[Absorbed, ...] = ()
 
+    def place_of(self, row: int, column: str | None) -> str:
+        """For a message, of a row from 0: `row 11 (line 12)`."""
+        return f"row {row + 1:,} ({self.locate(row, column)})"
+
 
 @dataclass(frozen=True)
 class Schema:

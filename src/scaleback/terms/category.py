@@ -20,7 +20,7 @@ class Category(Term):
     count: int
     """How many levels the column has."""
     levels: tuple[int, ...]
-    """Those that have an indicator: as a rule, all but a baseline."""
+    """The levels that have an indicator: as a rule, all but a baseline."""
 
     @classmethod
     def of(cls, column: int, count: int, baseline: int | None) -> "Category":

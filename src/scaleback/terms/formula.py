@@ -104,7 +104,7 @@ class Formula:
 
 
 def _bracketed_sum(aliases: list[str]) -> str:
-    """By halves, since parsers give up on a chain of thousands."""
+    """The sum, bracketed by halves, since parsers give up on a chain of thousands."""
     half = len(aliases) // 2
     return (
         f"({_bracketed_sum(aliases[:half])} + {_bracketed_sum(aliases[half:])})"

@@ -44,7 +44,7 @@ class Spline(Term):
         return [f"{self.text}[{knot}]" for knot in self.spelt_knots(columns)[1:]]
 
     def spelt_knots(self, columns: Sequence[Column]) -> list[str]:
-        """With the digits that tell them apart."""
+        """The knots as text, with enough digits to tell them apart."""
         spellings = [[f"{knot:.{digits}g}" for knot in self.knots] for digits in range(6, 18)]
         column, is_bare = columns[self.inputs[0]], isinstance(self.argument, Numeric)
         if is_bare and column.kind == "date" and column.style != DURATION:

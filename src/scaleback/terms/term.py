@@ -32,7 +32,7 @@ class ColumnValues(dict[int, Array]):
         return densely(self[column])
 
     def of_term(self, term: "Term") -> list[Array]:
-        """Its features, made once however many interactions it is in."""
+        """A term's features, made once however many interactions it is in."""
         if term not in self._of_terms:
             self._of_terms[term] = term.evaluate(self)
         return self._of_terms[term]

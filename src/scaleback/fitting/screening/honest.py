@@ -18,7 +18,7 @@ from scaleback.rows.devices import Floats
 from scaleback.terms.features import Features
 from scaleback.terms.formula import quoted, with_logarithms
 
-Excuse = tuple[np.ndarray, Check]
+Explanation = tuple[np.ndarray, Check]
 """Which of the rows are honest, and what to tell the user of them."""
 
 
@@ -42,7 +42,7 @@ class Advice(NamedTuple):
 
 def second_pattern(
     found: Block, sample: Block, line: RobustLine, rows: int, names: list[str], family: Family
-) -> Excuse | None:
+) -> Explanation | None:
     """Many rows with ordinary features that keep to a line of their own, above or below."""
     fewest, limits = max(20, np.sqrt(rows)), line.limits
     if found.size < fewest:
@@ -101,7 +101,7 @@ def skewed_scale(
     rows: int,
     names: list[str],
     advice: Advice,
-) -> Excuse | None:
+) -> Explanation | None:
     """Rows whose far cells are ordinary as logarithms, where logarithms suit the table."""
     values = limits.values_of(found)
     logs = LogScale.of(limits.values_of(sample), limits.low)

@@ -19,7 +19,7 @@ _UNUSUAL = 4.0
 class Outlier(NamedTuple):
     row: int
     column: int | None
-    """Among the block's columns, `y` last."""
+    """The index of the blamed cell among the block's columns, `y` last."""
     value: float | None
     reason: str
 
@@ -64,7 +64,7 @@ def explain(
         elif alone[at]:
             usual, scale = quoted(column, limits.middle[j], limits.scale[j])
             reason = f"{_sigmas(largest[at])} from the usual {usual:.6g}"
-            yield Outlier(row, column, value, reason + _slip(value, usual, scale))
+            yield Outlier(row, column, value, reason + _decimal_point_hint(value, usual, scale))
         elif line is None or misses[at] <= _UNUSUAL:
             far = ", ".join(called[k] for k in np.flatnonzero(odd[at])[:3])
             yield Outlier(row, None, None, f"far from the usual in {far or called[j]}")
@@ -72,7 +72,7 @@ def explain(
             target = quoted(last, values[at, -1])[0]
             usual, scale = quoted(last, expected[at], line.sigma)
             reason = f"{_sigmas(misses[at])} off the line: expected {names[-1]} {usual:.6g}"
-            hint = "" if odd_count[at] else _slip(target, usual, scale)
+            hint = "" if odd_count[at] else _decimal_point_hint(target, usual, scale)
             if hint:
                 yield Outlier(row, last, target, reason + hint)
             else:
@@ -89,7 +89,7 @@ def _are_swapped(limits: ColumnLimits, values: Floats, pair: np.ndarray) -> bool
     return bool((limits.distances(swapped)[pair] < _UNUSUAL).all())
 
 
-def _slip(value: float, usual: float, scale: float) -> str:
+def _decimal_point_hint(value: float, usual: float, scale: float) -> str:
     """A hint, if moving the decimal point would make the value usual."""
     if not (value > 0 < usual or value < 0 > usual) or abs(usual) < 2 * scale:
         return ""

@@ -83,20 +83,20 @@ def screen(
     found, checks = gather(blocks), []
     if line is not None:
         found = found.where(_confirmed(found, source, line, cut, precision))
-        if excuse := second_pattern(found, sample, line, summary.rows, names, family):
-            found, checks = found.where(~excuse[0]), [excuse[1]]
+        if explained := second_pattern(found, sample, line, summary.rows, names, family):
+            found, checks = found.where(~explained[0]), [explained[1]]
     advice = Advice(features, family, formula)
     if found.size and (
-        excuse := skewed_scale(found, sample, limits, line, summary.rows, names, advice)
+        explained := skewed_scale(found, sample, limits, line, summary.rows, names, advice)
     ):
-        found, checks = found.where(~excuse[0]), [*checks, excuse[1]]
+        found, checks = found.where(~explained[0]), [*checks, explained[1]]
     if not found.size:
         return [], None, tuple(checks)
     return list(explain(found, limits, line, names, family)), found, tuple(checks)
 
 
 def _reach_of_amounts(sample: Block, limits: ColumnLimits, rows: int) -> float:
-    """In σ, how far a target that is skewed by nature may go. An exposure can take it anywhere."""
+    """How many σ out a naturally skewed target may lie. With an exposure there is no limit."""
     y = np.asarray(sample.y)
     if sample.offset is not None or not y.any():
         return np.inf
@@ -109,14 +109,16 @@ def _reach_of_amounts(sample: Block, limits: ColumnLimits, rows: int) -> float:
 def _extremes(
     source: Source, sample: Block, features: Features, summary: Summary
 ) -> dict[int, tuple[float, float]]:
-    """Of each number column worth screening. One that is no feature as it stands takes a pass."""
+    """The range of each column worth screening. One that is no plain feature takes a pass."""
     extremes = {j: (summary.low[at], summary.high[at]) for j, at in features.plain.items()}
     if hidden := hidden_ranges(features, source):
         rest = [j for j, column in enumerate(features.columns) if column.name in hidden]
         ends = np.array(list(hidden.values())).T
         # A skewed column that the formula transforms is not far out where it matters.
-        tamed = LogScale.of(sample.x[0][:, rest], ends[0]).is_ordinary(ends, summary.rows)[1]
-        extremes |= {j: (ends[0, at], ends[1, at]) for at, j in enumerate(rest) if not tamed[at]}
+        is_skewed = LogScale.of(sample.x[0][:, rest], ends[0]).is_ordinary(ends, summary.rows)[1]
+        extremes |= {
+            j: (ends[0, at], ends[1, at]) for at, j in enumerate(rest) if not is_skewed[at]
+        }
     return extremes
 
 
@@ -150,10 +152,10 @@ def _confirmed(
     doubtful = far.any(axis=1) & usual_target & ~wrong & (misses > 0)
     if doubtful.any() and (straight := _straight(features, precision)):
         # Far from the other rows a curve can bend to any value, and so vouches for none.
-        features, adrift = straight[0], doubtful & (refit.leverage > 1)
+        features, extrapolated = straight[0], doubtful & (refit.leverage > 1)
         refit = Refit.without(found, source, *straight)
         assert refit is not None
-        wrong |= adrift & (refit.residuals > _CONFIRMED * max(refit.sigma, line.sigma))
+        wrong |= extrapolated & (refit.residuals > _CONFIRMED * max(refit.sigma, line.sigma))
     for j, column in enumerate(limits.columns):
         if column in features.plain:
             wrong |= doubtful & far[:, j] & refit.contradicted[:, features.plain[column]]

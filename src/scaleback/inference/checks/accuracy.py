@@ -46,19 +46,19 @@ def _blame_suspects(fit: Evidence) -> str:
 
 
 def _overall_p(fit: Evidence) -> float:
-    """Of the F or likelihood-ratio test of all the slopes; 0 where there can be no such test."""
+    """The p of the F or likelihood-ratio test of all the slopes; 0 if there can be no test."""
     count, rows = int(fit.estimated.sum()) * fit.equations + fit.absorbed, fit.observations
-    spare = rows - count - fit.intercept
+    df_resid = rows - count - fit.intercept
     if not count:
         return 1.0
-    if spare < 3 or (fit.penalty is not None and rows < 10 * count):
+    if df_resid < 3 or (fit.penalty is not None and rows < 10 * count):
         return 0.0
     loss, guessing = fit.loss_in(fit.solution.metrics), fit.guessing_loss
     if fit.family.least_squares:
         guessing = fit.loss_in({"rmse": fit.target_deviation})
     if not fit.family.has_dispersion:
         return joint_tail(2 * rows * (guessing - loss), count, None)
-    return joint_tail(spare * (guessing - loss) / loss, count, spare) if loss else 0.0
+    return joint_tail(df_resid * (guessing - loss) / loss, count, df_resid) if loss else 0.0
 
 
 def overfit(fit: Evidence) -> list[Check]:
@@ -90,12 +90,12 @@ def overfit(fit: Evidence) -> list[Check]:
                 f"rows held out. {cause}, so expect the larger figure. {advice}"
             )
             return [Check("overfit", (), message)]
-    have, telling = counted(round(rows), "row"), rows
+    have, effective = counted(round(rows), "row"), rows
     if fit.family.classes and len(fit.family.classes) == 2:
         rarer = rows * float(fit.shares.min())
-        have, telling = f"{have}, {round(rarer):,} of them in the rarer class,", 2 * rarer
-    rows, telling = rows - fit.absorbed, telling - fit.absorbed
-    too_few = rows < count + 4 or (fit.held_out is None and telling < 3 * count)
+        have, effective = f"{have}, {round(rarer):,} of them in the rarer class,", 2 * rarer
+    rows, effective = rows - fit.absorbed, effective - fit.absorbed
+    too_few = rows < count + 4 or (fit.held_out is None and effective < 3 * count)
     if fit.penalty is not None or not too_few:
         return []
     message = (

@@ -66,7 +66,7 @@ def column_codes(fit: Evidence) -> list[Check]:
         word = _last_word(columns[j].name)
         if _CODES.fullmatch(word) or (
             _is_numbered(values)
-            and (_GROUPS.fullmatch(word) or _jumps(groups, ranks) < 0.001 / len(places))
+            and (_GROUPS.fullmatch(word) or _lack_of_fit_p(groups, ranks) < 0.001 / len(places))
         ):
             names.append(columns[j].name)
     if not names:
@@ -94,7 +94,7 @@ def _is_numbered(values: Floats) -> bool:
     return bool(low >= 100 and high < 2 * low and not 1700 <= low <= high <= 2100)
 
 
-def _jumps(groups: np.ndarray, residuals: Floats) -> float:
+def _lack_of_fit_p(groups: np.ndarray, residuals: Floats) -> float:
     """The p of the groups' means lying on a smooth curve; 1 if they stray little from one."""
     counts = np.bincount(groups)
     means, size = np.bincount(groups, residuals) / counts, len(counts)
@@ -103,9 +103,9 @@ def _jumps(groups: np.ndarray, residuals: Floats) -> float:
     curve = np.polynomial.legendre.legvander(np.linspace(-1, 1, size), 2 if size < 10 else 3)
     curve, scores = curve * np.sqrt(counts)[:, None], means * np.sqrt(counts)
     strays = scores - curve @ np.linalg.lstsq(curve, scores, rcond=None)[0]
-    df, spare = size - curve.shape[1], len(groups) - size
+    df, df_resid = size - curve.shape[1], len(groups) - size
     between, within = strays @ strays, np.square(residuals - means[groups]).sum()
     alike = strays[1:] @ strays[:-1] > 0.3 * between  # neighbours: a wave, as of hours or months
-    if alike or not between - df * within / spare > 0.1 * within:
+    if alike or not between - df * within / df_resid > 0.1 * within:
         return 1.0
-    return joint_tail(float(between / within * spare), df, spare)
+    return joint_tail(float(between / within * df_resid), df, df_resid)

@@ -18,7 +18,7 @@ def amount(value: float) -> str:
 
 
 def option(flag: str, value: str) -> str:
-    """As it can be pasted into a shell. Double quotes suit them all, where they are safe."""
+    """An option to paste into a shell. Double quotes suit all shells, where they are safe."""
     if re.fullmatch(r"[\w.,][\w.,-]*", value):
         return f"{flag} {value}"
     quoted = shlex.quote(value) if re.search(r'[`$"\\!]', value) else f'"{value}"'

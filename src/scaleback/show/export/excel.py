@@ -125,7 +125,7 @@ def _key(category: Categorical) -> str:
 
 
 def _place(category: Categorical) -> str:
-    """From 1, and 0 for an unseen level. Unlike EXACT, `=` and MATCH ignore case."""
+    """A formula for the level's number from 1, or 0 if unseen. `=` and MATCH ignore case."""
     texts = ",".join(map(_text, category.spellings))
     places = ",".join(str(at + 1) for at in category.spellings.values())
     return f"SUMPRODUCT(EXACT({_key(category)},{{{texts}}})*{{{places}}})"

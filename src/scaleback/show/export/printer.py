@@ -51,7 +51,7 @@ class Printer(ABC):
         return " ".join(terms)
 
     def text(self, node: Expression, binding: int = SUM) -> str:
-        """In brackets, if it binds less tightly than `binding`."""
+        """The node as text, in brackets if it binds less tightly than `binding`."""
         text, own = self.bare(node)
         return text if own >= binding else f"({text})"
 

@@ -42,7 +42,7 @@ def draw_probabilities(model: Model, points: Points, place: FigureBase) -> None:
 
 
 def draw_confusion(model: Model, points: Points | None, place: FigureBase) -> None:
-    """On new rows if any were held out. Of very many classes, the commonest."""
+    """Draw it on new rows if any were held out, and for the commonest of very many classes."""
     classes, held_out = model.classes or (), model.training.held_out
     if held_out is not None:
         table = np.array(held_out.measures["confusion"], dtype=float)

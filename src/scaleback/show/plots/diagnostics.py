@@ -40,7 +40,7 @@ def draw_group_means(model: Model, points: Points, place: FigureBase) -> None:
 
 
 def draw_residuals(model: Model, points: Points, place: FigureBase) -> None:
-    """On the scale that was fitted, where errors should be of one size throughout."""
+    """Draw them on the scale that was fitted, where errors should be of one size throughout."""
     across = f"predicted {model.family.response(shorten(model.target, 32))}"
     axes = new_axes(place, "Residuals", across, "actual − predicted")
     axes.axhline(0, color=GREY, linewidth=1, label=entry("no error"))

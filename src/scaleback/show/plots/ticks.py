@@ -47,7 +47,7 @@ class _Roomy(Locator):
 
 
 def longest_label(axis: Any) -> int:
-    """Of an axis ticked by `mark_numbers`; otherwise 0."""
+    """The length of the longest label, on an axis ticked by `mark_numbers`; otherwise 0."""
     locator = axis.get_major_locator()
     if not isinstance(locator, _Roomy):
         return 0

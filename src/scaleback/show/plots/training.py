@@ -35,7 +35,7 @@ def draw_cost(descent: Descent, place: FigureBase) -> None:
 
 
 def draw_gains(descent: Descent, place: FigureBase) -> None:
-    """On a log scale, where a cost that looks flat is seen to be still falling."""
+    """Draw the falls on a log scale, where a cost that looks flat is seen to be still falling."""
     axes = new_axes(place, "What each step still gains", "step", "fall in cost (log scale)")
     falls = -np.diff(descent.cost)
     trace(axes, np.where(falls > 0, falls, np.nan), 2, BLUE)

@@ -28,7 +28,7 @@ class Remarks(NamedTuple):
     """What reading finds besides the values. A bad cell is text among numbers or dates."""
 
     rows: int = 0
-    """Those that have a bad cell."""
+    """How many rows have a bad cell."""
     counts: Mapping[int, int] = {}
     examples: Mapping[int, list[tuple[int, str]]] = {}
     """By column, the first few rows and texts."""
@@ -57,7 +57,7 @@ class Projection(NamedTuple):
     groups: Mapping[int, bool] = {}
     """The columns of groups, and whether each is numbered. The keys of column j are at `~j`."""
     named: frozenset[int] = frozenset()
-    """Those of them whose levels' names are wanted."""
+    """The columns of groups whose levels' names are wanted."""
 
     def read(self, cells: Mapping[int, Cells], rows: range) -> tuple[dict[int, Values], Remarks]:
         names: dict[int, dict[int, str]] = {j: {} for j in self.named}

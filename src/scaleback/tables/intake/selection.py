@@ -112,7 +112,7 @@ def table_names(table: Table, options: Options, wants_target: bool) -> Sequence[
 def select_with_groups(
     names: Sequence[str], table: Table, options: Options, wants_target: bool
 ) -> tuple[Selection, list[int], list[int]]:
-    """Also the clustering and the absorbed columns. Those are features only if named as such."""
+    """The selection, and the clustering and absorbed columns, which are features only if named."""
     if options.counts is None and options.se == "auto" and not options.absorb:
         return select(names, table.unnamed, options, wants_target), [], []
     finder = Finder(names)

@@ -10,7 +10,7 @@ from scaleback.tables.values.columns import as_strings, as_text
 
 _NUMBER = r"^-?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?$|^-?inf$"
 PLAIN_NUMBER = r"^-?(?:(?:0|[1-9]\d*)(?:\.0|\.\d*[1-9])?|[1-9](?:\.\d+)?[eE][-+][0-2]?\d?\d|inf)$"
-"""As programs write numbers. `1.10` and `12E345` may be codes, which a number would not keep."""
+"""A number as programs write it. `1.10` and `12E345` may be codes, which must stay text."""
 TOO_MANY_DIGITS = r"^-?\d{16,}$|[1-9](?:\.?\d){17}"
 _MAYBE_THOUSANDS = r"^-?[1-9]\d{0,2}\.\d{3}$"
 

@@ -27,7 +27,7 @@ class Output(NamedTuple):
     untyped: frozenset[str] = frozenset()
     """The columns whose text may be numbers, which a format with types should store as such."""
     measured: frozenset[str] = frozenset()
-    """Those known to be numbers with a decimal point, so that 1.10 is no code."""
+    """The columns known to be numbers with a decimal point, so that 1.10 is no code."""
     unscaled: Sequence[int] = ()
     """The rows that are not data, and so keep their numbers among the replaced ones."""
     lines: pl.Series | None = None

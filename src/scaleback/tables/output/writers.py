@@ -68,7 +68,7 @@ def _csv(rows: Rewriting) -> Iterator[list[bytes]]:
 
 
 def _formatted(frame: pl.DataFrame, lines: pl.Series | None = None) -> list[bytes]:
-    """In the pieces that polars makes, since joining them would take as long as the making."""
+    """CSV in the pieces that polars makes, since joining them would take as long as the making."""
     columns, pieces = [guard_column(flattened(column)) for column in frame], _Pieces()
     if lines is not None:
         columns = [lines, *map(_quoted, columns)]

@@ -71,6 +71,6 @@ def days(texts: "pl.Series", order: str) -> Floats:
 
 
 def clock(duration: datetime.timedelta) -> str:
-    """As a spreadsheet shows it: 30:00:00 for a day and a quarter."""
+    """A duration as a spreadsheet shows it: 30:00:00 for a day and a quarter."""
     hours, rest = divmod(abs(duration), datetime.timedelta(hours=1))
     return f"{'-' * (duration.days < 0)}{hours:02}{str(rest)[1:]}"
