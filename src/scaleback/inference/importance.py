@@ -8,6 +8,7 @@ import numpy as np
 from scaleback.inference.evidence import Evidence, steady_inverse_root
 from scaleback.inference.findings import Importance
 from scaleback.inference.gram_parts import GramParts, is_invertible
+from scaleback.inference.sample_curvature import sample_curvature
 from scaleback.inference.student import joint_tail
 from scaleback.options import MAX_FEATURES
 from scaleback.rows.devices import Floats, Indices
@@ -38,7 +39,7 @@ def importances(fit: Evidence, rounding: tuple[int, ...] = ()) -> tuple[Importan
             effects, root = _contrasted(slopes[-fit.equations :], covariance, own, contrasts)
             if fit.inference.sandwich is None or _has_full_rank(root):
                 p = joint_tail(_wald(effects, root), df, fit.inference.df_resid)
-        share = rise / 2 / fit.guessing_loss
+        share = min(rise / 2 / fit.guessing_loss, _most_lost(fit))
         share, p = share if math.isfinite(share) else 0.0, None if p != p else p
         found.append(Importance(term.label(features.columns), df, share, p))
     alone = [_alone(fit, at) for at in features.places]
@@ -47,6 +48,13 @@ def importances(fit: Evidence, rounding: tuple[int, ...] = ()) -> tuple[Importan
         found[t] = found[t]._replace(stand_ins=tuple(names))
     order = sorted(range(len(found)), key=lambda t: (-found[t].importance, -alone[t][0]))
     return tuple(found[t] for t in order)
+
+
+def _most_lost(fit: Evidence) -> float:
+    """The curvature can overstate a loss, but no term holds more than the whole fit gains."""
+    if fit.family.least_squares or not fit.intercept:
+        return math.inf
+    return max(1 - fit.loss_in(fit.solution.metrics) / fit.guessing_loss, 0.0)
 
 
 def _contrasted(
@@ -127,12 +135,17 @@ def _refitted_rises(
     active, rises = np.flatnonzero(fit.estimated), np.zeros(len(tests))
     tests = [(active.searchsorted(own), contrasts) for own, contrasts in tests]
     ridge = 0.0 * active if fit.penalty is None else fit.penalty.weights(fit.x.size)[0][active]
-    # Along each of these axes the classes are a problem apart.
     bends, axes = np.linalg.eigh(_bend(fit))
-    each = list(zip(bends.clip(1e-12), axes.T @ slopes[:, active], strict=True))
-    for bend, turned in each[-fit.equations :]:
+    bends, axes = bends[-fit.equations :].clip(1e-12), axes[:, -fit.equations :]
+    turned = axes.T @ slopes[:, active]
+    if (curvature := sample_curvature(fit, active, among, bends, axes)) is not None:
+        root = steady_inverse_root(curvature + np.diag(np.tile(ridge, len(bends))))
+        root = root.reshape(len(bends), len(active), -1)
+        return np.array([_wald(*_contrasted(turned, root, *test)) for test in tests])
+    # Were every row to bend alike, the classes would be a problem apart along each axis.
+    for bend, own in zip(bends, turned, strict=True):
         root = steady_inverse_root(among + np.diag(ridge / bend))[None] / math.sqrt(bend)
-        rises += [_wald(*_contrasted(turned[None], root, *test)) for test in tests]
+        rises += [_wald(*_contrasted(own[None], root, *test)) for test in tests]
     return rises
 
 
@@ -154,6 +167,7 @@ def _of_wide_fit(fit: Evidence, parts: GramParts) -> tuple[Importance, ...]:
         tests = [(own, np.eye(len(own))) for own in owns]
         rises[dfs > 0] = _refitted_rises(fit, slopes, parts.of_active(), tests)
     shares = np.nan_to_num(rises / 2 / fit.guessing_loss, posinf=0.0, neginf=0.0)
+    shares = shares.clip(max=_most_lost(fit))
     alone = np.bincount(owners, np.square(fit.with_targets).sum(axis=0), count)
     order = np.lexsort((-alone, -shares))[:MAX_FEATURES]
     found = zip(
