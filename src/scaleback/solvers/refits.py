@@ -35,6 +35,7 @@ from scaleback.solvers.standardized import Standardized
 
 _TOLERANCE = 1e-7
 _MOST_PASSES = 30
+_ROWS_PER_SLOPE = 5
 
 FoldProblem = tuple[Standardized, Penalty | None]
 
@@ -52,7 +53,9 @@ def refit_together(
     """
     if family.shape or whole.unconverged or whole.inflation.max(initial=0) > CANCELLED:
         return {}
-    if data.is_wide:
+    # With few rows, a fold alone may hold some direction in place. The whole fit's Hessian then
+    # makes the steps along it look negligible, however far they have to go.
+    if data.is_wide or data.summary.rows < _ROWS_PER_SLOPE * data.width:
         return {}
     anchor, found = data.x.anchor, {}
     start = whole.equation.anchored(anchor).theta
