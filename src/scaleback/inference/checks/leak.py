@@ -46,10 +46,12 @@ def leak(fit: Evidence) -> list[Check]:
 
 def rounding(fit: Evidence) -> tuple[int, ...]:
     """The features whose slopes an exact fit cannot tell from 0."""
-    if not _is_least_squares(fit) or fit.solution.inverse_hessian is None:
+    if fit.family.classes or fit.penalty or fit.solution.inverse_hessian is None:
         return ()
     unexplained = 2 * fit.loss_in(fit.solution.metrics)
-    if unexplained > _EXACT:
+    if not fit.family.least_squares:  # a share of the deviance, which rounding can take below 0
+        unexplained = abs(unexplained) / 2 / fit.guessing_loss + 1e-20
+    if fit.solution.unconverged or not unexplained <= _EXACT:
         return ()
     noise = np.sqrt((25 * unexplained / fit.rows + 1e-30) * fit.solution.inflation)
     slight = fit.estimated & (np.abs(fit.slopes) <= np.minimum(noise, 1e-5))

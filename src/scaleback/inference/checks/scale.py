@@ -23,7 +23,8 @@ def try_log(fit: Evidence) -> list[Check]:
     saw = " ".join(filter(None, seen)) or _skewed(fit, y, y - predicted)
     if not saw:
         return []
-    advice = "--model gamma" if fit.y.low > 0 else "--model poisson"
+    with_zeros = "poisson" if (y == np.round(y)).all() else "tweedie"
+    advice = "--model gamma" if fit.y.low > 0 else f"--model {with_zeros}"
     if np.mean(y == 0) < 0.1:  # log1p would make a spike of many zeros
         formula = option("--formula", _formula(fit))
         advice = formula if fit.absorbed else f"{formula}, or {advice}"
