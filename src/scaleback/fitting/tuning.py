@@ -95,7 +95,8 @@ def _in_common(losses: Iterable[Floats]) -> Floats:
     """As far along the path as all of them went."""
     losses = list(losses)
     length = min(each.shape[-1] for each in losses)
-    return np.array([each[:, :length] for each in losses])
+    # A far row that is held out can overflow under the log link, which only rules that value out.
+    return np.fmin([each[:, :length] for each in losses], LARGEST_LOSS)
 
 
 def _between(values: Floats, places: Floats) -> Floats:

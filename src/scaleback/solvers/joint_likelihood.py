@@ -44,12 +44,11 @@ class JointLikelihood(Likelihood):
         if self.stand_in is None and _may_have_far_cells(rows):
             # Scaled by the rows in doubt, so that one far out on its own side costs no digits.
             doubtful = rows.source.map(partial(_by_doubt, self.family, line), rows=1 << 14)
-            own = standardize(doubtful.fold(summarize, Summary.merge), x.precision, rows.intercept)[
-                0
-            ]
-            affine = Affine(
-                (own.anchor - x.anchor) + own.offset, np.where(own.inert, x.size, own.size)
-            )
+            summary = doubtful.fold(summarize, Summary.merge)
+            own, _ = standardize(summary, x.precision, rows.intercept)
+            # A fold's rows keep the held ones at weight 0, and a column may vary in those alone.
+            size = np.where(own.inert | x.inert, x.size, own.size)
+            affine = Affine((own.anchor - x.anchor) + own.offset, size)
         curvature = rows.source.unsplit.total(partial(_hessian, self.family.row_loss, line, affine))
         floor = np.append(1.0, np.minimum(affine.spread / x.size, 1))
         return self.evaluate(theta), DenseHessian(affine, floor, curvature / rows.weight)

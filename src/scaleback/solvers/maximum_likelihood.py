@@ -58,7 +58,9 @@ def maximize_likelihood(data: Standardized, family: Family, penalty: Penalty | N
     if penalty is None:
         factor = factorize(data, kept)
         kept, inflation, aliased = factor.kept, factor.inflation, factor.aliased
-        if inflation.max(initial=0) > _ILL_CONDITIONED:
+        # The Hessian of several classes would be vast if it had room for every aliased feature.
+        is_mostly_aliased = bool(family.shape) and data.width > max(2 * len(kept), _NARROW)
+        if inflation.max(initial=0) > _ILL_CONDITIONED or (is_mostly_aliased and len(kept)):
             return _whitened(data, family, factor)
     newton = start(data, family, kept, penalty)
     # On large data, leave BFGS sooner: one step by the true Hessian saves several passes.

@@ -61,8 +61,8 @@ class Newton:
 
     @property
     def optimum(self) -> Floats:
-        assert self.proposal is not None
-        return self.theta + self.proposal.change
+        """Where not even a first step could be found, the point itself."""
+        return self.theta if self.proposal is None else self.theta + self.proposal.change
 
     def _propose(self, penalty: Penalty | None) -> Step:
         self.proposal = self.hessian.step(self.theta, self.here.gradient, self.free, penalty)

@@ -1,0 +1,103 @@
+"""Options that each work alone, tried together on awkward tables."""
+
+import numpy as np
+import pytest
+
+import scaleback
+from scaleback.rows.folds import fold_of
+
+
+def classes_of(rng, x, count):
+    slopes = 2 * rng.normal(size=(x.shape[1], count))
+    return (x @ slopes + rng.gumbel(size=(len(x), count))).argmax(axis=1)
+
+
+def importances(model):
+    return {column["name"]: column["importance"] for column in model.to_dict()["columns"]}
+
+
+@pytest.mark.parametrize("model", ["logistic", "multinomial", "poisson"])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_faint_ridge_leaves_the_importance_as_it_was(model, intercept):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 3)) + rng.normal(size=(400, 1))
+    y = classes_of(rng, x, 2 if model == "logistic" else 4)
+    options = {"model": model, "intercept": intercept, "weights": rng.uniform(1, 3, 400)}
+    plain = importances(scaleback.fit(x, y, **options))
+    assert importances(scaleback.fit(x, y, ridge=1e-9, **options)) == pytest.approx(plain, 1e-4)
+
+
+def test_no_column_matters_more_than_the_whole_fit():
+    rng = np.random.default_rng(1)
+    y = rng.integers(0, 3, 300)
+    table = {"group": np.array(list("abc"))[y], "x": rng.normal(size=300), "y": y}
+    model = scaleback.fit(table, model="multinomial", ridge=30)
+    shares = np.bincount(y) / 300
+    gained = 1 + model.metrics["log_loss"] / (shares @ np.log(shares))
+    assert gained / 2 < importances(model)["group"] <= gained + 1e-12
+
+
+@pytest.mark.parametrize("penalty", ["ridge", "lasso"])
+def test_classes_choose_a_penalty_beside_a_level_of_one_row(penalty):
+    rng = np.random.default_rng(2)
+    x = rng.normal(size=(60, 1))
+    table = {"x": x[:, 0], "group": ["rare"] + ["a", "b"] * 29 + ["a"], "y": classes_of(rng, x, 3)}
+    options = {"model": "multinomial", "weights": rng.integers(1, 5, 60), "penalize": "raw"}
+    model = scaleback.fit(table, **options, **{penalty: "auto"})
+    assert np.isfinite(model.training.penalty.losses).all()
+
+
+def test_classes_with_far_more_features_than_rows_fall_back_on_the_ridge():
+    rng = np.random.default_rng(3)
+    x, y = rng.normal(size=(40, 400)), np.arange(40) % 8
+    model = scaleback.fit(x, y, model="multinomial")
+    assert model.checks[0]["kind"] == "separated"
+    named = scaleback.fit(x, y, model="multinomial", ridge=1)
+    assert model.coefficients == pytest.approx(named.coefficients, abs=1e-6)
+
+
+def test_classes_with_mostly_aliased_features_keep_their_errors():
+    rng = np.random.default_rng(4)
+    x = rng.normal(size=(300, 2))
+    y, wide = classes_of(rng, x / 4, 3), np.column_stack([x, x @ rng.normal(size=(2, 400))])
+    few, many = (scaleback.fit(own, y, model="multinomial") for own in (x, wide))
+    assert len(many.aliased) == 400
+    assert many.coefficients[:, :2] == pytest.approx(few.coefficients, 1e-7)
+    assert many.standard_errors[1:, :2] == pytest.approx(few.standard_errors[1:], 1e-6)
+
+
+@pytest.mark.parametrize("model", ["gamma", "poisson"])
+def test_rounding_beside_a_leak_has_no_test_under_the_log_link(model):
+    x = np.random.default_rng(5).normal(size=(100, 3))
+    fitted = scaleback.fit(x, np.exp(x[:, 0]), model=model)
+    assert fitted.training.review.rounding == (1, 2)
+    assert np.isnan(fitted.p_values[1:]).all()
+
+
+@pytest.mark.parametrize(("whole", "advised"), [(True, "poisson"), (False, "tweedie")])
+def test_a_target_with_zeros_is_told_the_model_that_suits_it(whole, advised):
+    rng = np.random.default_rng(6)
+    x = rng.normal(size=(500, 1))
+    y = rng.poisson(np.exp(x[:, 0])) * (37 if whole else rng.uniform(30, 40, 500))
+    assert f"--model {advised}" in " ".join(c["message"] for c in scaleback.fit(x, y).checks)
+
+
+def test_a_path_goes_on_where_a_far_row_leaves_no_step():
+    rng = np.random.default_rng(7)
+    x = rng.normal(size=(150, 1))
+    y = rng.poisson(np.exp(5 + x[:, 0]))
+    x[7] = 1e4
+    model = scaleback.fit(1e7 * x, y, model="poisson", ridge="auto", scale="none", validate=True)
+    assert model.predict(1e7 * x).mean() == pytest.approx(y.mean())
+
+
+def test_held_out_deviance_with_more_features_than_rows_is_that_of_plain_refits():
+    rng = np.random.default_rng(8)
+    x = rng.normal(size=(50, 150)) + 250 * (np.arange(150) % 4 == 0)
+    y, options = rng.poisson(np.exp(5 + x[:, 1] / 2)), {"model": "poisson", "intercept": False}
+    folds, total = fold_of(range(50), 5), 0.0
+    for held in (folds == fold for fold in range(5)):
+        refit = scaleback.fit(x[~held], y[~held], ridge=0.001, **options)
+        total += refit.score(x[held], y[held])["deviance"] / 5
+    model = scaleback.fit(x, y, ridge=0.001, validate=True, **options)
+    assert model.held_out["deviance"] == pytest.approx(total, 1e-5)
