@@ -162,7 +162,7 @@ class Options:
 
     @property
     def fold_count(self) -> int:
-        """Of any cross-validation, be it of the fit or to choose a penalty; else 1."""
+        """The folds of any cross-validation, be it of the fit or to choose a penalty; else 1."""
         return self.folds if self.validates or "auto" in (self.ridge, self.lasso) else 1
 
     @property

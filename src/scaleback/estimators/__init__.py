@@ -29,8 +29,8 @@ from scaleback.families import FAMILIES
 from scaleback.fitting.batches import Batches, add_batch
 from scaleback.fitting.design import prepare
 from scaleback.fitting.fit import screen_and_fit, warn_about
+from scaleback.fitting.groups import with_groups
 from scaleback.fitting.messages import naming_cells
-from scaleback.fitting.sampling import with_groups
 from scaleback.fitting.scale import scaling_from, tally_columns
 from scaleback.fitting.scaling_methods import CENTRING
 from scaleback.model.model import Model

@@ -10,7 +10,7 @@ from scaleback.fitting.splits import fold_summaries
 from scaleback.fitting.tally import keeps_folds
 from scaleback.options import Options
 from scaleback.rows.block import Block
-from scaleback.rows.devices import as_float64, to_device_of, to_host
+from scaleback.rows.devices import host_floats, to_device_of
 from scaleback.rows.source import Source
 
 
@@ -37,7 +37,7 @@ def _dealt(source: Source, folds: int, width: int) -> Source:
 
 def _deal(folds: int, block: Block) -> Block:
     """Each run of `folds` row numbers has one in every fold, in a shuffled order."""
-    each, spare = np.divmod(to_host(as_float64(block.weights)), folds)
+    each, spare = np.divmod(host_floats(block.weights), folds)
     shares = each[:, None] + (np.arange(folds) < spare[:, None])
     rows, turns = np.nonzero(shares)
     copies = block.take(rows)

@@ -12,7 +12,7 @@ from scaleback.options import Options
 from scaleback.phrases import counted
 from scaleback.rows.backends.tiles import DEVICE_TILE_CELLS, weighted
 from scaleback.rows.block import Block
-from scaleback.rows.devices import as_float64, namespace, to_host
+from scaleback.rows.devices import as_float64, host_floats, namespace, to_host
 from scaleback.rows.gaps import without
 from scaleback.rows.source import LocalSource, device_table
 from scaleback.tables.dataset import Dataset
@@ -81,7 +81,7 @@ def _are_valid(block: Block) -> bool:
 def _faults(block: Block) -> _Faults | None:
     if _are_valid(block):
         return None
-    exposure, y = to_host(as_float64(block.offset)), to_host(as_float64(block.y))
+    exposure, y = host_floats(block.offset), host_floats(block.y)
     unexposed = (exposure == 0) & (y == 0)
     bad = ((exposure <= 0) | np.isinf(exposure)) & ~np.isnan(y) & ~unexposed
     if block.weights is not None:
@@ -98,7 +98,7 @@ def _log_of_valid(has_zeros: bool, block: Block) -> Block:
         exposed = as_float64(as_float64(block.offset) != 0)
         block = block._replace(weights=weighted(exposed, block.weights))
     if not _are_valid(block):  # any bad one that is left is in a row that is not used
-        block = without(block, np.flatnonzero(np.isnan(to_host(as_float64(block.offset)))))
+        block = without(block, np.flatnonzero(np.isnan(host_floats(block.offset))))
         exposure = as_float64(block.offset)
         block = block._replace(offset=xp.where((exposure > 0) & (exposure < np.inf), exposure, 1.0))
     return _log_of_offset(block)

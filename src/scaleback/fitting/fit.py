@@ -9,38 +9,30 @@ from numbers import Integral
 from typing import Any
 
 from scaleback.errors import ScalebackError, ScalebackWarning, UsageError
-from scaleback.families.family import Family
 from scaleback.families.scores import class_guessing
 from scaleback.fitting.counts import dealt_out
 from scaleback.fitting.design import Design, opened, prepare
 from scaleback.fitting.fallback import may_fall_back, solved
-from scaleback.fitting.messages import column_names, out_of_range, warn_of_totals
+from scaleback.fitting.messages import out_of_range, warn_of_totals
+from scaleback.fitting.notes import collinear_features, notes_on_digits, notes_on_rows, row_counts
 from scaleback.fitting.problem import Problem
 from scaleback.fitting.ranges import hidden_ranges
 from scaleback.fitting.review import attach_review
-from scaleback.fitting.sampling import sampling_of, with_groups
+from scaleback.fitting.sampling import sampling_of
 from scaleback.fitting.screening.suspects import find_suspects, prepare_without, sample_with
 from scaleback.fitting.validation import check_tunable, validate
 from scaleback.inference.covariance import Inference
-from scaleback.inference.digits import reliable_digits
 from scaleback.inference.findings import Check
 from scaleback.inference.standard_errors import Sampling, infer
 from scaleback.model.model import Model
 from scaleback.model.predictor import Predictor
-from scaleback.model.training import Rows, Screening, Training
+from scaleback.model.training import Screening, Training
 from scaleback.options import Options
-from scaleback.phrases import counted
-from scaleback.rows.devices import indices_of
 from scaleback.rows.summary import all_finite
 from scaleback.rows.threads import one_blas_thread
 from scaleback.solvers.null_model import against_guessing
 from scaleback.solvers.solution import Solution
-from scaleback.solvers.standardized import Standardized
 from scaleback.tables.dataset import Dataset, Progress, Schema
-from scaleback.terms.features import Features
-
-_COLLINEAR = 100.0
-"""A variance inflation that makes a slope's standard error ten times what it would be."""
 
 
 def warn_about(model: Model) -> None:
@@ -58,7 +50,10 @@ def warn_about(model: Model) -> None:
 
 def fit_with(data: Any, y: Any, options: Options, progress: Progress | None = None) -> Model:
     with opened(data, y, options, progress) as (dataset, options):
-        dataset = with_groups(dataset, options)
+        if dataset.groups:
+            from scaleback.fitting.groups import with_groups
+
+            dataset = with_groups(dataset, options)
         return screen_and_fit(dataset, prepare(dataset, options), options)
 
 
@@ -94,13 +89,13 @@ def _fit_screened(dataset: Dataset, design: Design, options: Options) -> Model:
 def fit_design(
     dataset: Dataset, design: Design, options: Options, screening: Screening | None = None
 ) -> Model:
+    """Solve; find the standard errors; measure against guessing and on held-out rows; gather."""
     assert dataset.target is not None
     sampling, for_folds = sampling_of(dataset, design, options), dealt_out(design, options)
     check_tunable(for_folds, options)
     problem = Problem.of(for_folds, options)
     problem.design = design
-    descent, checks = None, tuple[Check, ...]()
-    absorption = None
+    descent, absorption, checks = None, None, tuple[Check, ...]()
     if options.absorb:
         from scaleback.fitting.absorbing import Absorption
 
@@ -117,25 +112,17 @@ def fit_design(
     finite = solution.equation.is_finite() and all_finite(scaled)
     if not (finite and all(map(math.isfinite, solution.metrics.values()))):
         raise out_of_range()
-    features, summary = design.features, design.summary
-    notes = list(dataset.notes)
-    if design.tally.filled:
-        notes.append(
-            f"Filled {counted(design.tally.filled, 'missing cell')} with the column's mean."
-        )
-    notes += [
-        f"Column {features.columns[j].name!r} has one level in the rows used, so it adds nothing."
-        for j in features.categories
-        if len(features.columns[j].levels) == 1 and options.intercept
-    ]
+
+    notes = notes_on_rows(dataset, design, options)
     inference = None
     reviewed, absorbed = (absorption.reviewed, absorption.rank - 1) if absorption else (design, 0)
     if absorption is not None:
         notes += absorption.notes(options)
-        notes += _on_trust(reviewed.data, design.family, absorption.slopes, absorbed)
+        notes += notes_on_digits(reviewed.data, design.family, absorption.slopes, absorbed)
         inference = absorption.inference(sampling, notes)
     elif descent is None and problem.regularization is None:
         inference = _inference(problem, solution, sampling, notes)
+
     metrics, guessing = against_guessing(design.data, design.family, solution.metrics)
     if design.family.shape:
         from scaleback.fitting.lost_classes import with_lost_classes
@@ -151,13 +138,15 @@ def fit_design(
             if absorption
             else validate(replace(problem, design=for_folds), solution)
         )
+
+    features, summary = design.features, design.summary
     training = Training(
         has_intercept=options.intercept,
         method=options.scale,
         ddof=options.ddof if design.tally.whole_weights else 0,
         affine=problem.affine,
         scaled=scaled,
-        rows=_account(dataset, design, options, screening),
+        rows=row_counts(dataset, design, options, screening),
         metrics=metrics | baseline,
         guessing=guessing,
         low=design.data.x.low,
@@ -167,7 +156,7 @@ def fit_design(
         target_deviation=float(summary.deviation()[-1]),
         ignored=dataset.ignored,
         aliased=[features.names[j] for j in solution.aliased],
-        collinear=_collinear(features, solution),
+        collinear=collinear_features(features, solution),
         unconverged=solution.unconverged,
         descent=descent,
         penalty=problem.regularization,
@@ -212,58 +201,8 @@ def _inference(
     data, family, whole = problem.design.data, problem.design.family, solution
     if solution.separated is not None:  # those levels' rows say nothing of the other coefficients
         data, solution = solution.separated.data, solution.separated.solution
-    notes += _on_trust(data, family, solution)
+    notes += notes_on_digits(data, family, solution)
     inference = infer(data, family, solution, sampling, notes)
     if inference is None or solution is whole:
         return inference
     return replace(inference, estimates=whole.equation.estimates)
-
-
-def _on_trust(
-    data: Standardized, family: Family, solution: Solution, absorbed: int = 0
-) -> list[str]:
-    fitted = data.width - len(solution.aliased) + data.intercept + absorbed
-    digits, notes = reliable_digits(data, solution), []
-    if digits < 10:
-        notes.append(
-            f"Only about {counted(max(int(digits), 0), 'digit')} of the least certain coefficient "
-            "can be trusted: the rest depend on how the data was rounded."
-        )
-    if family.has_dispersion and fitted >= data.summary.rows:
-        notes.append(
-            "There are as many coefficients as rows, so the fit merely passes through the rows "
-            "and says nothing of others."
-        )
-    return notes
-
-
-def _collinear(features: Features, solution: Solution) -> list[str]:
-    if not (unsteady := indices_of(solution.inflation > _COLLINEAR).tolist()):
-        return []
-    from scaleback.terms.spline import has_spline
-
-    placed = zip(features.terms, features.places, strict=True)
-    curves = {j for term, at in placed if has_spline(term) for j in range(at.start, at.stop)}
-    return [features.names[j] for j in unsteady if j not in curves]
-
-
-def _account(
-    dataset: Dataset, design: Design, options: Options, screening: Screening | None
-) -> Rows:
-    bad = min(dataset.bad_rows, design.tally.lost.rows) if options.missing == "drop" else 0
-    suspects = len(screening.suspects) if screening is not None and screening.dropped else 0
-    reasons = {
-        "missing value": design.tally.lost.rows - bad + dataset.ungrouped_rows,
-        "bad cell": bad,
-        "zero weight": design.tally.weightless,
-        "suspect": suspects,
-    }
-    used = design.summary.rows
-    dropped = {reason: count for reason, count in reasons.items() if count}
-    gaps = dict(dataset.group_gaps)
-    if design.tally.lost.rows:
-        lacking = design.tally.lost.by_column.tolist()
-        for name, count in dict(zip(column_names(dataset), lacking, strict=True)).items():
-            gaps[name] = gaps.get(name, 0) + count
-    gaps = {name: count for name, count in gaps.items() if count}
-    return Rows(used + sum(dropped.values()), used, dropped, design.summary.weight, gaps)

@@ -15,7 +15,7 @@ from scaleback.terms.column import names_of
 
 
 def column_names(dataset: Dataset) -> list[str]:
-    """In the order of a block's columns, `y` last."""
+    """The names of a block's columns, `y` last."""
     return names_of(dataset.columns) + ([] if dataset.target is None else [dataset.target.name])
 
 
@@ -33,11 +33,11 @@ def naming_cells(dataset: Dataset) -> Iterator[None]:
     except (OverflowError, np.linalg.LinAlgError) as error:
         raise out_of_range() from error
     except DomainError as error:
-        where = f"row {error.row + 1:,} ({dataset.locate(error.row, None)})"
+        where = dataset.place_of(error.row, None)
         raise ScalebackError(error.about(column_names(dataset), where)) from None
     except CellError as error:
         name = dataset.weights if error.column == WEIGHTS else column_names(dataset)[error.column]
-        where = f"row {error.row + 1:,} ({dataset.locate(error.row, name)})"
+        where = dataset.place_of(error.row, name)
         raise ScalebackError(error.about(name, where)) from None
 
 

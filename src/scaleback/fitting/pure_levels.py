@@ -8,7 +8,7 @@ import numpy as np
 
 from scaleback.families.family import Family
 from scaleback.rows.block import Block, column_of
-from scaleback.rows.devices import Floats, Indices, as_float64, to_host
+from scaleback.rows.devices import Floats, Indices, as_float64, host_floats, to_host
 from scaleback.terms.category import Category
 from scaleback.terms.features import Features
 from scaleback.terms.numeric import Numeric
@@ -52,7 +52,7 @@ def outcome_counts(
 ) -> list[Floats]:
     """For each cell, how many rows have a `Family.recession` of −1, 0 and 1."""
     directions = to_host(family.recession(block.y)).astype(np.intp) + 1
-    weights = to_host(as_float64(block.weights)) if repeats else None
+    weights = host_floats(block.weights) if repeats else None
     tables = []
     for terms in crossings:
         cells, size = directions, 3

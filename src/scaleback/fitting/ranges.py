@@ -9,7 +9,7 @@ from scaleback.terms.features import Features
 
 
 def hidden_ranges(features: Features, rows: Source) -> dict[str, list[float]]:
-    """By the column's name. The features' own summary has every other, so most fits pay nothing."""
+    """Their least and greatest values, by name. Most fits have no such column, and pay nothing."""
     if features.are_columns:
         return {}
     hidden = sorted(set(range(len(features.columns))) - {*features.plain, *features.categories})

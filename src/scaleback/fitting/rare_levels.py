@@ -25,7 +25,7 @@ from scaleback.inference.findings import Check
 from scaleback.phrases import counted, listed
 from scaleback.rows.backends.tiles import weighted
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Floats, Indices, as_float64, namespace, to_host
+from scaleback.rows.devices import Floats, Indices, as_float64, host_floats, namespace, to_host
 from scaleback.rows.source import Source
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.solution import Separated, Solution
@@ -247,7 +247,5 @@ def _margins(
 ) -> list[tuple[np.ndarray, ...]]:
     eta = to_host(line.evaluate(features.expand(block)))
     eta = eta if block.offset is None else eta + to_host(block.offset)
-    weights = np.ones(block.size) if block.weights is None else to_host(as_float64(block.weights))
-    return [
-        (eta, to_host(as_float64(block.y)), weights, *(values_of(block, p.term) for p in found))
-    ]
+    weights = block.host_weights()
+    return [(eta, host_floats(block.y), weights, *(values_of(block, p.term) for p in found))]

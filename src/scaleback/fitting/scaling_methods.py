@@ -63,7 +63,7 @@ def _power_of_ten(value: float) -> float:
 def scaling_of(
     data: Standardized, family: Family, options: Options, whole_weights: bool, rows: Source
 ) -> Affine:
-    """Of a fit. Only least squares can scale its target."""
+    """A fit's centres and spreads. Only least squares can scale its target."""
     constant = data.summary.is_constant(data.precision)
     center, spread = center_and_spread(options, data.summary, constant, whole_weights, rows)
     if family.least_squares and options.scale_target:

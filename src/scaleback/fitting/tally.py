@@ -8,7 +8,7 @@ import numpy as np
 
 from scaleback.rows.backends.tiles import DEVICE_TILE_CELLS
 from scaleback.rows.block import Block, column_of
-from scaleback.rows.devices import Floats, Indices, as_float64, namespace, to_host
+from scaleback.rows.devices import Floats, Indices, host_floats, namespace
 from scaleback.rows.folds import rows_by_fold
 from scaleback.rows.gaps import check_weights, filled, find_gaps, without
 from scaleback.rows.source import Source, device_table, pick
@@ -30,7 +30,7 @@ class Lost(NamedTuple):
     targets: frozenset[float] = frozenset()
     """Up to three of their targets: enough to tell whether there are more than two."""
     weight: float = 0.0
-    """Of those that have a target, each counting at least once."""
+    """The weight of those that have a target, each counting at least once."""
     target_sums: Any = 0.0
     """Σw, Σw·y and Σw² of those that have a target: among those that lack each column, then all."""
 
@@ -40,9 +40,9 @@ class Lost(NamedTuple):
             return cls()
         distinct, places = np.unique(rows, return_inverse=True)
         lost = block._replace(x=()).take(distinct)
-        y = to_host(as_float64(lost.y))
+        y = host_floats(lost.y)
         known = ~np.isnan(y)
-        weights = np.ones(len(y)) if lost.weights is None else to_host(as_float64(lost.weights))
+        weights = lost.host_weights()
         targets = frozenset(np.unique(y[known])[:3].tolist())
         by_column = np.bincount(columns, minlength=block.width + 1)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -62,7 +62,7 @@ class Lost(NamedTuple):
 class Tally(NamedTuple):
     by_fold: list[Summary | None]
     precision: Floats
-    """Of the columns."""
+    """The relative rounding error of each column."""
     whole_weights: bool = True
     weightless: int = 0
     sample: tuple[Block, ...] = ()
@@ -117,7 +117,7 @@ def tally_rows(
 
 
 def tally_at_once(rows: Source, diagonal: bool = False) -> Tally | None:
-    """Of a table on a device that has no gap and no zero weight, and so needs no copy."""
+    """The tally of a table on a device, with no copy. None if it has a gap or a zero weight."""
     if (table := device_table(rows)) is None:
         return None
     checked = [check_weights(piece) for piece in table._replace(x=()).split(2 * DEVICE_TILE_CELLS)]

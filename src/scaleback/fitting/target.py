@@ -19,14 +19,22 @@ from scaleback.options import MOST_CLASSES, Options
 from scaleback.phrases import listed
 from scaleback.rows.backends.tiles import DEVICE_TILE_CELLS, DEVICE_TILE_ROWS
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_device_of, to_host
+from scaleback.rows.devices import (
+    Array,
+    Floats,
+    as_float64,
+    host_floats,
+    namespace,
+    to_device_of,
+    to_host,
+)
 from scaleback.rows.source import LocalSource, Source, device_table
 from scaleback.rows.summary import Summary
 from scaleback.tables.dataset import Dataset
 
 Recode = Callable[[Block], Block]
 _FEWEST_ROWS = 10
-"""In fewer, two whole values other than 0 and 1 may be amounts that happen to repeat."""
+"""In fewer rows, two whole values other than 0 and 1 may be amounts that happen to repeat."""
 
 
 def check_model(options: Options) -> None:
@@ -63,11 +71,13 @@ def choose_family(
     must = bool(labels) or options.model != "auto" or options.positive is not None
     if not must and not _may_be_codes(summary, lost):
         return Linear(), None
-    is_pair = low == high or len(labels) == 2 or rows.unsplit.fold(partial(_only, low, high), and_)
+    is_pair = (
+        low == high or len(labels) == 2 or rows.unsplit.fold(partial(_has_only, low, high), and_)
+    )
     if not (must or is_pair):
         return Linear(), None
     codes = sorted({low, high} if is_pair else rows.fold(_some_values, _merge_values))
-    classes = tuple(labels[int(code)] if labels else _plain(code) for code in codes)
+    classes = tuple(labels[int(code)] if labels else _int_if_whole(code) for code in codes)
     if low == high:
         raise ScalebackError(
             f"The target {name!r} is {classes[0]!r} in every row used, and a fit of classes needs "
@@ -92,7 +102,7 @@ def choose_family(
         keys = [(str(label).casefold(), str(label)) for label in classes]
         at = 0 if labels and isinstance(classes[0], str) and keys[0] > keys[1] else 1
     else:
-        at = _position(options.positive, classes, name)
+        at = _index_of_positive(options.positive, classes, name)
     if not is_pair:
         family = Logistic((f"not {classes[at]}", str(classes[at])), against_rest=True)
         return family, partial(_against_rest, codes[at])
@@ -115,7 +125,7 @@ def _check_range(dataset: Dataset, family: Family, rows: Source, low: float, hig
     name = dataset.target.name
     if family.outside(low):
         row, value = rows.fold(partial(_first_outside, family), min)
-        where = f"row {row + 1:,} ({dataset.locate(row, name)})"
+        where = dataset.place_of(row, name)
         other = "tweedie, which takes 0" if low == 0 else "linear"
         raise ScalebackError(
             f"The target {name!r} is {value:.10g} in {where}, and a {family.name} fit needs it "
@@ -129,7 +139,7 @@ def _check_range(dataset: Dataset, family: Family, rows: Source, low: float, hig
 
 
 def _first_outside(family: Family, block: Block) -> tuple[int, float] | None:
-    y = to_host(as_float64(block.y))
+    y = host_floats(block.y)
     found = np.flatnonzero(np.asarray(family.outside(y)))
     return (int(block.rows[found[0]]), float(y[found[0]])) if len(found) else None
 
@@ -184,22 +194,22 @@ def only_value(dataset: Dataset, summary: Summary, lost: Lost) -> Any:
     low = float(summary.low[-1])
     if not lost.targets or low < summary.high[-1] or lost.targets == {low}:
         return None
-    return dataset.labels[int(low)] if dataset.labels else _plain(low)
+    return dataset.labels[int(low)] if dataset.labels else _int_if_whole(low)
 
 
-def _plain(value: float) -> float | int:
+def _int_if_whole(value: float) -> float | int:
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
-def _only(low: float, high: float, block: Block) -> bool:
+def _has_only(low: float, high: float, block: Block) -> bool:
     xp, pieces = namespace(block.y), block._replace(x=()).split(DEVICE_TILE_CELLS)
     each = (xp.all(((y := as_float64(piece.y)) == low) | (y == high)) for piece in pieces)
     return bool(reduce(and_, each))
 
 
-def _position(positive: Any, classes: tuple[Any, ...], name: str) -> int:
+def _index_of_positive(positive: Any, classes: tuple[Any, ...], name: str) -> int:
     """A label as it is, else as it might be typed."""
-    for spell in (lambda label: label, _typed):
+    for spell in (lambda label: label, _as_typed):
         matches = [at for at, label in enumerate(classes) if spell(label) == spell(positive)]
         if len(matches) == 1:
             return matches[0]
@@ -207,7 +217,7 @@ def _position(positive: Any, classes: tuple[Any, ...], name: str) -> int:
     raise UsageError(f"--positive is {positive!r}, but {name!r} holds {held}.")
 
 
-def _typed(label: Any) -> str | float:
+def _as_typed(label: Any) -> str | float:
     text = str(label).strip().casefold()
     try:
         return float(text)

@@ -20,7 +20,7 @@ from scaleback.fitting.tally import KEPT_FOLDS, keeps_folds
 from scaleback.inference.findings import HeldOut
 from scaleback.options import Options
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Floats, as_float64, to_host
+from scaleback.rows.devices import Floats, host_floats, to_host
 from scaleback.rows.folds import fold_of
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.from_summary import error_from_summary, line_from_summary
@@ -157,8 +157,8 @@ def _scores(family: Family, lines: Sequence[Equation], block: Block) -> Scores:
 
     if family.shape and block.size > (most := (1 << 18) // family.shape[0]):
         return reduce(_merge, map(partial(_scores, family, lines), block.split(most)))
-    y = to_host(as_float64(block.y))
-    weights = None if block.weights is None else to_host(as_float64(block.weights))
+    y = host_floats(block.y)
+    weights = None if block.weights is None else host_floats(block.weights)
     offset = None if block.offset is None else to_host(block.offset)
     eta = held_out_margins(lines, block)
     return family.scores(eta, family.original(y), weights, offset)

@@ -59,7 +59,7 @@ class Inference:
     covariance: Covariance | None = None
     """Kept for prediction intervals."""
     kind: str = "classical"
-    """Or "robust", or "cluster:" and the columns."""
+    """Also "robust", or "cluster:" and the columns."""
     clusters: tuple[int, ...] = ()
     """How many each of those columns has."""
     sandwich: Covariance | None = None

@@ -10,7 +10,7 @@ from scaleback.solvers.standardized import Standardized
 
 
 def reliable_digits(data: Standardized, solution: Solution) -> float:
-    """Of the worst slope: the first-order effect of half a unit in the last place of each cell.
+    """The worst slope's digits, if each cell is off by half a unit in its last place.
 
     Columns that look like whole numbers are taken to be exact.
     """
@@ -24,9 +24,9 @@ def reliable_digits(data: Standardized, solution: Solution) -> float:
     rounding *= EPSILON / 4
     slopes = np.abs(np.atleast_2d(solution.equation.coefficients)).max(axis=0) * x.size / y.size
     unexplained = math.sqrt(max(1 - solution.metrics.get("r2", 0.0), 0.0))
-    moved = math.hypot(*(rounding * np.append(slopes, 1.0)))
-    turned = unexplained * math.hypot(*(rounding[:-1] * np.sqrt(inflation)))
-    errors = np.sqrt(inflation) * (moved + turned)
+    through_fit = math.hypot(*(rounding * np.append(slopes, 1.0)))
+    through_residuals = unexplained * math.hypot(*(rounding[:-1] * np.sqrt(inflation)))
+    errors = np.sqrt(inflation) * (through_fit + through_residuals)
     # A slope that is all but 0 is judged by its effect on the target, not by its own size.
     worst = float((errors / np.maximum(slopes, 1e-3)).max(initial=0))
     return min(11.0, -math.log10(worst)) if worst else 11.0

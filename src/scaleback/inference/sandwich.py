@@ -70,7 +70,7 @@ class RowScores:
         return meat
 
     def clustered_meat(self) -> tuple[Floats, tuple[int, ...]]:
-        """With the number of clusters each way. Two ways count their pairs twice, so less those."""
+        """The meat, and the numbers of clusters. With two columns, their pairs count negatively."""
         found = self.source.fold(partial(sums_by_cluster, Shift(self.anchor)), merge_sums)
         lift = np.vstack([self.root[1:], self.root[0] - self.offset @ self.root[1:]])
         meat, counts = np.zeros((lift.shape[1],) * 2), []
@@ -84,7 +84,9 @@ class RowScores:
 def _by_gradient(
     row_loss: RowLoss, line: Equation, unit: float, per_count: bool, block: Block
 ) -> Block:
-    gradients = loss_of(row_loss, line, _rooted(block, per_count), gradients=True).gradients
+    gradients = loss_of(
+        row_loss, line, _with_root_weights(block, per_count), gradients=True
+    ).gradients
     assert gradients is not None
     gradients /= unit
     return block._replace(y=None, weights=gradients)
@@ -104,7 +106,9 @@ def _whitened(
     xp, eta = namespace(block.y), line.evaluate(block)
     eta = eta if block.offset is None else eta + block.offset
     gradients = row_loss.terms(xp, eta, as_float64(block.y), row_loss.parameter).gradient
-    gradients = xp.reshape(weighted(gradients, _rooted(block, per_count).weights), (block.size, -1))
+    gradients = xp.reshape(
+        weighted(gradients, _with_root_weights(block, per_count).weights), (block.size, -1)
+    )
     rows, scores = matrix(block.x, block.size, Shift(anchor)), 0.0
     for at, own in enumerate(root.reshape(-1, *root.shape[-2:])):
         constant, rest = (to_device_of(block.y, v) for v in (own[0] - offset @ own[1:], own[1:]))
@@ -112,7 +116,7 @@ def _whitened(
     return block._replace(x=(scores,), y=None, weights=None)
 
 
-def _rooted(block: Block, per_count: bool) -> Block:
+def _with_root_weights(block: Block, per_count: bool) -> Block:
     """n separate rows add n squares, which is the square of one row weighted by √n."""
     if not per_count or block.weights is None:
         return block
@@ -127,7 +131,7 @@ def _by_squared_gradient(
     x: Scales,
     block: Block,
 ) -> Summary:
-    if found := in_one_reading(row_loss, line, x, _rooted(block, per_count), unit):
+    if found := in_one_reading(row_loss, line, x, _with_root_weights(block, per_count), unit):
         return found[1]
     xp = namespace(block.y)
     each = (_by_gradient(row_loss, line, unit, per_count, own) for own in pieces_of(block))

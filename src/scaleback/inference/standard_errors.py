@@ -23,7 +23,7 @@ class Sampling(NamedTuple):
     kind: str
     """"classical", "robust" or "cluster"."""
     columns: tuple[str, ...]
-    """Those that rows are clustered by."""
+    """The columns that rows are clustered by."""
     counted: bool
     """Whether a row's weight is the number of rows that it stands for."""
     absorbed: int = 0
@@ -42,14 +42,14 @@ def infer(
     if solution.inverse_hessian is None:
         return None
     (center, root), rows = solution.inverse_hessian, sampling.observations(data)
-    spare = rows - int(np.count_nonzero(root.any(axis=-1)))  # less the estimated coefficients
-    spare -= sampling.absorbed
-    if spare <= 0 and (family.has_dispersion or sampling.kind != "classical"):
+    df_resid = rows - int(np.count_nonzero(root.any(axis=-1)))  # less the estimated coefficients
+    df_resid -= sampling.absorbed
+    if df_resid <= 0 and (family.has_dispersion or sampling.kind != "classical"):
         return None
     mean_weight = data.weight / rows  # weights count as if their mean were 1
     bread = InverseHessian(center, root if mean_weight == 1 else root * math.sqrt(mean_weight))
-    noise = solution.pearson * math.sqrt(rows / spare) if family.has_dispersion else 1.0
-    covariance, df = Covariance(*bread, noise), float(spare)
+    noise = solution.pearson * math.sqrt(rows / df_resid) if family.has_dispersion else 1.0
+    covariance, df = Covariance(*bread, noise), float(df_resid)
     errors, clusters = covariance.standard_errors(), tuple[int, ...]()
     if sampling.kind != "classical":
         from scaleback.inference.sandwich import RowScores
@@ -60,10 +60,10 @@ def infer(
             meat, clusters = scores.clustered_meat()
             notes += _on_clusters(sampling.columns, clusters)
             df = min(clusters) - 1.0
-            across = spare + sampling.absorbed - sampling.absorbed_across
-            meat *= (df + 1) / df * (rows - 1) / (across if across > 0 else spare)
+            across = df_resid + sampling.absorbed - sampling.absorbed_across
+            meat *= (df + 1) / df * (rows - 1) / (across if across > 0 else df_resid)
         else:
-            meat = scores.robust_meat() * (rows / spare)
+            meat = scores.robust_meat() * (rows / df_resid)
         if noise:
             covariance, errors = _sandwich(covariance, meat, notes)
     is_kept = family.least_squares and data.width <= WIDEST_COVARIANCE
@@ -123,7 +123,7 @@ def _sandwich(bread: Covariance, meat: Floats, notes: list[str]) -> tuple[Covari
 
 
 def _positive_root(matrix: Floats, floor: float) -> Floats:
-    """Of a symmetric matrix, less its eigenvalues up to `floor`."""
+    """A square root of a symmetric matrix, with eigenvalues up to `floor` set to 0."""
     values, vectors = np.linalg.eigh(matrix)
     root: Floats = vectors * np.sqrt(np.where(values > floor, values, 0.0))
     return root

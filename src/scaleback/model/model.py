@@ -60,7 +60,7 @@ class Model:
 
     @property
     def classes(self) -> tuple[Any, ...] | None:
-        """Of a logistic model, the negative label and then the positive one; else sorted."""
+        """The target's labels: if logistic, the negative and then the positive one; else sorted."""
         return self.family.classes
 
     @property
@@ -83,7 +83,7 @@ class Model:
 
     @property
     def coefficients(self) -> Floats:
-        """In original units, in the order of `features`; if multinomial, a row for each class."""
+        """The slopes in original units, ordered as `features`; if multinomial, a row a class."""
         return self.predictor.equation.coefficients.copy()
 
     @property
@@ -92,12 +92,12 @@ class Model:
 
     @property
     def cost(self) -> Floats | None:
-        """Of gradient descent: the scaled cost after each step."""
+        """The scaled cost after each step of gradient descent; None for an exact fit."""
         return self.training.descent.cost if self.training.descent else None
 
     @property
     def metrics(self) -> dict[str, float]:
-        """On the rows that were fitted."""
+        """The measures of the fit on the rows that were fitted."""
         return self.training.metrics
 
     @property
@@ -140,12 +140,12 @@ class Model:
 
     @property
     def standard_errors(self) -> Floats:
-        """In the order of `features`; NaN where there is none, as with a penalty."""
+        """One for each of `features`; NaN where there is none, as with a penalty."""
         return self._tests()[0, ..., 1:]
 
     @property
     def p_values(self) -> Floats:
-        """In the order of `features`; NaN where there is none."""
+        """One for each of `features`; NaN where there is none."""
         return self._tests()[1, ..., 1:]
 
     def table(self) -> dict[str, list[Any]]:
@@ -192,7 +192,7 @@ class Model:
         An `exposure`, a number or one per row, takes the place of that column: 1 gives the rate.
         """
         family = self.family.at_threshold(threshold)
-        if (own := self._reading(data, exposure)) is not self.predictor:
+        if (own := self._predictor_for(data, exposure)) is not self.predictor:
             rates = replace(self, predictor=own).predict(data, **reading)
             if is_lazy(rates) and is_lazy(exposure):
                 return rates * exposure
@@ -249,11 +249,11 @@ class Model:
     def _pairs(
         self, data: Any, y: Any, exposure: Any, reading: Any, every_record: bool = False
     ) -> Iterator[scoring.Pairs]:
-        options, own = Options.for_reading(reading), self._reading(data, exposure)
+        options, own = Options.for_reading(reading), self._predictor_for(data, exposure)
         found = scoring.pairs(own, data, y, options, every_record=every_record)
         return found if exposure is None else scoring.exposed(found, exposure, options)
 
-    def _reading(self, data: Any, exposure: Any) -> Predictor:
+    def _predictor_for(self, data: Any, exposure: Any) -> Predictor:
         """The predictor for these rows, which need not hold an exposure that is given apart."""
         own, width = self.predictor, len(self.predictor.features.columns)
         if exposure is not None:

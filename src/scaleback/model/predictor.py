@@ -34,7 +34,7 @@ class Predictor:
     exposure: str | None = None
     """The column that multiplies the mean. It is the schema's last, unless a term uses it too."""
     effects: tuple[Floats, ...] = ()
-    """Of each level of the absorbed columns, which are the schema's last."""
+    """The effect of each level of the absorbed columns, which are the schema's last."""
 
     @property
     def absorbed(self) -> dict[int, Floats]:
@@ -54,7 +54,7 @@ class Predictor:
 
     @property
     def per_unit(self) -> "Predictor":
-        """That of the rate, which reads no exposure."""
+        """The predictor of the rate, which reads no exposure."""
         schema = replace(self.schema, columns=self.features.columns)
         return replace(self, schema=schema, exposure=None)
 
@@ -143,7 +143,7 @@ class Predictor:
         return self.family.mean(self.margins(block))
 
     def choices(self, block: Block) -> Array:
-        """Of several classes, the place of each row's likeliest; NaN where `margins` is."""
+        """The index of each row's likeliest class; NaN where `margins` is."""
         xp, found = namespace(block.example), []
         cells = 1 << 20 if xp is np else DEVICE_TILE_CELLS
         for eta in map(self.margins, block.split(cells // self.family.shape[0])):
@@ -181,9 +181,8 @@ class Predictor:
         for j, column in enumerate(self.schema.columns):
             if column.name in ranges:
                 (least, most), values = ranges[column.name], column_of(block.x, j)
-                far |= (values < least - _reach(least, most)) | (
-                    values > most + _reach(least, most)
-                )
+                margin = _reach(least, most)
+                far |= (values < least - margin) | (values > most + margin)
         return far
 
     def expressions(self) -> dict[str | None, Expression]:

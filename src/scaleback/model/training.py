@@ -48,13 +48,13 @@ class Descent(NamedTuple):
     optimum: Equation | None = None
     """None where the classes are separable."""
     steps_needed: int | None = None
-    """In all, from the same start at this rate; None if no number would do."""
+    """The steps from the start to the optimum at this rate; None if no number would do."""
     initial_cost: float | None = None
 
 
 class Suspect(NamedTuple):
     row: int
-    """From 1, among the data rows."""
+    """Its number among the data rows, from 1."""
     column: str | None
     """None where no one cell is to blame."""
     reason: str
@@ -71,7 +71,7 @@ class Screening(NamedTuple):
     """The fit with the suspects if they were dropped, else without them."""
     other_features: Features | None = None
     checks: tuple[Check, ...] = ()
-    """On far rows that are not suspects: a second pattern, or a skewed scale."""
+    """Checks on far rows that are not suspects: a second pattern, or a skewed scale."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from scaleback.rows.devices import (
     Array,
     Floats,
     Indices,
+    host_floats,
     is_sparse,
     namespace,
     to_device_of,
@@ -54,6 +55,10 @@ class Block(NamedTuple):
     def example(self) -> Array:
         """One of the block's arrays, to learn its library and device from."""
         return self.x[0]
+
+    def host_weights(self) -> Floats:
+        """Each row's weight, which is 1 if none were given."""
+        return np.ones(self.size) if self.weights is None else host_floats(self.weights)
 
     def with_target(self) -> tuple[Array, ...]:
         """The parts of `x`, then `y` if there is one."""
@@ -120,11 +125,8 @@ def _sparse_rows(part: Array, where: slice) -> Array:
     starts = part.indptr[where.start : where.stop + 1]
     view = type(part)((len(starts) - 1, part.shape[1]), dtype=part.dtype)
     stored = slice(starts[0], starts[-1])
-    view.data, view.indices, view.indptr = (
-        part.data[stored],
-        part.indices[stored],
-        starts - starts[0],
-    )
+    view.data, view.indices = part.data[stored], part.indices[stored]
+    view.indptr = starts - starts[0]
     return view
 
 

@@ -75,3 +75,7 @@ def as_float64(array: Array) -> Array:
         return array.astype(np.float64, copy=False)
     xp = namespace(array)
     return xp.astype(array, xp.float64, copy=False)
+
+
+def host_floats(array: Array) -> Floats:
+    return to_host(as_float64(array))

@@ -64,8 +64,8 @@ def rows_outside(fold: int, folds: int, block: Block) -> Block:
 
 def weightless_in(left_out: tuple[int, int], folds: int, block: Block) -> Block:
     """These folds' rows with weight 0: for a loss as good as `rows_outside`, with no copy."""
-    homes = fold_of(block.rows, folds)
-    trains = to_device_of(block.y, (homes != left_out[0]) & (homes != left_out[1]))
+    fold_numbers = fold_of(block.rows, folds)
+    trains = to_device_of(block.y, (fold_numbers != left_out[0]) & (fold_numbers != left_out[1]))
     if block.weights is None:
         return block._replace(weights=trains)
     return block._replace(weights=as_float64(block.weights) * as_float64(trains))

@@ -118,7 +118,7 @@ def _directly(table: Floats, weights: Floats | None, shares: Floats, counts: boo
 
 def _stored_weights(block: Block) -> Floats:
     """The weight of each column's stored cells, then that of all rows."""
-    weights = np.ones(block.size) if block.weights is None else to_host(as_float64(block.weights))
+    weights = block.host_weights()
     total = weights.sum()
     each = [
         weights @ with_values(part, np.ones(part.nnz))

@@ -28,7 +28,7 @@ def screen_width(text: str) -> int:
     return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)
 
 
-def labelled(label: str, words: str | Iterable[str], hanging: int = 0) -> list[str]:
+def under_label(label: str, words: str | Iterable[str], hanging: int = 0) -> list[str]:
     return wrapped(words, label.ljust(_MARGIN), " " * (_MARGIN + hanging))
 
 

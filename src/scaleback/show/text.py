@@ -23,7 +23,7 @@ from scaleback.show.facts import (
     suspects_heading,
 )
 from scaleback.show.formula import equations, short_equation, shown_estimates, softmax_words
-from scaleback.show.layout import aligned, labelled, wrapped
+from scaleback.show.layout import aligned, under_label, wrapped
 from scaleback.show.measures import MEASURES, spelt_measures
 from scaleback.show.numbers import Grid, Words, number
 from scaleback.show.percents import reading_notes
@@ -92,33 +92,33 @@ def _key(model: Model) -> list[str]:
 
 
 def _findings(model: Model, most_suspects: int, full: bool) -> list[str]:
-    lines = labelled("Verdict", verdict(model).text)
+    lines = under_label("Verdict", verdict(model).text)
     if model.training.unconverged is not None:
-        lines += labelled("Solver", solver_status(model))
+        lines += under_label("Solver", solver_status(model))
     for check in model.training.review.checks:
-        lines += labelled("Check", check.message)
+        lines += under_label("Check", check.message)
     if model.suspects:
         lines += _suspects(model, most_suspects, full)
     if sentences := what_matters(model):
-        lines += labelled("Matters", " ".join(sentences))
+        lines += under_label("Matters", " ".join(sentences))
     return lines
 
 
 def _suspects(model: Model, most: int, full: bool) -> list[str]:
     suspects = model.suspects
-    lines = labelled("Suspects", f"{suspects_heading(model)}:")
+    lines = under_label("Suspects", f"{suspects_heading(model)}:")
     for suspect in suspects[:most]:
-        lines += labelled("", suspect_line(suspect), hanging=2)
+        lines += under_label("", suspect_line(suspect), hanging=2)
     if len(suspects) > most:
-        lines += labelled("", f"... and {len(suspects) - most:,} more: --full shows all")
+        lines += under_label("", f"... and {len(suspects) - most:,} more: --full shows all")
     if (other := other_equation(model)) is not None:
         first, *rest = other[1]
         each = [f"{other[0]}:", *first], *rest
-        equation = [line for words in each for line in labelled("", words, hanging=2)]
+        equation = [line for words in each for line in under_label("", words, hanging=2)]
         if not full and len(equation) > 2 and (shift := largest_shift(model)):
             ends = f"from {number(shift.own, 4)} to {number(shift.other, 4)}"
             moved = f"{other[0]}, the slope that moves most is that of {shift.feature}: {ends}."
-            equation = labelled("", moved, hanging=2)
+            equation = under_label("", moved, hanging=2)
         lines += equation
     return lines
 
@@ -190,7 +190,7 @@ def _confusion(model: Model, measures: Mapping[str, Any]) -> list[str]:
 
 
 def _details(model: Model, most: int, baselines: bool = True) -> list[str]:
-    return [line for fact in facts(model, most, baselines) for line in labelled(*fact)]
+    return [line for fact in facts(model, most, baselines) for line in under_label(*fact)]
 
 
 def _joined(paragraphs: list[list[str]]) -> str:

@@ -172,7 +172,7 @@ def inverse_root(matrix: Floats) -> Floats:
 
 
 def _inverse_triangle(upper: Floats) -> Floats:
-    """By halves: NumPy's general inverse would do eight times the work."""
+    """Invert by halves: NumPy's general inverse would do eight times the work."""
     half = len(upper) // 2
     if len(upper) <= _PANEL:
         return np.asarray(np.linalg.inv(upper), dtype=np.float64)
@@ -235,6 +235,8 @@ def _project(shift: Shift, slopes: Floats, offsets: Floats, block: Block) -> Flo
     for tile in tiles(block, least=256, most=max(256, (1 << 22) // len(offsets))):
         rows = matrix(tile.x, tile.size, shift)
         z = rows @ moved - means
-        heavy = weighted(z, tile.weights)
-        total += to_host(xp.concat([rows.T @ heavy, z.T @ heavy, down(xp.sum, heavy)[None, :]]))
+        weighted_z = weighted(z, tile.weights)
+        total += to_host(
+            xp.concat([rows.T @ weighted_z, z.T @ weighted_z, down(xp.sum, weighted_z)[None, :]])
+        )
     return total

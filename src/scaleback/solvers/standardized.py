@@ -146,7 +146,7 @@ class Standardized:
 
     @property
     def gram(self) -> Floats:
-        """Of the features."""
+        """The Gram matrix of the features."""
         if self._gram is None:
             whole = self.subset(np.arange(self.width))
             self._gram, self._with_target = whole.gram, whole.with_target

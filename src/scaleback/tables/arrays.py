@@ -146,7 +146,7 @@ def _is_long_on_device(values: Array) -> bool:
 
 
 def may_have_gaps(values: Array) -> bool:
-    """Of values that `map_values` changes in pieces, which must all get one dtype."""
+    """Whether values may hold NaN. The pieces that `map_values` makes must share one dtype."""
     if _is_long_on_device(values):
         return math.isnan(namespace(values).sum(values))
     return is_lazy(values)

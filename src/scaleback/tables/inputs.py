@@ -27,7 +27,7 @@ def open_dataset(
 ) -> AbstractContextManager[Dataset]:
     """The rows to fit, or with `target` off, the numeric columns to scale."""
     if isinstance(data, Mapping):
-        data = _mapped(data, given_beside(None, y, options))
+        data = _frame_of(data, given_beside(None, y, options))
     if y is not None and hasattr(type(data), "to_frame"):
         if is_lazy(data) and is_lazy(y):
             data = data.to_frame(0)  # which stays in step with y
@@ -73,7 +73,7 @@ def array_dataset(data: Any, y: Any, options: Options) -> Dataset:
 
         source = lazy_source(x, {field: vector[2] for field, vector in vectors.items()})
     else:
-        moved = {field: _where(x, vector[2]) for field, vector in vectors.items()}
+        moved = {field: _on_device_of(x, vector[2]) for field, vector in vectors.items()}
         source = LocalSource.of(Block((x,), range(size), **moved))
     target, labels, _ = vectors.get("y", (None, (), None))
     exposure, named = exposure_among(vectors), options.names is not None
@@ -86,7 +86,7 @@ def _named(names: Sequence[str], width: int) -> tuple[Column, ...]:
     return tuple(Column(str(name)) for name in names)
 
 
-def _where(x: Array, values: Array) -> Array:
+def _on_device_of(x: Array, values: Array) -> Array:
     is_there = type(values) is type(x) and values.device == x.device
     return values if is_there else to_device_of(x, to_host(values))
 
@@ -139,7 +139,7 @@ def labelled(data: Any, schema: Schema) -> Any:
     if type(data) is np.ndarray:
         return data
     if isinstance(data, Mapping):
-        return _mapped(data, {})
+        return _frame_of(data, {})
     if is_a(data, "pandas", "Series"):
         first, *others = (column.name.casefold() for column in schema.columns)
         labels = data.index if data.index.dtype.kind == "O" else ()
@@ -147,13 +147,13 @@ def labelled(data: Any, schema: Schema) -> Any:
         return data.to_frame().T.infer_objects() if is_row else data
     rows = data if isinstance(data, list) else [data]
     if schema.named and rows and hasattr(rows[0], "_fields"):
-        return _mapped(dict(zip(rows[0]._fields, zip(*rows, strict=True), strict=True)), {})
+        return _frame_of(dict(zip(rows[0]._fields, zip(*rows, strict=True), strict=True)), {})
     if rows and is_a(rows[0], "pandas", "Series"):
         return sys.modules["pandas"].DataFrame(rows)
     return data
 
 
-def _mapped(data: Mapping[Any, Any], given: dict[str, Any]) -> Any:
+def _frame_of(data: Mapping[Any, Any], given: dict[str, Any]) -> Any:
     check_order({f"X[{name!r}]": cells for name, cells in data.items()} | given)
     columns = {str(k): [v] if np.ndim(v) == 0 else unmasked(v) for k, v in data.items()}
     if len(set(map(len, columns.values()))) > 1:
@@ -172,8 +172,8 @@ def _names_to_read_by(array: Any, schema: Schema, options: Options) -> list[str]
     """Names for an array that holds more than the plain numbers of the schema's columns."""
     own = schema.columns
     # Absorbed columns come last, and a fit may name an array's columns in any order.
-    is_array = schema.layout[:1] == ("x1",) and list(schema.layout) == _made_up(len(own))
-    if (schema.absorbed or is_array) and (ordered := _in_order(schema)) != names_of(own):
+    is_array = schema.layout[:1] == ("x1",) and list(schema.layout) == _default_names(len(own))
+    if (schema.absorbed or is_array) and (ordered := _in_table_order(schema)) != names_of(own):
         return _by_width(array, schema, len(ordered)) or ordered
     if by_width := _by_width(array, schema, len(own)):
         return by_width
@@ -181,7 +181,7 @@ def _names_to_read_by(array: Any, schema: Schema, options: Options) -> list[str]
     return names_of(own) if is_coded else None
 
 
-def _in_order(schema: Schema) -> list[str]:
+def _in_table_order(schema: Schema) -> list[str]:
     return list(filter(set(names_of(schema.columns)).__contains__, schema.layout))
 
 
@@ -194,7 +194,7 @@ def _by_width(array: Any, schema: Schema, used: int) -> list[str] | None:
     return None
 
 
-def _made_up(width: int) -> list[str]:
+def _default_names(width: int) -> list[str]:
     return [f"x{j + 1}" for j in range(width)]
 
 
@@ -215,9 +215,9 @@ def _as_frame(data: Any, names: Any) -> Any:
         data = np.asarray(data, dtype=None if isinstance(data, np.ndarray) else object)
     if data.ndim == 1:
         data = data[None, :] if names is not None and len(names) > 1 else data[:, None]
-    names = _made_up(data.shape[1]) if names is None else list(names)
+    names = _default_names(data.shape[1]) if names is None else list(names)
     if data.ndim != 2 or data.shape[1] != len(names):
         raise ScalebackError(f"X should have {len(names)} columns, but its shape is {data.shape}.")
     if is_lazy(data):
         return data.map_blocks(unmasked, dtype=data.dtype).to_dask_dataframe(columns=names)
-    return _mapped(dict(zip(names, data.T, strict=True)), {})
+    return _frame_of(dict(zip(names, data.T, strict=True)), {})

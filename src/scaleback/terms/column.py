@@ -34,6 +34,11 @@ class Column(NamedTuple):
     heading: str | None = None
     """The table's own name for it, where `name` is a tidied one. Exports use this."""
 
+    @property
+    def is_calendar(self) -> bool:
+        """Whether it holds days of the calendar, and not lengths of time."""
+        return self.kind == "date" and self.style != DURATION
+
 
 def unnamed(place: int) -> Column:
     """A column of an array."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from scaleback.expression import Call, Expression, Sum
 from scaleback.rows.devices import Array, Floats, namespace, to_device_of
-from scaleback.terms.column import DURATION, Column
+from scaleback.terms.column import Column
 from scaleback.terms.numeric import Numeric
 from scaleback.terms.term import ColumnValues, Term, densely
 
@@ -47,7 +47,7 @@ class Spline(Term):
         """The knots as text, with enough digits to tell them apart."""
         spellings = [[f"{knot:.{digits}g}" for knot in self.knots] for digits in range(6, 18)]
         column, is_bare = columns[self.inputs[0]], isinstance(self.argument, Numeric)
-        if is_bare and column.kind == "date" and column.style != DURATION:
+        if is_bare and column.is_calendar:
             moments = (np.array(self.knots) * 86_400).round().astype("M8[s]")
             spellings[:0] = [list(map(str, moments.astype(unit))) for unit in ("M8[D]", "M8[s]")]
         return next(each for each in spellings if len(set(each)) == len(each))

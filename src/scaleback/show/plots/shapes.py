@@ -30,7 +30,6 @@ from scaleback.show.plots.ticks import longest_label, mark_numbers
 from scaleback.show.ranges import column_range, rates
 from scaleback.tables.values.dates import DURATION
 from scaleback.terms.category import Category
-from scaleback.terms.column import Column
 from scaleback.terms.numeric import Numeric
 
 
@@ -63,7 +62,7 @@ def draw_curve(model: Model, points: Points | None, place: FigureBase) -> None:
                 points.scatter(axes, x, y, color=COLOURS[code])
     if points is not None:
         points.ring_suspects(axes, points.x[:, j], points.y / points.exposure)
-    mark_numbers(axes.xaxis, dates=_is_calendar(columns[j]))
+    mark_numbers(axes.xaxis, dates=columns[j].is_calendar)
     add_legend(place, axes, title=_label(model, categories[0]) if categories else None)
 
 
@@ -81,7 +80,7 @@ def draw_surface(model: Model, points: Points | None, place: FigureBase) -> None
         points.ring_suspects(axes, *points.x.T, points.y)
     # matplotlib neither moves a 3D axis's texts clear of each other nor makes room for them.
     for j, axis in enumerate((axes.xaxis, axes.yaxis)):
-        longest = _mark_in_depth(axis, _is_calendar(model.predictor.features.columns[j]), 24, 0.5)
+        longest = _mark_in_depth(axis, model.predictor.features.columns[j].is_calendar, 24, 0.5)
         axis.set_label_text(_label(model, j, 22), fontsize=9)
         axis.set_rotate_label(True)
         axis.labelpad = 1.6 * longest - 4
@@ -132,7 +131,7 @@ def draw_curves(model: Model, points: Points | None, place: FigureBase) -> None:
             own = points.x[points.y == k, 0]
             axes.plot(own, np.full(len(own), 1.05 + 0.04 * k), "|", color=CLASS_COLOURS[k], ms=5)
     axes.set_yticks(np.linspace(0, 1, 5), [f"{share}%" for share in range(0, 101, 25)])
-    mark_numbers(axes.xaxis, dates=_is_calendar(model.predictor.features.columns[0]))
+    mark_numbers(axes.xaxis, dates=model.predictor.features.columns[0].is_calendar)
     add_legend(place, axes)
 
 
@@ -159,7 +158,7 @@ def draw_regions(model: Model, points: Points | None, place: FigureBase) -> None
 def _mark_plane(model: Model, axes: Any) -> None:
     columns = model.predictor.features.columns
     for axis, column in zip((axes.xaxis, axes.yaxis), columns, strict=True):
-        mark_numbers(axis, dates=_is_calendar(column))
+        mark_numbers(axis, dates=column.is_calendar)
 
 
 def _height(model: Model) -> str:
@@ -170,10 +169,6 @@ def _height(model: Model) -> str:
 def _is_flat(model: Model) -> bool:
     """Whether each numeric column enters as it stands, and in no other way."""
     return all(isinstance(term, Numeric | Category) for term in model.predictor.terms)
-
-
-def _is_calendar(column: Column) -> bool:
-    return column.kind == "date" and column.style != DURATION
 
 
 def _label(model: Model, j: int, most: int = 44) -> str:

@@ -1,0 +1,82 @@
+"""What a fit tells of the rows that it used and the digits that can be trusted."""
+
+from scaleback.families.family import Family
+from scaleback.fitting.design import Design
+from scaleback.fitting.messages import column_names
+from scaleback.inference.digits import reliable_digits
+from scaleback.model.training import Rows, Screening
+from scaleback.options import Options
+from scaleback.phrases import counted
+from scaleback.rows.devices import indices_of
+from scaleback.solvers.solution import Solution
+from scaleback.solvers.standardized import Standardized
+from scaleback.tables.dataset import Dataset
+from scaleback.terms.features import Features
+
+_COLLINEAR = 100.0
+"""A variance inflation that makes a slope's standard error ten times what it would be."""
+
+
+def notes_on_digits(
+    data: Standardized, family: Family, solution: Solution, absorbed: int = 0
+) -> list[str]:
+    fitted = data.width - len(solution.aliased) + data.intercept + absorbed
+    digits, notes = reliable_digits(data, solution), []
+    if digits < 10:
+        notes.append(
+            f"Only about {counted(max(int(digits), 0), 'digit')} of the least certain coefficient "
+            "can be trusted: the rest depend on how the data was rounded."
+        )
+    if family.has_dispersion and fitted >= data.summary.rows:
+        notes.append(
+            "There are as many coefficients as rows, so the fit merely passes through the rows "
+            "and says nothing of others."
+        )
+    return notes
+
+
+def collinear_features(features: Features, solution: Solution) -> list[str]:
+    if not (unsteady := indices_of(solution.inflation > _COLLINEAR).tolist()):
+        return []
+    from scaleback.terms.spline import has_spline
+
+    placed = zip(features.terms, features.places, strict=True)
+    curves = {j for term, at in placed if has_spline(term) for j in range(at.start, at.stop)}
+    return [features.names[j] for j in unsteady if j not in curves]
+
+
+def row_counts(
+    dataset: Dataset, design: Design, options: Options, screening: Screening | None
+) -> Rows:
+    bad = min(dataset.bad_rows, design.tally.lost.rows) if options.missing == "drop" else 0
+    suspects = len(screening.suspects) if screening is not None and screening.dropped else 0
+    reasons = {
+        "missing value": design.tally.lost.rows - bad + dataset.ungrouped_rows,
+        "bad cell": bad,
+        "zero weight": design.tally.weightless,
+        "suspect": suspects,
+    }
+    used = design.summary.rows
+    dropped = {reason: count for reason, count in reasons.items() if count}
+    gaps = dict(dataset.group_gaps)
+    if design.tally.lost.rows:
+        lacking = design.tally.lost.by_column.tolist()
+        for name, count in dict(zip(column_names(dataset), lacking, strict=True)).items():
+            gaps[name] = gaps.get(name, 0) + count
+    gaps = {name: count for name, count in gaps.items() if count}
+    return Rows(used + sum(dropped.values()), used, dropped, design.summary.weight, gaps)
+
+
+def notes_on_rows(dataset: Dataset, design: Design, options: Options) -> list[str]:
+    """What reading decided, what was filled in, and which categories are left with one level."""
+    features, notes = design.features, list(dataset.notes)
+    if design.tally.filled:
+        notes.append(
+            f"Filled {counted(design.tally.filled, 'missing cell')} with the column's mean."
+        )
+    notes += [
+        f"Column {features.columns[j].name!r} has one level in the rows used, so it adds nothing."
+        for j in features.categories
+        if len(features.columns[j].levels) == 1 and options.intercept
+    ]
+    return notes
