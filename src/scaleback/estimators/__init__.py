@@ -76,7 +76,8 @@ def _has_partial_fit(estimator: Any) -> bool:
     given = estimator.get_params()
     screens = given.get("outliers", "off") != "off"
     is_sandwich = given.get("se", "auto") not in ("auto", "classical")
-    if given.get("model", "linear") != "linear":  # no summary holds any other loss
+    family = FAMILIES.get(str(given.get("model", Regressor.model)))
+    if not (family and family.least_squares):  # no summary holds any other loss
         return False
     return not (given["scale"] == "robust" or screens or is_sandwich or given.get("formula"))
 
@@ -258,7 +259,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
                 "Use fit, or encode the text and categorical columns first."
             )
         x, y = self._inputs(X, y, y_numeric=True, reset=before is None)
-        with self._opened(x, y, sample_weight, "linear") as (dataset, options):
+        with self._opened(x, y, sample_weight, self.model) as (dataset, options):
             self._seen, model = add_batch(before, dataset, options)
         self._adopt(model)
         return self
@@ -273,7 +274,8 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.model != "linear"
+        family = FAMILIES.get(str(self.model))
+        tags.target_tags.positive_only = bool(family and family.target_range)
         return tags
 
 

@@ -21,6 +21,7 @@ from scaleback.rows.devices import Array, Floats
 from scaleback.tables.arrays import is_a
 from scaleback.tables.dataset import Dataset, Schema
 from scaleback.tables.inputs import apply_to_rows, labelled, open_dataset
+from scaleback.terms.column import default_names
 
 
 def is_frame(data: Any) -> bool:
@@ -41,7 +42,7 @@ def _are_numbers(frame: Any) -> list[bool]:
 
 def with_names(data: Any, names: Sequence[str] | None) -> Any:
     """A frame whose columns are named by position: as at the fit, or else `x1`, `x2`."""
-    names = [f"x{j + 1}" for j in range(data.shape[1])] if names is None else list(names)
+    names = default_names(data.shape[1]) if names is None else list(names)
     if not is_frame(data):
         return labelled(dict(zip(names, data.T, strict=True)), Schema(()))
     if is_a(data, "polars", "DataFrame"):

@@ -38,6 +38,8 @@ class Family(ABC):
     """Beyond it, `mean` overflows."""
     transform: ClassVar[str | None] = None
     """The function that a formula takes of the target. A block's `y` is then its result."""
+    log_argument: ClassVar[str] = "{}"
+    """What a `transform` takes the logarithm of, given the target's name."""
 
     target_range: ClassVar[str] = ""
     """In words, the targets that are not `outside`."""
@@ -65,6 +67,11 @@ class Family(ABC):
     @property
     def glmnet_family(self) -> str | None:
         return self.glmnet_name
+
+    @property
+    def variance_power(self) -> float | None:
+        """The power of the mean that the variance grows with, under the log link."""
+        return None
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -34,6 +34,7 @@ class LogLinear(Linear):
 @dataclass(frozen=True)
 class Log1pLinear(LogLinear):
     transform = "log1p"
+    log_argument = "1 + {}"
     link_name = "log1p({})"
     cost_unit = "log1p({})²"
     inverse_link_text = ("exp(", ") - 1")

@@ -34,6 +34,10 @@ class LogLink(Family):
     def title(self) -> str:
         return self.name.capitalize()
 
+    @property
+    def variance_power(self) -> float:
+        return self.power
+
     def link(self, mean: float) -> float:
         return math.log(mean)
 

@@ -44,7 +44,7 @@ class Logistic(Family):
         return RowTerms(xp.log1p(odds) + wrong * against, gradient, likelier * unlikelier, wrong)
 
     def link(self, mean: float) -> float:
-        mean = min(max(mean, EPSILON), 1 - EPSILON)  # weights may all but erase a class
+        mean = min(max(mean, EPSILON), 1 - EPSILON)  # weights may almost erase a class
         return math.log(mean / (1 - mean))
 
     def mean(self, eta: Array) -> Array:

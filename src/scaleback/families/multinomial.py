@@ -39,7 +39,7 @@ class Multinomial(Family):
         is_own = xp.arange(eta.shape[0], dtype=xp.float64, device=eta.device)[:, None] == y
         eta = eta - xp.max(eta, axis=0)
         own, odds = xp.sum(xp.where(is_own, eta, 0.0), axis=0), xp.exp(eta)
-        # The others are added up apart, so that a row that is all but certain keeps its digits.
+        # The others are added up apart, so that a row that is almost certain keeps its digits.
         others = xp.where(is_own, 0.0, odds)
         against, own_odds = xp.sum(others, axis=0), xp.exp(own)
         total = against + own_odds

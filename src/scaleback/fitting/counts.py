@@ -1,4 +1,4 @@
-"""Deal each row's count out among the folds, as its separate rows would be."""
+"""Spread each row's count over the folds, as that many separate rows would be spread."""
 
 from dataclasses import replace
 from functools import partial

@@ -36,7 +36,7 @@ _Terms = list[tuple[Variable, ...]]
 
 
 def reading_options(options: Options, has_y: bool) -> Options:
-    """The formula's say on what is read, as the options that it takes the place of."""
+    """The options that choose what is read, as the formula sets them."""
     assert options.formula is not None
     if options.target is not None or options.features is not None or options.degree > 1:
         raise UsageError("--formula takes the place of --target, --features and --degree.")

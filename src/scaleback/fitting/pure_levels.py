@@ -1,7 +1,6 @@
 """Count the outcomes at each level, to find the levels that have only one."""
 
 from collections.abc import Sequence
-from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -61,10 +60,6 @@ def outcome_counts(
             size *= term.count if isinstance(term, Category) else 3
         tables.append(as_float64(np.bincount(cells, weights, size)).reshape(-1, 3))
     return tables
-
-
-def add_counts(a: list[Floats], b: list[Floats]) -> list[Floats]:
-    return list(map(add, a, b))
 
 
 def pure_directions(table: Floats) -> Floats:

@@ -11,7 +11,6 @@ import numpy as np
 from scaleback.families.family import Family
 from scaleback.fitting.pure_levels import (
     PureLevels,
-    add_counts,
     cell_name,
     coded_levels,
     level_codes,
@@ -26,7 +25,7 @@ from scaleback.phrases import counted, listed
 from scaleback.rows.backends.tiles import weighted
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats, Indices, as_float64, host_floats, namespace, to_host
-from scaleback.rows.source import Source
+from scaleback.rows.source import Source, add_each
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.solution import Separated, Solution
 from scaleback.solvers.standardized import Standardized
@@ -61,7 +60,7 @@ class RareLevels(NamedTuple):
         total, rounds = 0.0, 0
         while True:
             visit = partial(outcome_counts, family, repeats, [(term,) for term in terms])
-            tables = rare.others.try_fold(visit, add_counts)
+            tables = rare.others.try_fold(visit, add_each)
             left = float(tables[0].sum()) if tables else 0.0
             total = total or left
             if not tables or total - left >= _LARGEST_SHARE * total:
@@ -110,7 +109,7 @@ class RareLevels(NamedTuple):
         ]
         if not crossed or self.family.shape:
             return []
-        tables = self.others.fold(partial(outcome_counts, self.family, False, crossed), add_counts)
+        tables = self.others.fold(partial(outcome_counts, self.family, False, crossed), add_each)
         return [
             cell_name(self.features, terms, cell)
             for terms, table in zip(crossed, tables, strict=True)
@@ -137,7 +136,7 @@ class RareLevels(NamedTuple):
             theta[at.start + 1 : at.stop + 1] += change
             theta[0] += base + change @ line.anchor[at]
             features |= set((at.start + np.flatnonzero(pure.directions[own])).tolist())
-        # So too a level's products with other columns, which only its own rows could settle.
+        # A level's products with other columns can't be estimated either, without its rows.
         emptied = self.features.is_indicator & rest.x.inert & ~data.x.inert
         features |= set(np.flatnonzero(emptied).tolist())
         loss, _, error = Likelihood(data, self.family).evaluate(theta)
@@ -154,7 +153,7 @@ class RareLevels(NamedTuple):
         )
 
     def _exception(self, rest: Standardized) -> float:
-        """How far off one exception is: by 1, or for amounts in any unit, by the usual one."""
+        """The size of one exception to a pure level: 1, or for amounts the mean positive target."""
         if not self.family.has_dispersion:
             return 1.0
         return float(rest.summary.mean[-1] * rest.weight / rest.source.total(_positive_weight)[0])

@@ -112,7 +112,7 @@ def tally_rows(
         return clean._replace(sample=tuple(rows.unsplit.fold(sample, add)))
     visit = partial(_tally, features, fills, gaps_allowed, folds, sample, wide)
     if not features.are_columns:
-        rows = rows.map(_same, rows=features.rows_at_a_time)
+        rows = rows.in_pieces(features.rows_at_a_time)
     return rows.try_fold(visit, Tally.merge)
 
 
@@ -125,10 +125,6 @@ def tally_at_once(rows: Source, diagonal: bool = False) -> Tally | None:
         return None
     summary, whole = summarize(table, diagonal), all(whole for _, whole in checked)
     return Tally([summary], precision_of(table), whole) if summary.is_finite() else None
-
-
-def _same(block: Block) -> Block:
-    return block
 
 
 def _tally(

@@ -27,6 +27,6 @@ def reliable_digits(data: Standardized, solution: Solution) -> float:
     through_fit = math.hypot(*(rounding * np.append(slopes, 1.0)))
     through_residuals = unexplained * math.hypot(*(rounding[:-1] * np.sqrt(inflation)))
     errors = np.sqrt(inflation) * (through_fit + through_residuals)
-    # A slope that is all but 0 is judged by its effect on the target, not by its own size.
+    # A slope that is almost 0 is judged by its effect on the target, not by its own size.
     worst = float((errors / np.maximum(slopes, 1e-3)).max(initial=0))
     return min(11.0, -math.log10(worst)) if worst else 11.0

@@ -35,6 +35,7 @@ from scaleback.rows.devices import Floats, to_host
 from scaleback.solvers.equation import with_intercept
 from scaleback.tables.dataset import Schema
 from scaleback.tables.formats.names import distinct_names
+from scaleback.terms.column import default_names
 
 _Step = tuple[str, Any]
 
@@ -50,7 +51,7 @@ def model_of(pipeline: Any) -> Model:
     given = getattr(first, "feature_names_in_", None)
     if not hasattr(first, "n_features_in_"):
         raise refusal(*final, "is not a linear model")
-    headings = [f"x{j + 1}" for j in range(first.n_features_in_)] if given is None else list(given)
+    headings = default_names(first.n_features_in_) if given is None else list(given)
     names = list(distinct_names(tuple(headings)))
 
     tracer = Tracer(names)

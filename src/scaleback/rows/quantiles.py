@@ -23,7 +23,7 @@ from scaleback.rows.devices import (
     to_device_of,
     to_host,
 )
-from scaleback.rows.source import Source
+from scaleback.rows.source import Source, add_each
 from scaleback.rows.wide import WIDE_FROM
 
 _PROBES = 1024
@@ -75,7 +75,7 @@ def quantiles(source: Source, width: int, shares: Floats, counts: bool = True) -
     found = [np.empty(0)] * width if sample is None else [c.values for c in _sorted(sample)]
     probes = [np.unique(np.r_[-np.inf, values, np.inf]) for values in found]
     while True:
-        weights = source.fold(partial(_count, probes), _add_each)
+        weights = source.fold(partial(_count, probes), add_each)
         searches = [
             _RankSearch(*pair, shares, counts) for pair in zip(probes, weights, strict=True)
         ]
@@ -229,10 +229,6 @@ def _collect(
         own_weights = np.ones(at.shape[0]) if weights is None else to_host(xp.take(weights, at))
         found[-1].append((to_host(xp.take(values, at)), own_weights))
     return found
-
-
-def _add_each(a: list[Floats], b: list[Floats]) -> list[Floats]:
-    return list(map(np.add, a, b))
 
 
 def _join_each(

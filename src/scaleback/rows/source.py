@@ -61,6 +61,10 @@ class Source(ABC):
         """The same source with `change` applied, on each pass, to at most `rows` rows at a time."""
         return _Mapped(self, change, rows)
 
+    def in_pieces(self, rows: int) -> "Source":
+        """The same source, visited at most `rows` rows at a time."""
+        return self.map(Block._make, rows)
+
     def sample(self, size: int) -> Block | None:
         """At most `size` rows, on the host; None if a `map` dropped all that were chosen."""
         blocks = self.unsplit.try_fold(partial(pick, size, self.count), add)
@@ -136,6 +140,10 @@ def _visit_changed(
 def device_table(source: Source) -> Block | None:
     """All the rows, if they lie on a device just as they were given."""
     return source.on_device if isinstance(source, LocalSource) else None
+
+
+def add_each(a: list[Floats], b: list[Floats]) -> list[Floats]:
+    return list(map(add, a, b))
 
 
 def merge_all(merge: Merge[T], results: Iterable[T | None]) -> T | None:

@@ -50,7 +50,7 @@ def reading_notes(model: Model) -> list[str]:
     """Sentences on how to read the coefficients."""
     features, found = model.predictor.features, []
     if model.family.transform:
-        outcome = model.target if model.family.transform == "log" else f"1 + {model.target}"
+        outcome = model.family.log_argument.format(model.target)
         logs = " (for log(x), 1% more of x)" if per_percent(model).any() else ""
         found.append(
             f"Effect is the change in {outcome} for one more of that feature alone{logs}. "

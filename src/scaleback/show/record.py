@@ -21,7 +21,7 @@ def to_record(model: Model) -> dict[str, Any]:
         "target": model.target,
         "formula": training.formula,
         "transform": model.family.transform,
-        "power": getattr(model.family, "power", None),
+        "power": model.family.variance_power,
         "exposure": model.predictor.exposure,
         "classes": model.classes and list(model.classes),
         "features": model.features,

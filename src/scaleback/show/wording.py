@@ -129,7 +129,8 @@ def _of_logarithm(model: Model, own: Mapping[str, Any], guessing: Mapping[str, f
         if error > 0.5
         else percent(math.expm1(error))
     )
-    off += f" in 1 + {model.target}" * (model.family.transform == "log1p")
+    if (logged := model.family.log_argument.format(model.target)) != model.target:
+        off += f" in {logged}"
     explained = f"{percent(gain) if gain >= NOTHING else 'none'} of the variation of {response}"
     if held_out is None:
         return Verdict(

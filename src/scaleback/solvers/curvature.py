@@ -57,7 +57,7 @@ def in_one_reading(
     fused, low, high = fused_backend_for(block), x.low, x.high
     if fused is None or abs(np.frexp(high - low)[1]).max() > 200:
         return None
-    origin = x.center  # to look at a device's rows would be a wait
+    origin = x.center  # reading a device's rows would mean waiting for it
     if namespace(block.example) is np:
         few = gather([block.take(np.arange(0, block.size, max(1, block.size // 9)))])
         origin = np.sort(few.x[0], axis=0)[few.size // 2]

@@ -94,7 +94,7 @@ class DenseHessian(Hessian):
             ridge, lasso = (np.append(0.0, each)[own] for each in weights)
             matrix.flat[:: len(free) + 1] += ridge
             gradient += ridge * start
-            if now.ndim > 1:  # the same change to every class is flat: damp it, lest steps wander
+            if now.ndim > 1:  # the same change to every class is flat: damp that direction
                 matrix += 1e-8 * ((own == own[:, None]) & (own > 0))
         if penalty is not None and penalty.lasso:
             local[free] = (

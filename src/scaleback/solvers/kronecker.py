@@ -29,7 +29,7 @@ class KroneckerHessian(Hessian):
     """The one that those were worked out for. A path's others are multiples of it."""
     history: list[tuple[Floats, Floats]] = field(default_factory=list)
     scale: float = 1.0
-    """How curved the latest step found the loss, against where this starts from."""
+    """The curvature along the latest step, as a multiple of the initial Hessian's."""
 
     @classmethod
     def of(cls, data: Standardized, shares: Floats, penalty: Penalty) -> "KroneckerHessian":
@@ -43,7 +43,7 @@ class KroneckerHessian(Hessian):
         return cls(affine, floor, *spectra, np.append(0.0, ridge))
 
     def step(self, theta: Floats, gradient: Floats, free: Indices, penalty: Penalty | None) -> Step:
-        """Near the end, its length is a generous guess at the distance left, by the steps so far.
+        """Near the optimum, its length is a high estimate of the distance left, from earlier steps.
 
         No true Hessian follows to check this one, whose steps can fall far short of the optimum.
         """

@@ -46,7 +46,7 @@ class Separation:
     def _rows(self) -> Source:
         """Few enough at a time to hold several values for each row and class."""
         source, shape = self.data.source, self.family.shape
-        return source.map(Block._make, rows=(1 << 23) // shape[0]) if shape else source
+        return source.in_pieces((1 << 23) // shape[0]) if shape else source
 
     def watch(self, direction: Equation, flat: bool) -> None:
         self.steps_seen += 1
@@ -88,7 +88,7 @@ class Separation:
         return (positive.x, basis) if basis.size else None
 
     def conclude(self) -> None:
-        """The steps have ended short of an optimum."""
+        """Raise if a suspect direction is left once the steps have ended short of an optimum."""
         if self.suspect is not None and not self._others_have_full_rank(self.suspect):
             self.confirm(self.suspect)
 

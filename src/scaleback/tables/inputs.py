@@ -18,7 +18,7 @@ from scaleback.rows.threads import in_order
 from scaleback.tables.arrays import as_matrix, is_a, is_lazy, is_on_device, is_table, unmasked
 from scaleback.tables.dataset import Dataset, Progress, Schema
 from scaleback.tables.intake.vectors import check_order, exposure_among, given_beside, vector_of
-from scaleback.terms.column import Column, categories_of, names_of, unnamed
+from scaleback.terms.column import Column, categories_of, default_names, names_of, unnamed
 from scaleback.terms.numbered import numbered
 
 
@@ -172,7 +172,7 @@ def _names_to_read_by(array: Any, schema: Schema, options: Options) -> list[str]
     """Names for an array that holds more than the plain numbers of the schema's columns."""
     own = schema.columns
     # Absorbed columns come last, and a fit may name an array's columns in any order.
-    is_array = schema.layout[:1] == ("x1",) and list(schema.layout) == _default_names(len(own))
+    is_array = schema.layout[:1] == ("x1",) and list(schema.layout) == default_names(len(own))
     if (schema.absorbed or is_array) and (ordered := _in_table_order(schema)) != names_of(own):
         return _by_width(array, schema, len(ordered)) or ordered
     if by_width := _by_width(array, schema, len(own)):
@@ -194,10 +194,6 @@ def _by_width(array: Any, schema: Schema, used: int) -> list[str] | None:
     return None
 
 
-def _default_names(width: int) -> list[str]:
-    return [f"x{j + 1}" for j in range(width)]
-
-
 def _as_frame(data: Any, names: Any) -> Any:
     """An array as a data frame, whose reader knows about column roles."""
     if not is_lazy(data):
@@ -215,7 +211,7 @@ def _as_frame(data: Any, names: Any) -> Any:
         data = np.asarray(data, dtype=None if isinstance(data, np.ndarray) else object)
     if data.ndim == 1:
         data = data[None, :] if names is not None and len(names) > 1 else data[:, None]
-    names = _default_names(data.shape[1]) if names is None else list(names)
+    names = default_names(data.shape[1]) if names is None else list(names)
     if data.ndim != 2 or data.shape[1] != len(names):
         raise ScalebackError(f"X should have {len(names)} columns, but its shape is {data.shape}.")
     if is_lazy(data):

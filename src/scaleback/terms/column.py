@@ -45,9 +45,14 @@ def unnamed(place: int) -> Column:
     return Column(f"x{place + 1}")
 
 
+def default_names(width: int) -> list[str]:
+    """`x1`, `x2` and so on, for columns that have none."""
+    return [f"x{number}" for number in range(1, width + 1)]
+
+
 def names_of(columns: Sequence[Column]) -> list[str]:
     if isinstance(columns, Numbered):
-        return [f"x{number}" for number in range(1, len(columns) + 1)]
+        return default_names(len(columns))
     return [column.name for column in columns]
 
 

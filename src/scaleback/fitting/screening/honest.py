@@ -155,7 +155,7 @@ def _on_log_line(
     jacobian = logged[:, -1].mean() * logs.skewed[-1]
     gain = np.log(residuals(raw, raw).std() / residuals(logged, logged).std()) - jacobian
     near = np.abs(residuals(table(found), everyone)) < reach * residuals(everyone, everyone).std()
-    # A group can pull that fit to itself. Where the other rows reach, their own line must agree.
+    # The suspects bias that fit. Within the other rows' range, a fit without them must agree.
     agreed = np.abs(residuals(table(found), logged)) < (reach + 2) * residuals(logged, logged).std()
     beyond = (limits.distances(limits.values_of(found)) > FAR.beyond)[:, :-1].any(axis=1)
     suited: np.ndarray = near & (agreed | beyond) & (rest.size * gain > 2)

@@ -49,22 +49,14 @@ def screen(
     `family` tells what `y` is in the table's units, and advice builds on the user's `formula`.
     """
     width, family = features.width, family or Linear()
-    has_amounts = not (family.least_squares or family.classes)
     by_line = by_line and width <= _WIDEST_LINE
     size = min(10_000, (1 << 17) // width) if by_line else min(2000, (1 << 25) // len(names))
     sample = source.sample(max(size, 2 * ROWS_PER_COEFFICIENT * width * by_line))
     if sample is None:
         return [], None, ()
-    extremes = _extremes(source, sample, features, summary)
-    if by_line or has_amounts:
-        extremes[len(features.columns)] = summary.low[width], summary.high[width]
-    if not extremes:
+    limits = _limits_of(source, sample, features, summary, family, by_line)
+    if limits is None:
         return [], None, ()
-    low, high = np.array(list(extremes.values())).T
-    rule = FAR if by_line else FAR_ALONE
-    limits = column_limits(source, summary.rows, sample, list(extremes), low, high, rule)
-    if has_amounts:
-        limits.far[-1] = max(limits.absurd[-1], _reach_of_amounts(sample, limits, summary.rows))
     line, cut = RobustLine.of(sample, features, limits, precision) if by_line else None, np.inf
     if by_line and line is None and (straight := _straight(features, precision)):
         features, precision = straight  # too few rows for so many coefficients
@@ -93,6 +85,29 @@ def screen(
     if not found.size:
         return [], None, tuple(checks)
     return list(explain(found, limits, line, names, family)), found, tuple(checks)
+
+
+def _limits_of(
+    source: Source,
+    sample: Block,
+    features: Features,
+    summary: Summary,
+    family: Family,
+    by_line: bool,
+) -> ColumnLimits | None:
+    """How far out a cell may lie in each number column; None if there is no such column."""
+    width, has_amounts = features.width, not (family.least_squares or family.classes)
+    extremes = _extremes(source, sample, features, summary)
+    if by_line or has_amounts:
+        extremes[len(features.columns)] = summary.low[width], summary.high[width]
+    if not extremes:
+        return None
+    low, high = np.array(list(extremes.values())).T
+    rule = FAR if by_line else FAR_ALONE
+    limits = column_limits(source, summary.rows, sample, list(extremes), low, high, rule)
+    if has_amounts:
+        limits.far[-1] = max(limits.absurd[-1], _reach_of_amounts(sample, limits, summary.rows))
+    return limits
 
 
 def _reach_of_amounts(sample: Block, limits: ColumnLimits, rows: int) -> float:
@@ -143,7 +158,7 @@ def _confirmed(
     far, usual_target = sizes > limits.far, sizes[:, -1] <= FAR.beyond
     wrong: np.ndarray = np.asarray(limits.is_placeholder(values).any(axis=1))
     wrong |= (sizes > limits.absurd).any(axis=1) & usual_target
-    # A line's own error grows with the distance, so a miss that is small beside it needs proof.
+    # The line's own error grows with distance, so a far row's residual must be large to count.
     stray = misses * line.sigma > np.abs(values[:, -1] - limits.middle[-1]) / 10
     wrong |= far.any(axis=1) & (misses > cut) & stray
     if wrong.all() or not (refit := Refit.without(found, source, features, precision)):
@@ -151,7 +166,7 @@ def _confirmed(
     wrong |= (refit.residuals > _CONFIRMED * line.sigma) & (misses > 0)
     doubtful = far.any(axis=1) & usual_target & ~wrong & (misses > 0)
     if doubtful.any() and (straight := _straight(features, precision)):
-        # Far from the other rows a curve can bend to any value, and so vouches for none.
+        # A curve extrapolates to any value, so judge far rows by a straight line.
         features, extrapolated = straight[0], doubtful & (refit.leverage > 1)
         refit = Refit.without(found, source, *straight)
         assert refit is not None

@@ -22,14 +22,14 @@ def trimmed_fit(x: Floats, y: Floats, groups: list[Indices]) -> tuple[Equation, 
     step = -(-len(y) // max(_SEARCH_ROWS, 5 * width))
     few = table[::step]
     groups_of_few = [levels[::step] for levels in groups]
-    # Many indicators leave work for few starts, so the best line of the other columns is one.
+    # With many indicators only few starts are affordable, so one is the fit without them.
     varied = np.count_nonzero(few, axis=0) > len(few) / 2
     varied[-1] = True
     narrow = 1 < varied.sum() < width / 2
     hints = [_TrimmedSearch(few[:, varied], groups_of_few).best_rows([])] if narrow else []
     fit = plain_fit(few[_TrimmedSearch(few, groups_of_few).best_rows(hints)])
 
-    # The trimmed fit is too tight: let every row that is near it have its say.
+    # The trimmed fit understates σ, so refit on all the rows that are near it.
     whole, sixtieth = _TrimmedSearch(table, groups), len(y) * 3 // 5
     for _ in range(3):
         distances = whole.distances(fit)

@@ -73,7 +73,7 @@ def overfit(fit: Evidence) -> list[Check]:
         # The fewer the rows, the more the ratio varies by chance.
         if held_out > (1.4 + 30 / fit.rows) * fitted + 0.02 * fit.guessing_loss:
             if no_signal(fit) and (fit.suspects or fitted > 0.8 * fit.guessing_loss):
-                return []  # that check has said it all
+                return []  # that check already covers it
             cause = "The model has partly learnt quirks of its own rows"
             if fit.absorbed > count:
                 advice = _FEW_ROWS_A_LEVEL

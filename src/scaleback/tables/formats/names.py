@@ -10,6 +10,7 @@ from scaleback.errors import UsageError
 from scaleback.options import ColumnRef
 from scaleback.phrases import listed, suggestion
 from scaleback.tables.values.spelling import PADDING
+from scaleback.terms.column import default_names
 
 _NUMBERED = (
     "row|serial|order|invoice|record|case|customer|client|account|ticket|phone|roll|sample|patient"
@@ -56,7 +57,7 @@ def distinct_names(header: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def made_up_names(width: int, target: int | None) -> tuple[str, ...]:
-    names = [f"x{number}" for number in range(1, width + (target is None))]
+    names = default_names(width - (target is not None))
     if target is not None:
         names.insert(target, "y")
     return tuple(names)

@@ -61,7 +61,7 @@ class Totals:
         return self._unscaled(np.delete(self.numbers, rows, axis=0)[np.delete(self.keep, rows)])
 
     def _dwarfs(self, row: int, others: Floats) -> Mask:
-        """A scaled data row dwarfs any small enough numbers, so it must dwarf its like too."""
+        """Where the row is far larger than the others, both as they were and as they are scaled."""
         as_written = np.delete(self.numbers, row, axis=0) if self.scaled else others
         largest = np.fmax(_largest(others), _largest(as_written))
         return np.asarray(np.abs(self.numbers[row]) > 1.5 * largest)

@@ -133,7 +133,7 @@ class Applier:
     def settled(self) -> tuple[dict[int, Column], Request]:
         """The columns as this table writes them, which need not be as the fitted one did."""
         table, options = self.table, self.options
-        # The other columns of a file have their say on its decimal mark.
+        # The other columns of a file help to settle its decimal mark.
         others = () if table.in_memory else range(table.width)
         asked = dict.fromkeys(others, Questions(0)) | {
             index: Questions(0, date_order=column.kind == "date")

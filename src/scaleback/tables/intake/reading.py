@@ -16,7 +16,7 @@ from scaleback.tables.intake.blocks import (
     Remarks,
     Values,
 )
-from scaleback.tables.intake.roles import RoleInference, labels_of
+from scaleback.tables.intake.roles import RoleInference, target_labels
 from scaleback.tables.intake.row_names import row_names
 from scaleback.tables.intake.scanning import Scan, scan_until_sure
 from scaleback.tables.intake.selection import select_with_groups, table_names
@@ -52,7 +52,7 @@ def dataset_of(passes: Passes, options: Options, given: Given, for_fit: bool) ->
     target, labels, _ = vectors.get("y", (None, (), None))
     if (at := selection.target) is not None:
         columns[at] = target = infer.target(at, names[at], scan.surveys[at])
-        beside["y"], labels = at, labels_of(target, scan.surveys[at])
+        beside["y"], labels = at, target_labels(target, scan.surveys[at])
         if options.target is None:
             later = (index for index in table.unnamed - index_columns if index > at)
             _check_default_target(names[at], later, scan)

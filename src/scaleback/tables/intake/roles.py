@@ -250,7 +250,7 @@ def _numbered_levels(texts: list[str], mark: str | None) -> tuple[str, ...]:
     )
 
 
-def labels_of(target: Column, survey: Survey) -> tuple[Any, ...]:
+def target_labels(target: Column, survey: Survey) -> tuple[Any, ...]:
     """A category target's levels as the user's own values."""
     if sv.TYPED in survey.traits and survey.count(sp.TRUTH):
         return tuple(level == "True" for level in target.levels)

@@ -138,7 +138,7 @@ def scan_until_sure(
     decimal: str | None,
     examine: frozenset[int] = frozenset(),
 ) -> tuple[Scan, Request]:
-    """Scan once, and again only if later rows belie what the first ones promised a parser."""
+    """Scan once, and again only if later rows contradict how the first ones were parsed."""
     examine |= {index for index, questions in asked.items() if questions.numbers_as_levels}
     while True:
         request = Request(list(asked), examine, gaps)

@@ -51,7 +51,7 @@ def _has_labels(values: Any) -> bool:
 
 
 def check_order(columns: Given) -> None:
-    """Pairing rows by position is a slip where their labels would pair them otherwise."""
+    """Refuse to pair rows by position where their labels would pair them otherwise."""
     indexes = [(name, values.index) for name, values in columns.items() if _has_labels(values)]
     for name, theirs in indexes[1:]:
         first, ours = indexes[0]
@@ -115,7 +115,7 @@ def _typed(values: Any, field: str) -> Array:
 
 def _parsed(field: str, name: str, values: Any, options: Options) -> Vector:
     """Anything but plain numbers is read as a table's column is."""
-    from scaleback.tables.intake.roles import RoleInference, labels_of
+    from scaleback.tables.intake.roles import RoleInference, target_labels
     from scaleback.tables.intake.selection import USUAL_QUESTIONS, select
     from scaleback.tables.values.cells import NO_GAPS, MissingValues
     from scaleback.tables.values.columns import numpy_cells, pandas_cells, polars_cells
@@ -141,7 +141,7 @@ def _parsed(field: str, name: str, values: Any, options: Options) -> Vector:
     notation = Notation(options.decimal, None, marks_shown([survey]), array_index)
     infer = RoleInference(select((), frozenset(), Options(), False), options, notation)
     column = infer.target(None, name, survey) if field == "y" else infer.amount(field, name, survey)
-    labels = labels_of(column, survey)
+    labels = target_labels(column, survey)
     if field == "y" and len(survey.levels or ()) == 2 and TYPED not in survey.traits:
         # Two labels come back as they were given, be they True or "1".
         if not (is_lazy(values) or any(isinstance(cell, str | bytes) for cell in values)):

@@ -128,7 +128,7 @@ class Notation(NamedTuple):
         if len(self.shown) == 1:
             (mark,) = self.shown
         elif saved in MARKS:
-            # A habit saved from another file is not pressed on a file that suggests the opposite.
+            # The mark saved at the fit is not used for a file that suggests the other one.
             foreign = (";", sp.EITHER_COMMA) if saved == sp.POINT else (",", sp.EITHER_POINT)
             mark = None if self.delimiter == foreign[0] and foreign[1] in forms else saved
         elif not (self.shown or (sp.EITHER_POINT in forms and survey.count(sv.LARGE_WHOLE))):
