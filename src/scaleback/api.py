@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 from scaleback.fitting.fit import fit_with, warn_about
-from scaleback.fitting.scale import scale_with
 from scaleback.model.model import Model
 from scaleback.model.scaling import Scaling
 from scaleback.options import DEFAULTS, ColumnRef, Options, Reading
@@ -131,6 +130,8 @@ def fit_scaling(
     >>> fit_scaling([[1.0], [2.0], [6.0]], scale="mean").transform([[8.0]]).tolist()
     [[1.0]]
     """
+    from scaleback.fitting.scale import scale_with
+
     return scale_with(data, _options(locals()))
 
 

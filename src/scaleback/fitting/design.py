@@ -27,7 +27,6 @@ from scaleback.solvers.standardized import Standardized
 from scaleback.tables.dataset import Dataset, Progress
 from scaleback.tables.inputs import open_dataset
 from scaleback.terms.features import Features
-from scaleback.terms.formula import Formula
 
 
 @dataclass(eq=False, slots=True)
@@ -86,7 +85,7 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
     rows = complete_rows(raw, columns) if dirty else raw
 
     family: Family = Linear()
-    if options.formula is not None and (transform := Formula.parse(options.formula).transform):
+    if options.formula is not None and (transform := _transform_in(options.formula)):
         from scaleback.families.log_linear import BY_TRANSFORM
 
         family = BY_TRANSFORM[transform]()
@@ -111,6 +110,12 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
     if options.degree > 1 or options.formula:
         data.products = features.products
     return Design(features, family, raw, rows, data, tally)
+
+
+def _transform_in(formula: str) -> str | None:
+    from scaleback.terms.formula import Formula
+
+    return Formula.parse(formula).transform
 
 
 def _features(dataset: Dataset, levels: Levels, options: Options) -> Features:

@@ -19,7 +19,6 @@ from scaleback.fitting.problem import Problem
 from scaleback.fitting.ranges import hidden_ranges
 from scaleback.fitting.review import attach_review
 from scaleback.fitting.sampling import sampling_of
-from scaleback.fitting.screening.suspects import find_suspects, prepare_without, sample_with
 from scaleback.fitting.validation import check_tunable, validate
 from scaleback.inference.covariance import Inference
 from scaleback.inference.findings import Check
@@ -69,6 +68,8 @@ def screen_and_fit(dataset: Dataset, design: Design, options: Options) -> Model:
 
 
 def _fit_screened(dataset: Dataset, design: Design, options: Options) -> Model:
+    from scaleback.fitting.screening.suspects import find_suspects, prepare_without, sample_with
+
     suspects, marked, checks = find_suspects(dataset, design, options.formula)
     screening = Screening(tuple(suspects), options.outliers == "drop", checks=checks)
     if marked is None or not suspects:

@@ -12,8 +12,6 @@ from scaleback.phrases import listed, suggestion
 from scaleback.rows.block import Block, column_of, select_columns
 from scaleback.rows.devices import Floats, Indices, to_host
 from scaleback.rows.source import Source
-from scaleback.tables.formats.names import Finder
-from scaleback.tables.values.spelling import GAPS, level_key
 from scaleback.terms.column import MISSING_LEVEL, Column, categories_of
 
 _RARE = 1 / 20
@@ -59,6 +57,8 @@ class Levels(NamedTuple):
 def named_baselines(columns: Sequence[Column], named: Mapping[Any, Any] | None) -> dict[int, int]:
     chosen = {}
     for name, level in (named or {}).items():
+        from scaleback.tables.formats.names import Finder
+
         j = Finder([column.name for column in columns]).named(str(name))
         if j is None or columns[j].kind != "category":
             known = [column.name for column in columns if column.kind == "category"]
@@ -71,6 +71,8 @@ def named_baselines(columns: Sequence[Column], named: Mapping[Any, Any] | None) 
 
 
 def _usual_level(column: Column, counts: Indices) -> int:
+    from scaleback.tables.values.spelling import GAPS  # a fit of arrays loads no text reader
+
     is_gap = [level.lower() in GAPS or level == MISSING_LEVEL for level in column.levels]
     counts = named if (named := np.where(is_gap, 0, counts)).any() else counts
     return 0 if counts[0] >= max(_RARE * counts.max(), 1) else int(counts.argmax())
@@ -78,6 +80,8 @@ def _usual_level(column: Column, counts: Indices) -> int:
 
 def _named_level(column: Column, level: str) -> int:
     """A level as it is, else as it might be typed."""
+    from scaleback.tables.values.spelling import level_key
+
     for spell in (str, level_key, str.casefold):
         matches = [k for k, own in enumerate(column.levels) if spell(own) == spell(level)]
         if len(matches) == 1:

@@ -8,7 +8,6 @@ import numpy as np
 
 from scaleback.errors import ScalebackError
 from scaleback.options import Options
-from scaleback.rows.dask_source import check_in_step
 from scaleback.rows.devices import Array, is_sparse, namespace, to_host
 from scaleback.tables.arrays import as_array, is_a, is_lazy, is_on_device, unmasked
 from scaleback.tables.dataset import array_index
@@ -30,6 +29,8 @@ def given_beside(x: Any, y: Any, options: Options) -> Given:
         return given
     for field, values in given.items():
         if is_lazy(values) != is_lazy(x):
+            from scaleback.rows.dask_source import check_in_step
+
             check_in_step(x, values, option_of(field))
             given[field] = values.compute() if is_lazy(values) else values
     if is_lazy(x) and hasattr(x, "index") and any(map(_has_labels, given.values())):
