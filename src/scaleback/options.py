@@ -23,7 +23,7 @@ CHOICES = {
     "decimal": (".", ","),
 }
 MAX_FEATURES, MAX_PENALISED_FEATURES = 10_000, 10_000_000
-MOST_CLASSES = 100
+MOST_CLASSES, MOST_NAMED_CLASSES = 100, 10_000
 _WHOLE_NUMBERS = {
     "ddof": (0, 10**9),
     "steps": (0, 10**7),
@@ -151,6 +151,11 @@ class Options:
     @property
     def max_features(self) -> int:
         return MAX_PENALISED_FEATURES if self.ridge or self.lasso else MAX_FEATURES
+
+    @property
+    def max_classes(self) -> int:
+        """Many values are more likely a wrong target than classes, unless the model is named."""
+        return MOST_NAMED_CLASSES if self.model == "multinomial" else MOST_CLASSES
 
     @property
     def fills_gaps(self) -> bool:

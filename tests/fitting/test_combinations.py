@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 import scaleback
+from scaleback.estimators import Classifier
 from scaleback.rows.folds import fold_of
 
 
@@ -101,3 +103,38 @@ def test_held_out_deviance_with_more_features_than_rows_is_that_of_plain_refits(
         total += refit.score(x[held], y[held])["deviance"] / 5
     model = scaleback.fit(x, y, ridge=0.001, validate=True, **options)
     assert model.held_out["deviance"] == pytest.approx(total, 1e-5)
+
+
+@pytest.mark.parametrize("spelt", [int, "class {:03}".format])
+def test_a_named_multinomial_takes_over_a_hundred_classes(spelt):
+
+    codes = np.arange(330) % 110
+    x = np.random.default_rng(9).normal(size=(330, 1)) + codes[:, None] / 100
+    y = np.array([spelt(code) for code in codes])
+    peer = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(x, y)
+    options = {"model": "multinomial", "ridge": 1, "penalize": "raw"}
+    for model in (scaleback.fit(x, y, **options), scaleback.fit({"x": x[:, 0], "y": y}, **options)):
+        assert model.coefficients == pytest.approx(peer.coef_, abs=1e-6)
+    assert Classifier().fit(x, y).classes_.tolist() == peer.classes_.tolist()
+
+
+def test_numbers_that_are_seen_once_are_no_classes():
+    with pytest.raises(scaleback.ScalebackError, match="too many to be classes"):
+        scaleback.fit(np.arange(300.0)[:, None], np.arange(300.0), model="multinomial")
+
+
+def test_suspects_that_are_a_whole_class_can_be_shown():
+    rng = np.random.default_rng(10)
+    x = rng.normal(size=(90, 2))
+    y, x[5, 0] = np.where(np.arange(90) == 5, 3, classes_of(rng, x / 4, 3)), 1e4
+    model = scaleback.fit(x, y, model="multinomial", ridge=1, outliers="report")
+    assert [suspect["row"] for suspect in model.to_dict()["suspects"]] == [6]
+    assert "row 6" in str(model).lower()
+
+
+@pytest.mark.parametrize("kind", [np.uint64, str])
+def test_a_level_of_two_to_the_63_is_no_gap(kind):
+    levels = np.array([2**63, 2**63 + 1, 5, 2**64 - 1] * 5, dtype=np.uint64).astype(kind)
+    x = np.random.default_rng(11).normal(size=20)
+    table = {"firm": levels, "x": x, "y": 2 * x + np.arange(20) % 4}
+    assert scaleback.fit(table, absorb="firm").predict(table) == pytest.approx(table["y"])

@@ -141,6 +141,8 @@ def score(given: Namespace) -> None:
     print(_as_json(scores) if given.json else score_text(model, scores))
     if left_out:
         _tell(scoring.left_out_message(left_out, scores["rows"], model.predictor.has_domain))
+    if model.rows is not None and model.rows.weight != model.rows.used:
+        _tell("The fit had weights or counts, and this score has none: every row counts once.")
 
 
 def scale(given: Namespace) -> None:

@@ -23,6 +23,7 @@ from scaleback.phrases import listed
 from scaleback.rows.block import Block, gather
 from scaleback.rows.source import LocalSource, Source
 from scaleback.rows.summary import Summary
+from scaleback.rows.wide import WIDE_FROM
 from scaleback.solvers.standardized import Standardized
 from scaleback.tables.dataset import Dataset, Progress
 from scaleback.tables.inputs import open_dataset
@@ -92,7 +93,11 @@ def prepare(dataset: Dataset, options: Options, alone: bool = True) -> Design:
     elif alone:
         family, recode = choose_family(dataset, options, rows, summary, tally.lost)
         if recode is not None:
-            raw, rows = recoded(raw, rows, recode)
+            raw, rows = recoded(raw, rows, recode, len(family.classes or ()))
+        # So few rows of several classes all but surely fall back on a ridge.
+        widens = bool(family.shape) and not wide and features.width > max(raw.count, WIDE_FROM)
+        wide |= widens and not (options.names_a_penalty or options.descends)
+        if recode is not None or (widens and wide):
             tally, summary = _first_pass(dataset, raw, features, options, wide)
     if not (options.ridge or options.lasso or options.descends):
         rare = RareLevels.of(features, family, rows, options.counts is not None)

@@ -80,7 +80,8 @@ def _fit_screened(dataset: Dataset, design: Design, options: Options) -> Model:
     with suppress(ScalebackError):  # the comparison may have no answer where the fit has one
         compared = design if screening.dropped else rest()
         other = fit_design(dataset, compared, replace(options, validate=False)).predictor
-        screening = screening._replace(other=other.equation, other_features=other.features)
+        if other.family.classes == shown.family.classes:  # the suspects may be a whole class
+            screening = screening._replace(other=other.equation, other_features=other.features)
     model = fit_design(dataset, shown, options, screening)
     return replace(
         model, training=replace(model.training, sample=sample_with(marked, design, shown))

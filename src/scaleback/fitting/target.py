@@ -30,6 +30,7 @@ from scaleback.rows.devices import (
 )
 from scaleback.rows.source import LocalSource, Source, device_table
 from scaleback.rows.summary import Summary
+from scaleback.rows.wide import refuse_beyond_memory
 from scaleback.tables.dataset import Dataset
 
 Recode = Callable[[Block], Block]
@@ -76,16 +77,20 @@ def choose_family(
     )
     if not (must or is_pair):
         return Linear(), None
-    codes = sorted({low, high} if is_pair else rows.fold(_some_values, _merge_values))
+    most = options.max_classes
+    if not labels:  # numbers that are mostly seen once are amounts
+        most = min(most, max(MOST_CLASSES, summary.rows // 2))
+    visit, merge = partial(_some_values, most), partial(_merge_values, most)
+    codes = sorted({low, high} if is_pair else rows.fold(visit, merge))
     classes = tuple(labels[int(code)] if labels else _int_if_whole(code) for code in codes)
     if low == high:
         raise ScalebackError(
             f"The target {name!r} is {classes[0]!r} in every row used, and a fit of classes needs "
             "two classes or more. Check --target."
         )
-    if len(codes) > MOST_CLASSES:
+    if len(codes) > most:
         raise ScalebackError(
-            f"The target {name!r} has over {MOST_CLASSES} values, too many to be classes. Choose "
+            f"The target {name!r} has over {most:,} values, too many to be classes. Choose "
             "another --target, or another --model."
         )
     if options.model == Multinomial.name or not (is_pair or options.positive is not None):
@@ -96,6 +101,11 @@ def choose_family(
                 "and a logistic fit takes exactly two. Use --model multinomial, or set one against "
                 "the rest with --positive."
             )
+        refuse_beyond_memory(
+            8.0 * len(codes) * (12 * len(codes) + 100 * len(summary.low)),
+            f"A fit of {len(codes):,} classes",
+            "Merge some classes, or use fewer features.",
+        )
         is_coded = codes == list(range(len(codes)))
         return Multinomial(classes), None if is_coded else partial(_as_places, np.array(codes))
     if options.positive is None:
@@ -111,12 +121,13 @@ def choose_family(
     return Logistic((classes[1 - at], classes[at])), recode
 
 
-def recoded(raw: Source, usable: Source, recode: Recode) -> tuple[Source, Source]:
-    """Both with `y` recoded. A device keeps the codes, a byte a row, so a pass is one block."""
+def recoded(raw: Source, usable: Source, recode: Recode, classes: int) -> tuple[Source, Source]:
+    """Both with `y` recoded. A device keeps the codes, in a byte or two, for one pass."""
     if (table := device_table(usable)) is None:
         return raw.map(recode), usable.map(recode)
     xp, pieces = namespace(table.y), table.split(DEVICE_TILE_ROWS)
-    codes = xp.concat([xp.astype(recode(piece).y, xp.uint8) for piece in pieces])
+    kind = xp.uint8 if classes <= 256 else xp.int16
+    codes = xp.concat([xp.astype(recode(piece).y, kind) for piece in pieces])
     return (rows := LocalSource.of(table._replace(y=codes))), rows
 
 
@@ -144,14 +155,14 @@ def _first_outside(family: Family, block: Block) -> tuple[int, float] | None:
     return (int(block.rows[found[0]]), float(y[found[0]])) if len(found) else None
 
 
-def _some_values(block: Block) -> set[float]:
+def _some_values(most: int, block: Block) -> set[float]:
     """The target's values, or enough of them to be too many for classes."""
     y = as_float64(block.y)
-    return set(to_host(namespace(y).unique_values(y))[: MOST_CLASSES + 1].tolist())
+    return set(to_host(namespace(y).unique_values(y))[: most + 1].tolist())
 
 
-def _merge_values(a: set[float], b: set[float]) -> set[float]:
-    return a if len(a) > MOST_CLASSES else a | b
+def _merge_values(most: int, a: set[float], b: set[float]) -> set[float]:
+    return a if len(a) > most else a | b
 
 
 def _as_places(codes: Floats, block: Block) -> Block:

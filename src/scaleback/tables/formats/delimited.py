@@ -59,8 +59,8 @@ class Delimited(Part):
         starts, rows = self._rows(text)
         if max(map(len, rows)) > 10 * MAX_FEATURES:
             raise ScalebackError(
-                f"{self.name} has over {10 * MAX_FEATURES:,} columns, far past the limit of "
-                f"{MAX_FEATURES:,} features."
+                f"{self.name} has over {10 * MAX_FEATURES:,} columns, the limit for a text file. "
+                "Check --delimiter, or give scaleback.fit so wide a table as an array."
             )
 
         def place(index: int) -> str:

@@ -51,6 +51,8 @@ def _are_own_keys(cells: Cells, keys: Indices) -> bool:
 def _number_keys(numbers: NDArray[Any]) -> Indices:
     with np.errstate(invalid="ignore"):
         whole = numbers.astype(np.int64, copy=False)
+    if numbers.dtype == np.uint64:
+        return np.where(whole == NO_GROUP, _hashed(str(-NO_GROUP)), whole)
     if numbers.dtype.kind != "f":
         return whole
     return np.where(whole == numbers, whole, numbers.astype(np.float64, copy=False).view(np.int64))
@@ -80,7 +82,13 @@ def _text_key(name: str, numbered: bool) -> int:
     digits = name.partition(".")[0] if name.endswith(".0") else name
     if name.isascii() and digits.removeprefix("-").isdigit():  # a float would round a long code
         if len(digits) <= 20 and -(1 << 63) <= (whole := int(digits)) < 1 << 64:
+            if whole == -NO_GROUP:  # its bits are those of a gap
+                return _hashed(digits)
             return whole - (whole >= 1 << 63) * (1 << 64)
     elif numbered and (number := sp.bare_number(name)) is not None:
         return int(_number_keys(np.array([number]))[0])
+    return _hashed(name)
+
+
+def _hashed(name: str) -> int:
     return int.from_bytes(blake2b(name.encode(), digest_size=8).digest(), signed=True)

@@ -106,7 +106,8 @@ class RoleInference:
             labels = Counter({k: n for k, n in survey.levels.items() if k.lower() not in sp.GAPS})
             if len(set(map(sp.level_key, labels))) == 2:
                 survey = survey._replace(levels=labels)
-        category = self._category(name, survey, MOST_CLASSES, is_target=True)
+        most = self.options.max_classes
+        category = self._category(name, survey, most, is_target=True)
         mostly_numbers = 2 * survey.count(*sp.NUMBER_FORMS) > survey.filled
         is_text = not (mostly_numbers or survey.mostly(sp.DATE))
         if category and (
@@ -116,9 +117,11 @@ class RoleInference:
                 category.levels if survey.numbers else tuple(sorted(category.levels, key=_order))
             )
             return category._replace(levels=levels)  # with no baseline, None stays before Some
+        if is_text and self.options.model == "auto" and not survey.count(sv.OPAQUE):
+            advice += " For more classes than that, name --model multinomial."
         raise ScalebackError(
-            f"The target, {name!r}, must hold numbers or up to {MOST_CLASSES} labels, but it is "
-            f"{self._describe_text(name, survey, category)}.{advice}"
+            f"The target, {name!r}, must hold numbers or up to {most:,} labels, but it is "
+            f"{self._describe_text(name, survey, category, most)}.{advice}"
         )
 
     def amount(self, option: str, name: str, survey: Survey) -> Column:

@@ -6,14 +6,17 @@ from numbers import Integral
 from typing import NamedTuple
 
 from scaleback.errors import ScalebackError, UsageError
-from scaleback.options import MAX_FEATURES, MOST_CLASSES, Options, feature_limit
+from scaleback.options import MAX_FEATURES, Options, feature_limit
 from scaleback.tables.formats.chunks import Table
 from scaleback.tables.formats.names import Finder, made_up_names, names_a_date, names_an_identifier
 from scaleback.tables.values.cells import Questions
 
 MAX_LEVELS = 1000
 _SPELLINGS_PER_LEVEL = 3
-USUAL_QUESTIONS = Questions(_SPELLINGS_PER_LEVEL * MOST_CLASSES)
+
+
+def target_questions(options: Options) -> Questions:
+    return Questions(_SPELLINGS_PER_LEVEL * options.max_classes)
 
 
 class Selection(NamedTuple):
@@ -35,8 +38,9 @@ class Selection(NamedTuple):
         for index in (*self.features, self.target, self.weights, self.exposure):
             if index is not None:
                 name, forced = self.names[index], index in self.categorical
+                most = max(MAX_LEVELS, options.max_classes * (index == self.target))
                 asked[index] = Questions(
-                    _SPELLINGS_PER_LEVEL * (MAX_FEATURES if forced else MAX_LEVELS),
+                    _SPELLINGS_PER_LEVEL * (MAX_FEATURES if forced else most),
                     numbers_as_levels=forced,
                     date_order=options.features is not None and not forced,
                     values=names_an_identifier(name) or names_a_date(name),

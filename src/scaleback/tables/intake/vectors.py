@@ -117,13 +117,14 @@ def _typed(values: Any, field: str) -> Array:
 def _parsed(field: str, name: str, values: Any, options: Options) -> Vector:
     """Anything but plain numbers is read as a table's column is."""
     from scaleback.tables.intake.roles import RoleInference, target_labels
-    from scaleback.tables.intake.selection import USUAL_QUESTIONS, select
+    from scaleback.tables.intake.selection import select, target_questions
     from scaleback.tables.values.cells import NO_GAPS, MissingValues
     from scaleback.tables.values.columns import numpy_cells, pandas_cells, polars_cells
     from scaleback.tables.values.notation import Notation, marks_shown
     from scaleback.tables.values.survey import TYPED
 
     gaps = MissingValues.of(options.missing_value) if field == "y" else NO_GAPS
+    questions = target_questions(options)
 
     def cells_of(piece: Any) -> Any:
         if is_a(piece, "pandas", "Series"):
@@ -134,11 +135,11 @@ def _parsed(field: str, name: str, values: Any, options: Options) -> Vector:
     if is_lazy(values):
         import dask
 
-        ask = dask.delayed(lambda piece: cells_of(piece).survey(USUAL_QUESTIONS))
+        ask = dask.delayed(lambda piece: cells_of(piece).survey(questions))
         surveys = dask.compute(*map(ask, values.to_delayed()))
     else:
-        surveys = [(cells := cells_of(values)).survey(USUAL_QUESTIONS)]
-    survey = reduce(lambda a, b: a.merge(b, USUAL_QUESTIONS.most_levels), surveys)
+        surveys = [(cells := cells_of(values)).survey(questions)]
+    survey = reduce(lambda a, b: a.merge(b, questions.most_levels), surveys)
     notation = Notation(options.decimal, None, marks_shown([survey]), array_index)
     infer = RoleInference(select((), frozenset(), Options(), False), options, notation)
     column = infer.target(None, name, survey) if field == "y" else infer.amount(field, name, survey)
