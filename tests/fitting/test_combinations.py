@@ -138,3 +138,13 @@ def test_a_level_of_two_to_the_63_is_no_gap(kind):
     x = np.random.default_rng(11).normal(size=20)
     table = {"firm": levels, "x": x, "y": 2 * x + np.arange(20) % 4}
     assert scaleback.fit(table, absorb="firm").predict(table) == pytest.approx(table["y"])
+
+
+@pytest.mark.parametrize("outliers", ["report", "drop"])
+def test_a_report_survives_a_suspect_whose_prediction_overflows(outliers, tmp_path):
+    rng = np.random.default_rng(12)
+    x = rng.normal(size=80)
+    y, x[4] = np.exp(x / 2 + rng.normal(size=80) / 20), 1e5
+    model = scaleback.fit({"x": x, "y": y}, formula="log(y) ~ x", outliers=outliers)
+    model.report(tmp_path / "page.html")
+    assert "the suspects, a prediction typically moves" in (tmp_path / "page.html").read_text()

@@ -93,8 +93,11 @@ class Predictor:
         pieces = block.split(self.features.rows_at_a_time)
         return namespace(block.example).concat([compute(self.features.expand(p)) for p in pieces])
 
-    def margins(self, block: Block) -> Array:
-        """Each row's linear predictor; NaN for a gap, an unseen level or a term with no value."""
+    def margins(self, block: Block, strict: bool = True) -> Array:
+        """Each row's linear predictor; NaN for a gap, an unseen level or a term with no value.
+
+        A prediction that overflows is an error if `strict`, and else NaN too.
+        """
         xp = namespace(block.example)
         with np.errstate(invalid="ignore", over="ignore"):
             values = self.over_features(block, self.equation.evaluate)
@@ -105,7 +108,9 @@ class Predictor:
                 unexposed = (offset == -np.inf) & xp.isfinite(values)
                 values = xp.where(unexposed, 0.0, values + offset)
         values = self._overflowed(values)
-        if not (all_finite(values) if xp is np else xp.all(xp.isfinite(values))):
+        if not strict:
+            values = xp.where(xp.isinf(values), np.nan, values)
+        elif not (all_finite(values) if xp is np else xp.all(xp.isfinite(values))):
             self._refuse_infinity(block, values)
         if offset is not None:
             values = xp.where(unexposed, -np.inf, values)

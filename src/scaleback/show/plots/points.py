@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from scaleback.model.model import Model
 from scaleback.phrases import counted
-from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats, Indices
 from scaleback.show.plots.canvas import BLUE, RED, entry
 from scaleback.show.plots.lettering import shorten, shorten_all
@@ -71,11 +70,6 @@ def groups_by(values: Floats) -> Indices:
 def group_means(group: Indices, weights: Floats, *values: Floats) -> list[Floats]:
     sizes = np.bincount(group, weights)
     return [np.bincount(group, weights * each)[sizes > 0] / sizes[sizes > 0] for each in values]
-
-
-def margins(model: Model, x: Floats) -> Floats:
-    """The equation's value for rows of columns."""
-    return np.asarray(model.predictor.per_unit.margins(Block((x,), range(len(x)))))
 
 
 def class_labels(model: Model, most: int = 24) -> list[str]:

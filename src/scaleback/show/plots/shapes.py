@@ -24,10 +24,9 @@ from scaleback.show.plots.points import (
     class_labels,
     group_means,
     groups_by,
-    margins,
 )
 from scaleback.show.plots.ticks import longest_label, mark_numbers
-from scaleback.show.ranges import column_range, rates
+from scaleback.show.ranges import column_range, margins, rates
 from scaleback.tables.values.dates import DURATION
 from scaleback.terms.category import Category
 from scaleback.terms.numeric import Numeric
@@ -194,5 +193,5 @@ def _grid(
     model: Model, points: Points | None, count: int, margin: float = 0.0
 ) -> tuple[Floats, Floats, Floats]:
     across, along = np.meshgrid(*(_sweep(model, points, j, count, margin) for j in (0, 1)))
-    values = margins(model, np.column_stack([across.ravel(), along.ravel()]))
+    values = margins(model.predictor, np.column_stack([across.ravel(), along.ravel()]))
     return across, along, values.reshape(across.shape + model.family.shape)
