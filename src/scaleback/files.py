@@ -10,6 +10,7 @@ from pathlib import Path
 from scaleback.errors import ScalebackError
 
 PathLike = str | os.PathLike[str]
+PLOT_FORMATS = (".png", ".svg", ".pdf")
 
 
 @contextmanager

@@ -7,9 +7,8 @@ from collections.abc import Hashable, Iterator
 from pathlib import Path
 
 from scaleback.errors import UsageError
-from scaleback.files import check_writable
+from scaleback.files import PLOT_FORMATS, check_writable
 
-_PLOT_FORMATS = (".png", ".svg", ".pdf")
 _ONE_TABLE = (".csv", ".parquet")
 """Files that hold a table and nothing else, unlike a workbook, and so can be rewritten in place."""
 _STDIN, _STDOUT = 0, 1
@@ -47,8 +46,8 @@ def _tables(given: Namespace) -> Iterator[tuple[Hashable, str]]:
 def _outputs(given: Namespace) -> Iterator[tuple[str, str | int]]:
     """Each place that the command writes to, once it is known that it can."""
     plot, output = getattr(given, "plot", None), getattr(given, "output", None)
-    if plot is not None and Path(plot).suffix.lower() not in _PLOT_FORMATS:
-        raise UsageError(f"--plot writes {', '.join(_PLOT_FORMATS)}, and {plot} is none of them.")
+    if plot is not None and Path(plot).suffix.lower() not in PLOT_FORMATS:
+        raise UsageError(f"--plot writes {', '.join(PLOT_FORMATS)}, and {plot} is none of them.")
     for option in ("save", "plot", "report"):
         name = getattr(given, option, None)
         if name == "-":

@@ -118,9 +118,6 @@ class Family(ABC):
     ) -> Scores:
         """How good these predictions are. `y` is in original units, and η includes any offset."""
 
-    def exposed_scores(self, *rows: Any) -> Scores:
-        return self.scores(*rows)
-
     def as_rates(
         self, y: Array, weights: Array | None, offset: Array | None
     ) -> tuple[Array, Array]:

@@ -46,11 +46,11 @@ class GroupSums(NamedTuple):
     """As `Backend.group_sums` gives them."""
 
 
-Pieces = tuple[GroupSums, ...]
+PendingSums = tuple[GroupSums, ...]
 """Sums that are yet to be added up, group by group."""
 
 
-def sums_by_cluster(shift: Shift, block: Block) -> list[Pieces]:
+def sums_by_cluster(shift: Shift, block: Block) -> list[PendingSums]:
     """For each way in which rows are clustered; with two, last for their pairs."""
     groupings = list(map(Grouping.of, block.groups))
     if len(groupings) == 2:
@@ -59,17 +59,17 @@ def sums_by_cluster(shift: Shift, block: Block) -> list[Pieces]:
     return [(GroupSums(g.keys, table),) for g, table in zip(groupings, tables, strict=True)]
 
 
-def merge_sums(a: list[Pieces], b: list[Pieces]) -> list[Pieces]:
+def merge_sums(a: list[PendingSums], b: list[PendingSums]) -> list[PendingSums]:
     """Pieces wait until they outweigh the first, so that many small blocks take linear time."""
     merged = []
     for ours, theirs in zip(a, b, strict=True):
         first, *later = pieces = ours + theirs
         is_due = sum(len(piece.sums) for piece in later) >= len(first.sums)
-        merged.append((added(pieces),) if is_due else pieces)
+        merged.append((added_up(pieces),) if is_due else pieces)
     return merged
 
 
-def added(pieces: Sequence[GroupSums]) -> GroupSums:
+def added_up(pieces: Sequence[GroupSums]) -> GroupSums:
     if len(pieces) == 1:
         return pieces[0]
     columns = zip(*(piece.keys for piece in pieces), strict=True)

@@ -26,20 +26,22 @@ def importances(fit: Evidence, rounding: tuple[int, ...] = ()) -> tuple[Importan
     features, slopes = fit.features, np.atleast_2d(fit.slopes).copy()
     slight = np.isin(np.arange(slopes.shape[1]), rounding)
     slopes[:, slight] = 0.0
-    aliased, makeup = _aliases(fit)
+    aliased, combinations = _aliases(fit)
     owns = [at.start + np.flatnonzero(fit.estimated[at]) for at in features.places]
     tests = [
-        (own, _irreplaceable(makeup[own][:, (aliased < at.start) | (aliased >= at.stop)]))
+        (own, _irreplaceable(combinations[own][:, (aliased < at.start) | (aliased >= at.stop)]))
         for own, at in zip(owns, features.places, strict=True)
     ]
-    rises, covariance, found = _rises(fit, slopes, tests), _covariance_root(fit), []
-    for term, (own, contrasts), rise in zip(features.terms, tests, rises.tolist(), strict=True):
+    increases, covariance, found = _loss_increases(fit, slopes, tests), _covariance_root(fit), []
+    for term, (own, contrasts), increase in zip(
+        features.terms, tests, increases.tolist(), strict=True
+    ):
         p, df = None, len(contrasts) * fit.equations
         if covariance is not None and fit.inference and df and not slight[own].all():
             effects, root = _contrasted(slopes[-fit.equations :], covariance, own, contrasts)
             if fit.inference.sandwich is None or _has_full_rank(root):
                 p = joint_tail(_wald(effects, root), df, fit.inference.df_resid)
-        share = min(rise / 2 / fit.guessing_loss, _most_lost(fit))
+        share = min(increase / 2 / fit.guessing_loss, _most_lost(fit))
         share, p = share if math.isfinite(share) else 0.0, None if p != p else p
         found.append(Importance(term.label(features.columns), df, share, p))
     alone = [_alone(fit, at) for at in features.places]
@@ -73,14 +75,14 @@ def _wald(effects: Floats, root: Floats) -> float:
     scores = effects / lengths
     if len(scores) > 1 and np.isfinite(scores).all():
         rows = root / lengths[:, None]
-        if (lower := _steady_factor(rows)) is not None:
+        if (lower := _cholesky_if_stable(rows)) is not None:
             scores = np.linalg.solve(lower, scores)
         else:
             scores = np.linalg.lstsq(rows, scores, rcond=None)[0]
     return float(scores @ scores)
 
 
-def _steady_factor(rows: Floats) -> Floats | None:
+def _cholesky_if_stable(rows: Floats) -> Floats | None:
     """A square root for many unit rows, if they are well conditioned: it spares an SVD."""
     if len(rows) > 100:
         with suppress(np.linalg.LinAlgError):
@@ -94,11 +96,11 @@ def _has_full_rank(root: Floats) -> bool:
     rows = root / np.linalg.norm(root, axis=1)[:, None]
     if not np.isfinite(rows).all():
         return False
-    return _steady_factor(rows) is not None or np.linalg.matrix_rank(rows, 1e-12) == len(rows)
+    return _cholesky_if_stable(rows) is not None or np.linalg.matrix_rank(rows, 1e-12) == len(rows)
 
 
 def _covariance_root(fit: Evidence) -> Floats | None:
-    """That of `fit.slopes`, where the fit has standard errors."""
+    """A square root of the covariance of `fit.slopes`, if the fit has standard errors."""
     if fit.inference is None or fit.solution.inverse_hessian is None:
         return None
     covariance = fit.inference.sandwich or fit.solution.inverse_hessian
@@ -110,43 +112,43 @@ def _covariance_root(fit: Evidence) -> Floats | None:
 
 
 def _of_slopes(fit: Evidence, root: Floats) -> Floats:
-    """Its rows for `fit.slopes`, by class, less any reference."""
+    """The rows of a covariance's root for `fit.slopes`, by class, less any reference class."""
     by_class = root if fit.family.shape else root[None]
     return np.asarray(by_class[-fit.equations :, 1:] * fit.x.size[:, None])
 
 
-def _rises(fit: Evidence, slopes: Floats, tests: list[tuple[Indices, Floats]]) -> Floats:
+def _loss_increases(fit: Evidence, slopes: Floats, tests: list[tuple[Indices, Floats]]) -> Floats:
     """Twice what the objective gains without each term, going by its curvature."""
     if (inverse := fit.solution.inverse_hessian) is not None:
         root, free = _of_slopes(fit, inverse.root), slopes[-fit.equations :]
         return np.array([_wald(*_contrasted(free, root, *test)) / fit.weight for test in tests])
     active = np.flatnonzero(fit.estimated)
     if is_invertible(len(active), fit.equations):
-        return _refitted_rises(fit, slopes, fit.gram[np.ix_(active, active)], tests)
-    bend = _bend(fit)
+        return _refitted_increases(fit, slopes, fit.gram[np.ix_(active, active)], tests)
+    curvature = _mean_curvature(fit)
     spreads = (slopes[:, j] @ fit.gram[np.ix_(j, j)] @ slopes[:, j].T for j, _ in tests)
-    return np.array([np.vdot(bend, spread) for spread in spreads])
+    return np.array([np.vdot(curvature, spread) for spread in spreads])
 
 
-def _refitted_rises(
+def _refitted_increases(
     fit: Evidence, slopes: Floats, among: Floats, tests: list[tuple[Indices, Floats]]
 ) -> Floats:
     """`among` is the Gram matrix of the estimated features."""
-    active, rises = np.flatnonzero(fit.estimated), np.zeros(len(tests))
+    active, increases = np.flatnonzero(fit.estimated), np.zeros(len(tests))
     tests = [(active.searchsorted(own), contrasts) for own, contrasts in tests]
     ridge = 0.0 * active if fit.penalty is None else fit.penalty.weights(fit.x.size)[0][active]
-    bends, axes = np.linalg.eigh(_bend(fit))
-    bends, axes = bends[-fit.equations :].clip(1e-12), axes[:, -fit.equations :]
-    turned = axes.T @ slopes[:, active]
-    if (curvature := sample_curvature(fit, active, among, bends, axes)) is not None:
-        root = steady_inverse_root(curvature + np.diag(np.tile(ridge, len(bends))))
-        root = root.reshape(len(bends), len(active), -1)
-        return np.array([_wald(*_contrasted(turned, root, *test)) for test in tests])
-    # Were every row to bend alike, the classes would be a problem apart along each axis.
-    for bend, own in zip(bends, turned, strict=True):
-        root = steady_inverse_root(among + np.diag(ridge / bend))[None] / math.sqrt(bend)
-        rises += [_wald(*_contrasted(own[None], root, *test)) for test in tests]
-    return rises
+    curvatures, axes = np.linalg.eigh(_mean_curvature(fit))
+    curvatures, axes = curvatures[-fit.equations :].clip(1e-12), axes[:, -fit.equations :]
+    rotated = axes.T @ slopes[:, active]
+    if (hessian := sample_curvature(fit, active, among, curvatures, axes)) is not None:
+        root = steady_inverse_root(hessian + np.diag(np.tile(ridge, len(curvatures))))
+        root = root.reshape(len(curvatures), len(active), -1)
+        return np.array([_wald(*_contrasted(rotated, root, *test)) for test in tests])
+    # If all rows have the same curvature, each axis is an independent problem.
+    for curvature, own in zip(curvatures, rotated, strict=True):
+        root = steady_inverse_root(among + np.diag(ridge / curvature))[None] / math.sqrt(curvature)
+        increases += [_wald(*_contrasted(own[None], root, *test)) for test in tests]
+    return increases
 
 
 def _of_wide_fit(fit: Evidence, parts: GramParts) -> tuple[Importance, ...]:
@@ -157,16 +159,16 @@ def _of_wide_fit(fit: Evidence, parts: GramParts) -> tuple[Importance, ...]:
         owners = owners.repeat([term.width for term in features.terms])
     active = np.flatnonzero(fit.estimated)
     dfs = np.bincount(owners[active], minlength=count)
-    rises = np.zeros(count)
+    increases = np.zeros(count)
     if parts.among is None:
-        bend = _bend(fit)
-        rises += np.bincount(owners, (bend @ slopes * slopes).sum(axis=0), count)
-        rises[list(parts.spreads)] = [np.vdot(bend, own) for own in parts.spreads.values()]
+        curvature = _mean_curvature(fit)
+        increases += np.bincount(owners, (curvature @ slopes * slopes).sum(axis=0), count)
+        increases[list(parts.spreads)] = [np.vdot(curvature, own) for own in parts.spreads.values()]
     else:
         owns = np.split(active, dfs[dfs > 0].cumsum())[:-1]
         tests = [(own, np.eye(len(own))) for own in owns]
-        rises[dfs > 0] = _refitted_rises(fit, slopes, parts.of_active(), tests)
-    shares = np.nan_to_num(rises / 2 / fit.guessing_loss, posinf=0.0, neginf=0.0)
+        increases[dfs > 0] = _refitted_increases(fit, slopes, parts.of_active(), tests)
+    shares = np.nan_to_num(increases / 2 / fit.guessing_loss, posinf=0.0, neginf=0.0)
     shares = shares.clip(max=_most_lost(fit))
     alone = np.bincount(owners, np.square(fit.with_targets).sum(axis=0), count)
     order = np.lexsort((-alone, -shares))[:MAX_FEATURES]
@@ -179,37 +181,37 @@ def _of_wide_fit(fit: Evidence, parts: GramParts) -> tuple[Importance, ...]:
     )
 
 
-def _bend(fit: Evidence) -> Floats:
+def _mean_curvature(fit: Evidence) -> Floats:
     """The loss's second derivatives in the linear predictors, averaged over the sample."""
     if not fit.sample.size:
         return np.eye(math.prod(fit.family.shape)) * (fit.family.max_curvature or 1.0)
-    bends = fit.row_terms.hessian_weight
-    weights = np.ones(len(bends)) if fit.sample.weights is None else fit.sample.weights
-    mean = np.atleast_1d(np.average(bends, axis=0, weights=weights))
-    crossed = (bends.T * (weights / weights.sum())) @ bends if fit.family.shape else 0.0
+    curvatures = fit.row_terms.hessian_weight
+    weights = np.ones(len(curvatures)) if fit.sample.weights is None else fit.sample.weights
+    mean = np.atleast_1d(np.average(curvatures, axis=0, weights=weights))
+    crossed = (curvatures.T * (weights / weights.sum())) @ curvatures if fit.family.shape else 0.0
     return np.asarray(np.diag(mean) - crossed)
 
 
 def _aliases(fit: Evidence) -> tuple[Indices, Floats]:
     """The aliased features, and each as a column: a combination of the estimated ones."""
     aliased = np.flatnonzero(~(fit.estimated | fit.x.inert) & (fit.penalty is None))
-    makeup, kept = np.zeros((len(fit.gram), len(aliased))), np.flatnonzero(fit.estimated)
+    combinations, kept = np.zeros((len(fit.gram), len(aliased))), np.flatnonzero(fit.estimated)
     if len(aliased) and len(kept):
         among = fit.gram[np.ix_(kept, kept)]
         root = steady_inverse_root(among)
         for _ in range(2):  # the second round undoes the steadying
-            between = fit.gram[np.ix_(kept, aliased)] - among @ makeup[kept]
-            makeup[kept] += root @ (root.T @ between)
-    return aliased, makeup
+            between = fit.gram[np.ix_(kept, aliased)] - among @ combinations[kept]
+            combinations[kept] += root @ (root.T @ between)
+    return aliased, combinations
 
 
-def _irreplaceable(makeup: Floats) -> Floats:
+def _irreplaceable(combinations: Floats) -> Floats:
     """The contrasts of a term's slopes that other terms' aliased features could not take over."""
-    if not (np.abs(makeup) > _TRACE).any():
-        return np.eye(len(makeup))
-    if len(makeup) == 1:
+    if not (np.abs(combinations) > _TRACE).any():
+        return np.eye(len(combinations))
+    if len(combinations) == 1:
         return np.empty((0, 1))
-    squares, directions = np.linalg.eigh(makeup @ makeup.T)
+    squares, directions = np.linalg.eigh(combinations @ combinations.T)
     return np.asarray(directions[:, squares <= _TRACE**2].T, dtype=np.float64)
 
 

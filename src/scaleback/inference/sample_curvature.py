@@ -11,14 +11,14 @@ _TRACE = 1e-6
 
 
 def sample_curvature(
-    fit: Evidence, active: Indices, among: Floats, bends: Floats, axes: Floats
+    fit: Evidence, active: Indices, among: Floats, curvatures: Floats, axes: Floats
 ) -> Floats | None:
     """In the `active` slopes along each axis of the classes, with the intercepts refitted.
 
-    `among` is their Gram matrix, and `bends` the mean curvature along the `axes`. None where
+    `among` is their Gram matrix, and `curvatures` the mean curvature along the `axes`. None where
     those two say it all, or where it would take long.
     """
-    count, first = len(bends), int(fit.intercept)
+    count, first = len(curvatures), int(fit.intercept)
     size = first + len(active)
     is_dear = count * len(active) > _MOST_SLOPES or fit.features.width > _WIDEST
     if fit.family.least_squares or is_dear or not (len(active) and fit.sample.size):
@@ -28,8 +28,8 @@ def sample_curvature(
     chances = chances.reshape(len(rows), -1)
     found = np.empty((count, size, count, size))
     for a, b in zip(*np.triu_indices(count), strict=True):
-        bend = chances @ (axes[:, a] * axes[:, b]) - means[:, a] * means[:, b]
-        found[a, :, b] = found[b, :, a] = (rows.T * bend) @ rows
+        row_weights = chances @ (axes[:, a] * axes[:, b]) - means[:, a] * means[:, b]
+        found[a, :, b] = found[b, :, a] = (rows.T * row_weights) @ rows
     if not np.isfinite(found).all():
         return None
 
@@ -42,7 +42,7 @@ def sample_curvature(
     seen, ways = np.linalg.eigh(inverse @ (rows.T @ rows) @ inverse.T)
     stretch = lower @ (ways / np.sqrt(seen.clip(0) + _TRACE)) @ ways.T @ inverse
     for own in range(count):
-        found[own, :, own] += _TRACE * bends[own] * whole
+        found[own, :, own] += _TRACE * curvatures[own] * whole
     found = (stretch @ found.transpose(0, 2, 1, 3) @ stretch.T).transpose(0, 2, 1, 3)
     slopes = found[:, first:, :, first:].reshape(count * len(active), -1)
     if fit.intercept:

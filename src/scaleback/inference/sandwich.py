@@ -10,7 +10,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from scaleback.inference.clusters import added, merge_sums, sums_by_cluster
+from scaleback.inference.clusters import added_up, merge_sums, sums_by_cluster
 from scaleback.rows.backends.interface import RowLoss
 from scaleback.rows.backends.tiles import Shift, matrix, weighted
 from scaleback.rows.block import Block
@@ -75,7 +75,7 @@ class RowScores:
         lift = np.vstack([self.root[1:], self.root[0] - self.offset @ self.root[1:]])
         meat, counts = np.zeros((lift.shape[1],) * 2), []
         for sign, pieces in zip((1, 1, -1), found, strict=False):
-            scores = added(pieces).sums @ lift
+            scores = added_up(pieces).sums @ lift
             meat += sign * (scores.T @ scores)
             counts.append(len(scores))
         return meat, tuple(counts[:2])

@@ -17,7 +17,7 @@ from scaleback.model.predictor import Predictor
 from scaleback.options import Options
 from scaleback.phrases import listed
 from scaleback.rows.block import Block, column_of, select_columns
-from scaleback.rows.devices import Array, Floats, as_float64, namespace, to_host
+from scaleback.rows.devices import Array, Floats, as_float64, host_floats, namespace, to_host
 from scaleback.tables.arrays import is_lazy, is_table
 from scaleback.tables.dataset import Progress, Schema
 from scaleback.tables.inputs import apply_to_rows, labelled
@@ -52,7 +52,7 @@ def score(family: Family, pieces: Iterator[Pairs]) -> tuple[dict[str, Any], int]
         left_out += int(np.count_nonzero(~known))
         if known.any():
             offset = None if offset is None else offset[known]
-            own = family.exposed_scores(eta[known], y[known], None, offset)
+            own = family.scores(eta[known], y[known], None, offset)
             total = own if total is None else total.merge(own)
     if total is None:
         labels = (
@@ -107,19 +107,19 @@ def pairs(
     With `every_record`, totals and blank lines keep their place, as they do among predictions.
     """
     if y is not None:
-        yield _beside(predictor, data, y, options)
+        yield _pairs_with_y(predictor, data, y, options)
         return
     schema = _with_target(predictor)
     if not is_table(data := labelled(data, schema)):
         raise UsageError("Give the target: (X, y), or a file or data frame that holds it.")
-    compute = partial(_side_by_side, predictor)
+    compute = partial(_predicted_and_actual, predictor)
     found: Iterator[Floats]
     if is_lazy(data):
         meta = np.empty((0, math.prod(_shape(predictor)) + 1))
         results = apply_to_rows(data, schema, options, compute, meta)
         found = (part.compute().to_numpy() for part in results.to_delayed())
     else:
-        found = _streamed(data, schema, options, compute, progress, every_record)
+        found = _from_chunks(data, schema, options, compute, progress, every_record)
     for both in found:
         y = _coded(predictor.family, schema.columns[-1].levels, both[:, -1])
         yield _paired(predictor, both[:, :-1], y)
@@ -153,7 +153,7 @@ def exposure_of(given: Any, count: int, options: Options) -> Floats:
     """A number, or one for each row. NaN is a gap."""
     given = given.compute() if is_lazy(given) else given
     given = np.full(count, given) if isinstance(given, Real) else given
-    values = to_host(as_float64(vector_of("offset", given, count, options)[2]))
+    values = host_floats(vector_of("offset", given, count, options)[2])
     if len(bad := np.flatnonzero((values < 0) | np.isinf(values))):
         raise ScalebackError(
             f"The exposure is {values[bad[0]]:g} at index {bad[0]}. It must be finite and not "
@@ -162,7 +162,7 @@ def exposure_of(given: Any, count: int, options: Options) -> Floats:
     return values
 
 
-def _streamed(
+def _from_chunks(
     data: Any,
     schema: Schema,
     options: Options,
@@ -182,7 +182,7 @@ def _with_target(predictor: Predictor) -> Schema:
     """The schema, with the target as a last column."""
     schema, classes = predictor.schema, predictor.family.classes
     name, target = schema.target or "y", predictor.target
-    if target is not None and _is_against_rest(predictor.family):
+    if target is not None and predictor.family.against_rest:
         pass  # any of its values is one class or the other
     elif classes and isinstance(classes[0], str):
         target = Column(name, "category", tuple(sorted(classes)))
@@ -193,7 +193,7 @@ def _with_target(predictor: Predictor) -> Schema:
     return replace(schema, columns=(*schema.columns, target), layout=layout, target=None)
 
 
-def _side_by_side(predictor: Predictor, block: Block) -> Array:
+def _predicted_and_actual(predictor: Predictor, block: Block) -> Array:
     last = block.width - 1
     predicted = _predicted(predictor, block._replace(x=select_columns(block.x, range(last))))
     y = as_float64(column_of(block.x, last))
@@ -201,19 +201,15 @@ def _side_by_side(predictor: Predictor, block: Block) -> Array:
     return namespace(y).concat([predicted, y[:, None]], axis=1)
 
 
-def _beside(predictor: Predictor, data: Any, y: Any, options: Options) -> Pairs:
+def _pairs_with_y(predictor: Predictor, data: Any, y: Any, options: Options) -> Pairs:
     check_order({"X": data, "y": y})
     compute, meta = partial(_predicted, predictor), np.empty((0, *_shape(predictor)))
     eta = apply_to_rows(data, predictor.schema, options, compute, meta)
     eta, y = (np.asarray(own.compute()) if is_lazy(own) else own for own in (eta, y))
     gaps = (*predictor.schema.missing_value, *options.missing_value)
     _, labels, values = vector_of("y", y, eta.shape[0], replace(options, missing_value=gaps))
-    coded = _coded(predictor.family, labels, to_host(as_float64(values)))
+    coded = _coded(predictor.family, labels, host_floats(values))
     return _paired(predictor, to_host(eta), coded)
-
-
-def _is_against_rest(family: Family) -> bool:
-    return getattr(family, "against_rest", False)
 
 
 def _coded(family: Family, labels: tuple[Any, ...], values: Floats) -> Floats:
@@ -232,4 +228,4 @@ def _coded(family: Family, labels: tuple[Any, ...], values: Floats) -> Floats:
         else:
             with suppress(ValueError):
                 coded[values == float(own)] = place
-    return np.where(np.isnan(values), np.nan, coded == 1) if _is_against_rest(family) else coded
+    return np.where(np.isnan(values), np.nan, coded == 1) if family.against_rest else coded

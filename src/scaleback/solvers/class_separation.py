@@ -36,7 +36,7 @@ def maximize_classes(data: Standardized, family: Family) -> Solution:
 
 
 def _features_alone(data: Standardized, count: int) -> list[int]:
-    """Those with some classes wholly on one side of a value, and the rest on the other."""
+    """The features with some classes wholly on one side of a value, and the rest on the other."""
     visit, size = partial(_extremes, count), _SAMPLE_CELLS // data.width + 1
     splits = ~data.x.inert & data.intercept
     if data.source.count > 8 * size and (sample := data.source.sample(size)) is not None:
@@ -78,13 +78,13 @@ def _is_flat(data: Standardized, solution: Solution) -> bool:
 
 
 def _check_as_a_ridge_fades(data: Standardized, family: Family) -> None:
-    """With a finite optimum the fit settles. With none it runs on, in a way that harms no row."""
+    """Weaken a ridge. A finite optimum settles; with separation, the fit keeps moving."""
     firm, faint = (
         maximize_likelihood(data, family, Penalty(ridge, 0.0, data.x.size)).equation
         for ridge in (1e-9, 1e-12)
     )
     direction = Equation.of(faint.theta - firm.theta, data.x.anchor)
     separation = Separation(data, family, factorize(data, data.varying).kept, suspect=direction)
-    harm, gain = separation._extremes(direction)
+    harm, gain = separation.harm_and_gain(direction)
     if gain > 1 and harm < 0.01 * gain:
         separation.conclude()

@@ -61,8 +61,8 @@ def _may_have_far_cells(data: Standardized) -> bool:
 
 
 def _by_doubt(family: Family, line: Equation, block: Block) -> Block:
-    chances = family.mean(line.evaluate(block))
-    doubt = namespace(chances).sum(chances * (1 - chances), axis=1) + 1e-30
+    probabilities = family.mean(line.evaluate(block))
+    doubt = namespace(probabilities).sum(probabilities * (1 - probabilities), axis=1) + 1e-30
     return block._replace(y=None, weights=weighted(doubt, block.weights))
 
 
@@ -79,8 +79,8 @@ def symmetric(line: Equation, penalty: Penalty, intercept: bool) -> Equation:
     if not penalty.ridge:
         ordered = np.sort(slopes, axis=0)
         slopes = slopes - slopes.mean(axis=0).clip(ordered[(count - 1) // 2], ordered[count // 2])
-    level = (line.at_anchor - slopes @ line.anchor).mean() if intercept else 0.0
-    return Equation.through(line.at_anchor - level, slopes, line.anchor)
+    shift = (line.at_anchor - slopes @ line.anchor).mean() if intercept else 0.0
+    return Equation.through(line.at_anchor - shift, slopes, line.anchor)
 
 
 def class_shares(data: Standardized, count: int) -> Floats:
@@ -135,8 +135,8 @@ def _hessian(row_loss: RowLoss, line: Equation, affine: Affine, block: Block) ->
         scaled = ((to_host(rows) if xp is np else rows).T - center) / spread
         scaled = xp.concat([xp.ones_like(scaled[:1, :]), scaled])
         roots = None if tile.weights is None else xp.sqrt(as_float64(tile.weights))
-        chances = weighted(terms.hessian_weight, roots).T
-        crossed = xp.reshape(chances[:, None, :] * scaled[None, :, :], (size, -1))
+        probabilities = weighted(terms.hessian_weight, roots).T
+        crossed = xp.reshape(probabilities[:, None, :] * scaled[None, :, :], (size, -1))
         summed -= dot(crossed, crossed.T)
     total = to_host(summed)
     parts, own = total.reshape(count, width, count, width), np.arange(count)

@@ -128,8 +128,6 @@ class Separation:
         extremes: Floats = self._rows.fold(visit, np.maximum)
         return extremes
 
-    _extremes = harm_and_gain
-
     def _others_have_full_rank(self, direction: Equation) -> bool:
         """Whether the rows that `direction` does not help have full rank.
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure, FigureBase
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from scaleback.errors import UsageError
-from scaleback.files import PathLike, replacing
+from scaleback.files import PLOT_FORMATS, PathLike, replacing
 from scaleback.show.plots.lettering import box_missing_letters, letter
 from scaleback.show.plots.ticks import mark_numbers
 
@@ -23,7 +23,6 @@ COLOURS = (BLUE, ORANGE, GREEN, "#cc79a7", "#56b4e9", "#8c564b", INK)
 CLASS_COLOURS = (*COLOURS, "#9467bd", "#bcbd22", GREY)
 PANEL_INCHES = (5.2, 4.0)
 DPI = 130
-_FORMATS = (".png", ".svg", ".pdf")
 
 
 class _NotebookFigure(Figure):
@@ -85,8 +84,8 @@ def entry(label: str) -> str:
 
 def save(figure: Figure, path: PathLike | None) -> Figure:
     suffix = None if path is None else Path(path).suffix.lower()
-    if suffix not in (None, *_FORMATS):
-        raise UsageError(f"A plot is saved as {', '.join(_FORMATS)}; {path} is none of them.")
+    if suffix not in (None, *PLOT_FORMATS):
+        raise UsageError(f"A plot is saved as {', '.join(PLOT_FORMATS)}; {path} is none of them.")
     if suffix != ".svg":
         box_missing_letters(figure)
     if path is not None and suffix:
