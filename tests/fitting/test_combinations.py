@@ -148,3 +148,16 @@ def test_a_report_survives_a_suspect_whose_prediction_overflows(outliers, tmp_pa
     model = scaleback.fit({"x": x, "y": y}, formula="log(y) ~ x", outliers=outliers)
     model.report(tmp_path / "page.html")
     assert "the suspects, a prediction typically moves" in (tmp_path / "page.html").read_text()
+
+
+def test_robust_scaling_of_categories_in_a_large_table():
+    rng = np.random.default_rng(13)
+    codes, x = np.minimum(rng.integers(0, 60, 20_000), 30), rng.normal(size=20_000)
+    table = {"x": x, "level": codes, "y": x + rng.normal(size=20_000)}
+    model = scaleback.fit(table, formula="y ~ x * C(level)", scale="robust", baseline={"level": 0})
+    marks = 1.0 * (codes[:, None] == np.arange(1, 31))
+    columns = np.column_stack([x, marks, x[:, None] * marks])
+    lower, middle, upper = np.quantile(columns, [0.25, 0.5, 0.75], axis=0)
+    assert model.training.affine.center == pytest.approx(middle)
+    spread = np.where(upper > lower, upper - lower, columns.std(axis=0, ddof=1))
+    assert model.training.affine.spread == pytest.approx(spread)

@@ -6,6 +6,7 @@ them. The next collects what lies between, or if that is too much, new probes.
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 from operator import add
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from scaleback.rows.devices import (
     to_device_of,
     to_host,
 )
+from scaleback.rows.indicators import Indicators
 from scaleback.rows.source import Source, add_each
 from scaleback.rows.wide import WIDE_FROM
 
@@ -180,19 +182,29 @@ def _columns(block: Block) -> Iterator[tuple[Array, Array | None]]:
     """Each column with its weights. A sparse one is its stored values and one weighted zero."""
     weights = None if block.weights is None else as_float64(block.weights)
     for part in block.with_target():
-        if is_sparse(part):
-            stored = part.tocsc()
+        if is_sparse(part) or isinstance(part, Indicators):
             each = np.ones(block.size) if weights is None else weights
             total = each.sum()
-            for start, stop in zip(stored.indptr, stored.indptr[1:], strict=False):
-                own_weights = each[stored.indices[start:stop]]
+            values, rows, starts = _by_column(part)
+            for start, stop in pairwise(starts):
+                own_weights = each[rows[start:stop]]
                 zeros = total - own_weights.sum() if stop - start < block.size else 0.0
-                yield np.append(stored.data[start:stop], np.zeros(1)), np.append(own_weights, zeros)
+                yield np.append(values[start:stop], np.zeros(1)), np.append(own_weights, zeros)
         elif part.ndim == 1:
             yield as_float64(part), weights
         else:
             for j in range(part.shape[1]):
                 yield as_float64(part[:, j]), weights
+
+
+def _by_column(part: Array) -> tuple[Floats, Indices, Indices]:
+    """The stored cells and their rows, column after column, and where each column starts."""
+    if is_sparse(part):
+        stored = part.tocsc()
+        return stored.data, stored.indices, stored.indptr
+    rows = part.codes.argsort()
+    values = np.ones(len(rows)) if part.values is None else part.values[rows]
+    return values, rows, part.codes[rows].searchsorted(np.arange(part.width + 1))
 
 
 def _sorted(block: Block) -> Iterator[_Sorted]:
