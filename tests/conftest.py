@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pytest
 
+pytest_plugins = ["programs"]
 SKIPPED = "scaleback/skipped"
 
 # On busy cores, BLAS threads spend ten times a small job waiting for each other. The tests of

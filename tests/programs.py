@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from showing.browsers import Chromium, Firefox
+from browsers import Chromium, Firefox
 
 
 def absent(what):

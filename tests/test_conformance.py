@@ -19,7 +19,6 @@ import polars as pl
 import pytest
 import statsmodels.api as sm
 from scipy import sparse
-from showing.conftest import browser, mariadb, postgres, recalculate
 from showing.test_export_excel import add_sheet
 from showing.test_export_sql import MariaDB, database, query, translated
 from showing.test_plots import assert_legible
@@ -35,7 +34,7 @@ from scaleback.rows import source
 from scaleback.rows.devices import to_host
 from scaleback.show.text import describe
 
-__all__ = ["browser", "database", "mariadb", "postgres", "recalculate"]  # fixtures
+__all__ = ["database"]  # a fixture
 pytestmark = pytest.mark.filterwarnings("ignore::scaleback.ScalebackWarning")
 ROWS = 300
 LABELS = np.array(["<b>$x$", "it's", "z é"])
