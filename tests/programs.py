@@ -97,6 +97,21 @@ def recalculate(tmp_path_factory):
     return run
 
 
+@pytest.fixture(scope="module")
+def cluster():
+    """Two Dask worker processes on loopback. Forked from one server, they import Dask only once."""
+    import dask
+    from distributed import LocalCluster
+
+    settings = {"multiprocessing-method": "forkserver", "profile.enabled": False}
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
+    with (
+        dask.config.set({f"distributed.worker.{name}": own for name, own in settings.items()}),
+        LocalCluster(**options, dashboard_address="127.0.0.1:0") as running,
+    ):
+        yield running
+
+
 @pytest.fixture(scope="module", params=["Chromium", "Firefox"])
 def browser(request, tmp_path_factory):
     kind, *names = {

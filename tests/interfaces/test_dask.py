@@ -8,7 +8,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 from interfaces.cases import CASES, ROWS, assert_same_model, case_data
 from support import SCALES, assert_same, make_classes, make_line
 
@@ -24,9 +24,8 @@ UNEVEN = (0, 1, 500, 0, ROWS - 504, 3)
 
 
 @pytest.fixture(scope="module")
-def client():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
-    with LocalCluster(**options, dashboard_address=None) as cluster, Client(cluster) as running:
+def client(cluster):
+    with Client(cluster) as running:
         yield running
 
 

@@ -23,14 +23,8 @@ COUNT = 3000
 
 
 @pytest.fixture(scope="module")
-def address():
-    with distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-    ) as cluster:
-        yield cluster.scheduler_address
+def address(cluster):
+    return cluster.scheduler_address
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +106,8 @@ def test_a_local_cluster_stays_on_loopback_and_closes(frame, tmp_path):
 
     frame.to_parquet(path := tmp_path / "table.parquet")
     before = listening()
-    with read_dataset(path, Options(cluster="local")) as dataset:
+    as_for_users = dask.config.set({"distributed.worker.multiprocessing-method": "spawn"})
+    with as_for_users, read_dataset(path, Options(cluster="local")) as dataset:
         assert dataset.source.fold(lambda block: block.size, int.__add__) == COUNT
         opened = listening() - before
     assert {found.ip for found in opened} == {"127.0.0.1"}
