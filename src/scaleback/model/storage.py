@@ -16,11 +16,11 @@ FORMAT_VERSION = 2
 
 def save(result: object, path: PathLike) -> None:
     kind = next(name for name, record in FORMATS.items() if isinstance(result, record.kind))
-    content = FORMATS[kind].encode(result)
-    document = {"format": kind, "format_version": FORMAT_VERSION, "sha256": _digest(content)}
-    text = json.dumps(document | {"content": content}, allow_nan=False, ensure_ascii=False)
+    content = json.dumps(FORMATS[kind].encode(result), allow_nan=False, ensure_ascii=False)
+    digest = _digest(json.loads(content, parse_int=float))
+    head = json.dumps({"format": kind, "format_version": FORMAT_VERSION, "sha256": digest})
     with replacing(path) as draft:
-        draft.write_text(text + "\n", encoding="utf-8")
+        draft.write_text(f'{head[:-1]}, "content": {content}}}\n', encoding="utf-8")
 
 
 def load(path: PathLike) -> Any:
@@ -33,7 +33,7 @@ def load(path: PathLike) -> Any:
     [2.25]
     """
     try:
-        document = json.loads(Path(path).read_bytes())
+        document = json.loads(text := Path(path).read_bytes())
     except OSError as error:
         raise ScalebackError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, RecursionError):
@@ -47,8 +47,8 @@ def load(path: PathLike) -> Any:
             f"({FORMAT_VERSION}). Upgrade scaleback."
         )
     try:
-        content = document["content"]
-        if version not in (1, FORMAT_VERSION) or document["sha256"] != _digest(content):
+        content, digest = document["content"], _digest(json.loads(text, parse_int=float)["content"])
+        if version not in (1, FORMAT_VERSION) or document["sha256"] != digest:
             raise _damaged(path, "it has changed since it was saved")
         content = from_version_1(content) if version == 1 else content
         return FORMATS[document["format"]].decode(content)
@@ -64,7 +64,6 @@ def _damaged(path: PathLike, cause: str) -> ScalebackError:
     return ScalebackError(f"{path} is damaged: {cause}. Restore it, or fit and --save again.")
 
 
-def _digest(content: Any) -> str:
-    """Blind to layout, to the order of keys, and to whether 2 is written `2` or `2.0`."""
-    values = json.loads(json.dumps(content), parse_int=float)
+def _digest(values: Any) -> str:
+    """Blind to layout and the order of keys. Every number is a float, so `2` is as `2.0`."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
