@@ -6,7 +6,7 @@ follow the cells that are stored.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -35,6 +35,10 @@ from scaleback.solvers.standardized import Standardized
 
 _FINE = 1e-5
 """The share of the gradient that a thorough solve leaves."""
+_FLAT = 1e-3
+"""A curvature below this share of the ridge counts for nothing in a step."""
+_REACH = 10.0
+"""The longest step from a short θ, in standardised coefficients."""
 _Sums = tuple[Floats, list[tuple[slice | np.ndarray, Floats]]]
 """The loss, the error, the gradient and the curvature's moments; and some rows' curvatures."""
 
@@ -71,6 +75,13 @@ class Curvature:
         here = Evaluation(float(means[0]), np.reshape(gradient, theta.shape), float(means[1]))
         return here, cls(data, of_rows, Affine(center, x.size), diagonal)
 
+    def without_flat_rows(self, ridge: float) -> "Curvature":
+        """Rows that are fitted all but surely add nothing beside this ridge, and are skipped."""
+        if self.of_rows.ndim > 1:
+            return self
+        least = _FLAT * min(ridge, self.diagonal[0]) * self.data.weight / len(self.of_rows)
+        return replace(self, of_rows=self.of_rows * (self.of_rows > least))
+
     def product(self, vector: Floats) -> Floats:
         thetas = np.atleast_2d(self.affine.unscale(vector))
         sums = self.data.source.total(partial(_product, self.data.x.anchor, thetas, self.of_rows))
@@ -93,26 +104,29 @@ class NewtonCG:
     def steps(self, penalty: Penalty, tolerance: float) -> Iterator[float]:
         """Yield the distance to the optimum, as a share of the standardised slopes' length."""
         ridge = np.append(0.0, penalty.weights(self.data.x.size)[0])
-        first, weakest = None, ridge[1:][self._free[1:]].min(initial=math.inf)
+        first, weakest = None, self._weakest(ridge)
         while self.products_left > 0:
             affine = self.curvature.affine
             now = affine.rescale(self.theta)
             gradient = (affine.scale_gradient(self.here.gradient) + ridge * now) * self._free
             if self.family.shape:  # the same change to every class does nothing for the loss
                 gradient -= gradient.mean(axis=0)
-            size, steepness = _length(now[..., 1:].clip(-1, 1)), _length(gradient)
+            size, norm = _length(now[..., 1:].clip(-1, 1)), _length(gradient)
             # The ridge alone curves the cost by so much that a gradient this slight is proof.
-            slight = tolerance * size * min(weakest, self.curvature.diagonal[0])
-            if steepness <= slight:
+            threshold = tolerance * size * min(weakest, self.curvature.diagonal[0])
+            if norm <= threshold:
                 yield 0.0
-            first = first or steepness
+            first = first or norm
             # Far from the optimum the quadratic model is rough, and so may the step be.
-            share = _FINE if self.family.least_squares else min(0.3, (steepness / first) ** 0.3)
-            enough = share * steepness if share * steepness > 10 * slight else slight / 2
-            step = self._solve(gradient, ridge, enough)
-            if _distance(step, now) <= tolerance and enough > max(slight, _FINE * steepness):
+            share = _FINE if self.family.least_squares else min(0.3, (norm / first) ** 0.3)
+            enough = share * norm if share * norm > 10 * threshold else threshold / 2
+            # Nor may it be longer than θ: it would swing rows that have next to no curvature.
+            damping = 0.0 if self.family.least_squares else norm / max(_length(now), _REACH)
+            step = self._solve(gradient, ridge + damping, enough)
+            is_rough = enough > max(threshold, _FINE * norm) or damping > weakest
+            if is_rough and _distance(step, now) <= tolerance:
                 # A rough step may fall far short, and so is no sign of the end.
-                step = self._solve(gradient, ridge, max(slight / 2, _FINE * steepness))
+                step = self._solve(gradient, ridge, max(threshold / 2, _FINE * norm))
             if not step.any() or self.products_left <= 0:  # lost to overflow, or cut short
                 return
             if (distance := _distance(step, now)) <= tolerance:  # too short for the cost to show
@@ -121,9 +135,13 @@ class NewtonCG:
                 return
             yield distance
 
+    def _weakest(self, ridge: Floats) -> float:
+        return float(ridge[1:][self._free[1:]].min(initial=math.inf))
+
     def _solve(self, gradient: Floats, ridge: Floats, enough: float) -> Floats:
         """Newton's step, to a residual of `enough`."""
-        diagonal = self.curvature.diagonal.copy()
+        curvature = self.curvature.without_flat_rows(self._weakest(ridge))
+        diagonal = curvature.diagonal.copy()
         if self.on_basis and (sizes := self.data.x.size).max() < 1e3 * sizes.min():
             diagonal[1:] *= (np.median(sizes) / sizes) ** 2
         inverse = self._free / (diagonal + ridge)
@@ -132,7 +150,7 @@ class NewtonCG:
         along = float(np.vdot(residual, direction))
         while self.products_left > 0 and along > 0:
             self.products_left -= 1
-            curved = (self.curvature.product(direction) + ridge * direction) * self._free
+            curved = (curvature.product(direction) + ridge * direction) * self._free
             if not (bend := float(np.vdot(direction, curved))) > 0:
                 break
             step += along / bend * direction

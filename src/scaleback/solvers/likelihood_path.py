@@ -22,7 +22,7 @@ from scaleback.solvers.equation import Equation
 from scaleback.solvers.hessian import DenseHessian, Step
 from scaleback.solvers.joint_likelihood import likelihood_of
 from scaleback.solvers.loop import iterate
-from scaleback.solvers.maximum_likelihood import _null_curvature, free_places, null_theta, start
+from scaleback.solvers.maximum_likelihood import free_places, null_curvature, null_theta, start
 from scaleback.solvers.newton import Newton
 from scaleback.solvers.objective import Evaluation, loss_of
 from scaleback.solvers.penalty import Penalty
@@ -170,7 +170,7 @@ def _start(train: Standardized, family: Family, weakest: Penalty) -> Newton:
     if family.shape:
         return start(train, family, train.varying, weakest)
     objective, theta = likelihood_of(train, family), null_theta(train, family)
-    hessian = DenseHessian.uniform(train, _null_curvature(train, family, theta))
+    hessian = DenseHessian.uniform(train, null_curvature(train, family, theta))
     free = free_places(train, family, train.varying, True)
     return Newton(objective, free, theta, objective.evaluate(theta), hessian)
 

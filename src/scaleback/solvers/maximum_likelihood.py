@@ -194,12 +194,12 @@ def start(data: Standardized, family: Family, kept: Indices, penalty: Penalty | 
 
 def _no_slopes(data: Standardized, family: Family) -> tuple[Floats, Hessian]:
     theta = null_theta(data, family)
-    hessian = DenseHessian.uniform(data, _null_curvature(data, family, theta))
+    hessian = DenseHessian.uniform(data, null_curvature(data, family, theta))
     hessian.rough = True
     return theta, hessian
 
 
-def _null_curvature(data: Standardized, family: Family, theta: Floats) -> float | Floats:
+def null_curvature(data: Standardized, family: Family, theta: Floats) -> float | Floats:
     if family.shape:
         shares = family.mean(theta[:, 0])
         return np.asarray(np.diag(shares) - np.outer(shares, shares))

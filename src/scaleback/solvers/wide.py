@@ -42,7 +42,8 @@ def solve_wide_ridge(
         found = _corrected(space, family, penalty._replace(scale=space.penalty_scale), tolerance)
         space = space if found else RowSpace.of(data, penalty.scale)
     if space is None:
-        found = _solve(_start(data, family), data, penalty, tolerance)
+        with data.source.quiet_blas():
+            found = _solve(_start(data, family), data, penalty, tolerance)
     elif found is None:
         newton = _start(space.data, family, on_basis=True)
         found = _solve(newton, space.data, penalty._replace(scale=space.penalty_scale), tolerance)
@@ -114,9 +115,11 @@ def ridge_path(
     before = newton.theta
     for penalty in penalties:
         before, guess = newton.theta, 2 * newton.theta - before
-        newton.move_to(guess, penalty)
         newton.products_left = _MOST_PRODUCTS
-        if _settles(newton, penalty, tolerance):
+        with data.source.quiet_blas():
+            newton.move_to(guess, penalty)
+            settled = _settles(newton, penalty, tolerance)
+        if settled:
             yield _equation(data, newton)
         elif data.width <= MAX_FEATURES:
             yield _with_gram(data, family, penalty).equation.anchored(data.x.anchor)
@@ -150,7 +153,7 @@ def _start(data: Standardized, family: Family, on_basis: bool = False) -> Newton
     if not family.least_squares:
         return NewtonCG(data, family, null_theta(data, family), products, on_basis)
     rows = replace(data, source=data.source.map(partial(_scaled_target, data.y)))
-    return NewtonCG(rows, family, np.zeros(data.width + 1), products, on_basis)
+    return NewtonCG(rows.in_memory(), family, np.zeros(data.width + 1), products, on_basis)
 
 
 def _scaled_target(y: Scales, block: Block) -> Block:

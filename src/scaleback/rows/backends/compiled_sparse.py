@@ -1,15 +1,19 @@
 """Faster sums for large sparse blocks. The other kernels are already SciPy's own loops."""
 
+from typing import Any
+
 import numpy as np
 
 from scaleback.rows.backends.interface import Products
-from scaleback.rows.backends.machine import check_lengths, kernel, read_only
+from scaleback.rows.backends.machine import check_lengths, kernel, prefetch, read_only
 from scaleback.rows.backends.portable import group_sums, loss, margins, residuals
 from scaleback.rows.backends.tiles import Shift, matrix
 from scaleback.rows.block import Block, width_of
 from scaleback.rows.devices import Array, Floats
 
 __all__ = ["group_sums", "loss", "margins", "products", "residuals"]
+
+_AHEAD = 300
 
 
 def products(block: Block, shift: Shift, diagonal: bool) -> Products:
@@ -65,6 +69,7 @@ def _products(
     last = len(totals) - 1
     for row in range(len(y)):
         start, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
+        fetch_cells(indices, values, start, stop)
         totals[last, 0] += weights[row] * y[row]
         totals[last, 1] += weights[row] * y[row] * y[row]
         for a in range(start, stop):
@@ -80,6 +85,14 @@ def _products(
         for k in range(i):
             entry = totals[k, 2] if i == last else cross[i, k] + cross[k, i]
             cross[i, k] = cross[k, i] = entry
+
+
+@kernel
+def fetch_cells(indices: Array, values: Floats, start: Any, stop: Any) -> None:
+    """Ask for the cells a few rows on. Among scattered reads the processor fails to by itself."""
+    for at in range(np.int64(start) + _AHEAD, np.int64(stop) + _AHEAD, 8):
+        prefetch(np.int64(values.ctypes.data) + 8 * at)
+        prefetch(np.int64(indices.ctypes.data) + indices.itemsize * at)
 
 
 def hessian_product(rows: Array, weights: Floats, vector: Floats) -> Floats:
@@ -99,7 +112,10 @@ def _hessian_product(
 ) -> None:
     slopes, sums, one, two = pairs[2:], pairs[3:], np.uint64(1), np.uint64(2)
     for row in range(len(weights)):
+        if weights[row] == 0.0:
+            continue
         start, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
+        fetch_cells(indices, values, start, stop)
         even, odd, at = pairs[0], 0.0, start
         while at + one < stop:  # two sums, so that neither waits for the other
             even += values[at] * slopes[two * np.uint32(indices[at])]
@@ -125,7 +141,9 @@ def gradient_and_moments(rows: Array, each: Floats) -> Floats:
 def _moments(starts: Array, indices: Array, values: Floats, each: Floats, sums: Floats) -> None:
     for row in range(len(each)):
         first, second = each[row, 0], each[row, 1]
-        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+        start, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
+        fetch_cells(indices, values, start, stop)
+        for cell in range(start, stop):
             j, value = np.uint32(indices[cell]), values[cell]
             sums[j, 0] += first * value
             sums[j, 1] += second * value
