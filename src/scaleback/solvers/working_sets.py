@@ -41,7 +41,7 @@ _STRETCH = 12
 _SPARE = 80
 _STRIDE = 0.6
 """From one lasso to the next, on the way down to a single one."""
-_FEW, _MOST = 600, 3000
+_FEW, _MOST, _MOST_OF_CLASSES = 600, 3000, 1200
 """Coefficients whose Hessian is cheap, and the most that get one."""
 _QUICK, _PATIENT = 300, 3000
 """Quasi-Newton steps to an optimum: where a Hessian could take over, and where none can."""
@@ -176,10 +176,14 @@ class _Search:
     def _solve(self, columns: Indices, penalties: list[Penalty], tolerance: float) -> Stretch:
         start, family = self.found.among(columns), self.family
         own = [penalty._replace(scale=penalty.scale[columns]) for penalty in penalties]
-        if not _has_hessian(self.data, start.size):
+        has_hessian = _has_hessian(self.data, start.size)
+        # Most classes have no slope on a feature, so most of their Hessian would go unused.
+        if not has_hessian or (family.shape and start.size > _MOST_OF_CLASSES):
             solver, thetas = Orthants(self.data.narrowed(columns).in_memory(), family, start), []
+            # In place of Newton's steps, the last of which lands well within the tolerance.
+            within = tolerance / 10 if has_hessian else tolerance
             for penalty in own:
-                theta, settled = solver.minimize(penalty, tolerance, _steps(start.size))
+                theta, settled = solver.minimize(penalty, within, _steps(start.size))
                 if not settled and start.size <= _MOST:
                     break
                 thetas.append(theta)
