@@ -1,7 +1,7 @@
 """Fit a ridge on more features than rows, and on a large sparse table.
 
 Every contender scales the features to unit variance, within its time, and must give the slopes to
-five digits.
+six digits.
 """
 
 from functools import partial
@@ -54,18 +54,17 @@ def _python_peers(job):
         scaler = preprocessing.StandardScaler(with_mean=not is_sparse)
         return np.ravel(model.fit(scaler.fit_transform(job.x), job.y).coef_) / scaler.scale_
 
-    # Their tolerances are about the loosest that give five digits.
+    # Their tolerances are about the loosest that give six digits. L-BFGS may stop short whatever
+    # its own is, because scikit-learn also ends it once the loss barely falls.
     if job.logistic:
         peer = partial(linear_model.LogisticRegression, C=1 / RIDGE, max_iter=10_000)
         peers = {
-            f"scikit-learn {solver}": peer(
-                solver=solver, tol=1e-9 if is_sparse and solver == "lbfgs" else 1e-8
-            )
-            for solver in ("lbfgs", "newton-cg")
+            f"scikit-learn {solver}": peer(solver=solver, tol=tol / 100 if is_sparse else tol)
+            for solver, tol in (("lbfgs", 1e-9), ("newton-cg", 1e-8))
         }
     else:
         peers = {
-            f"scikit-learn {solver}": linear_model.Ridge(RIDGE, solver=solver, tol=1e-6)
+            f"scikit-learn {solver}": linear_model.Ridge(RIDGE, solver=solver, tol=3e-7)
             for solver in ("cholesky", "lsqr", "sparse_cg")
         }
     if find_spec("skglm"):
@@ -106,7 +105,8 @@ def _glmnet(job):
 
 
 def run(seed, share=1.0, slow_peers=True):
-    heading("Wide ridge", OURS, "Fastest peer", "Ratio", "Target", "Peak MiB", "Allowed")
+    columns = "Fastest peer", "Ratio", "Target", "Peak MiB", "Allowed", "Peers that differ, by"
+    heading("Wide ridge", OURS, *columns)
     for job in jobs(seed, share):
 
         def ours(job=job):
@@ -117,7 +117,7 @@ def run(seed, share=1.0, slow_peers=True):
             peers["glmnet"] = _glmnet(job)
         else:
             peers = {name: call for name, call in peers.items() if name.startswith("scikit")}
-        found, x = race({OURS: ours} | peers, tolerance=1e-5), job.x
+        found, x = race({OURS: ours} | peers, tolerance=1e-6), job.x
         size = x.data.nbytes + x.indices.nbytes if sparse.issparse(x) else x.nbytes
         fastest = found.peers[found.fastest]
         row(
@@ -128,4 +128,5 @@ def run(seed, share=1.0, slow_peers=True):
             f"{job.target}×",
             f"{allocated(ours):.0f}",
             f"{3 * size / 2**20 + 100:.0f}",
+            "; ".join(f"{name}, {gap:.0e}" for name, gap in found.disagreed.items()),
         )
