@@ -256,7 +256,7 @@ def _named(absorbed: Absorbed, index: KeyIndex) -> tuple[Column, Any]:
     """The column as a category, and the number of each of its levels."""
     keys, names = index.keys.tolist(), absorbed.names
     if len(names) == (NO_GROUP in names):
-        return absorbed.column._replace(levels=tuple(map(str, keys))), np.arange(len(keys))
+        return absorbed.column._replace(levels=tuple(map(repr, keys))), np.arange(len(keys))
     levels = [names.get(key) or str(key) for key in keys]
     order = sorted(range(len(levels)), key=levels.__getitem__)
     if levels[order[-1]] == MISSING_LEVEL:  # as the last level, it would take gaps

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from scaleback.rows.backends import can_compile
 from scaleback.rows.block import Block, width_of
 from scaleback.rows.devices import Floats, Indices, as_float64
 from scaleback.rows.indicators import Indicators
@@ -92,6 +93,11 @@ def _sum_batch(sizes: Sequence[int], origin: Floats, pairs: bool, blocks: list[B
     """Column by column, since one column's sums stay in cache. Each is one thread's alone."""
     tables, found = [np.zeros((len(origin) + 1, size)) for size in sizes], Pairs()
     pieces = [piece for block in blocks for piece in block.split(1 << 16)]
+    add_at: Callable[[Floats, Indices, Floats], None] = np.add.at
+    if blocks[0].large and can_compile():
+        from scaleback.rows.backends import compiled_levels
+
+        add_at = compiled_levels.add_at
 
     def add_column(j: int) -> None:
         for piece in pieces:
@@ -99,7 +105,7 @@ def _sum_batch(sizes: Sequence[int], origin: Floats, pairs: bool, blocks: list[B
             if piece.weights is not None:
                 values *= piece.weights
             for table, levels in zip(tables, piece.groups[-len(sizes) :], strict=True):
-                np.add.at(table[j], levels, values)
+                add_at(table[j], levels, values)
 
     def weigh_pairs(a: int, b: int) -> None:
         found[a, b] = _pair_weights(blocks, a - len(sizes), b - len(sizes), (sizes[a], sizes[b]))

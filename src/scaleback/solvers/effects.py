@@ -5,17 +5,17 @@ complement over the other columns' levels, which is solved by preconditioned con
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
-from operator import add, matmul
 from typing import Any
 
 import numpy as np
 
+from scaleback.rows.backends import can_compile
 from scaleback.rows.backends.tiles import with_values
 from scaleback.rows.devices import Floats, Indices, is_sparse, to_host
 from scaleback.rows.level_sums import Pairs
-from scaleback.rows.threads import in_order, one_blas_thread
+from scaleback.rows.threads import one_blas_thread
 from scaleback.solvers.connected import components, count_of, linked
 from scaleback.solvers.loop import Status, iterate
 
@@ -24,10 +24,7 @@ _FLOOR = 1e-8
 _MOST_STEPS = 50_000
 _WIDEST_DENSE = 1000
 """The complement of three columns has its rank counted exactly up to this many levels."""
-_BAND_CELLS, _STRIP_PAIRS = 1 << 23, 1 << 16
-
-_Strip = tuple[Floats, list[Any]]
-"""Some levels of the first column: the inverse of their weights, and their rows of the links."""
+_BAND_CELLS, _STRIP_PAIRS = 1 << 23, 1 << 18
 
 
 class Effects:
@@ -36,8 +33,8 @@ class Effects:
     A level may have no weight, and then gets no effect.
     """
 
-    def __init__(self, weights: list[Floats], pairs: Pairs) -> None:
-        self.weights, self.converged = weights, True
+    def __init__(self, weights: list[Floats], pairs: Pairs, compiles: bool) -> None:
+        self.weights, self.converged, self._compiles = weights, True, compiles
         self._first = _inverse(weights[0])
         # A column whose levels are unions of another's adds nothing.
         coarser = {b for (_, b), table in pairs.items() if _counts(table).max() <= 1}
@@ -177,24 +174,32 @@ class Effects:
         if len(blocks) == 3:
             upper = blocks[0, 0] @ ours[0] + blocks[0, 1] @ ours[1]
             return np.concatenate([upper, blocks[0, 1].T @ ours[0] + blocks[1, 1] @ ours[1]])
-        image = self._totals[:, None] * values
-        run = in_order if len(self._strips) > 1 else map
-        for shared in run(partial(_there_and_back, ours), self._strips):
-            image -= shared
+        image = self._totals[:, None] * values - self._shared(values)
         if self._between is not None:
             image += np.concatenate([self._between @ ours[1], self._between.T @ ours[0]])
         return image
 
+    def _shared(self, values: Floats) -> Floats:
+        """The first column's means of these effects, summed over each of the other levels."""
+        links = self._joined
+        if self._compiles and is_sparse(links) and links.nnz > _STRIP_PAIRS and can_compile():
+            from scaleback.rows.backends.compiled_levels import there_and_back
+
+            # Cut by size alone, so that the sums do not depend on the cores.
+            strips = min(links.nnz // max(_STRIP_PAIRS, 64 * len(values)), 16)
+            return there_and_back(links, self._first, values, max(strips - strips % 2, 2))
+        return np.asarray(links.T @ (links @ values * self._first[:, None]))
+
     @cached_property
-    def _strips(self) -> list[_Strip]:
-        """The first column's levels, cut by the links' size alone, for threads to share."""
-        stored = sum(link.size for link in self._links)
-        count = min(stored // max(_STRIP_PAIRS, 8 * len(self._totals)), 16)
-        if count < 2:
-            return [(self._first, self._links)]
-        size = -(-len(self._first) // (count - count % 2))
-        cuts = (slice(start, start + size) for start in range(0, len(self._first), size))
-        return [(self._first[at], [link[at] for link in self._links]) for at in cuts]
+    def _joined(self) -> Any:
+        """The links side by side."""
+        if len(self._links) == 1:
+            return self._links[0]
+        if not any(map(is_sparse, self._links)):
+            return np.hstack(self._links)
+        from scipy.sparse import csr_array, hstack
+
+        return hstack(list(map(csr_array, self._links)), format="csr")
 
     def _diagonal(self, k: int) -> Floats:
         """The inverse of the diagonal; 0 for a level that the first column explains."""
@@ -235,14 +240,6 @@ class Effects:
             shared = self._links[a].T @ (self._links[b] * self._first[:, None])
             self._blocks[a, b] = _laplacian(shared) if a == b else self._between - shared
         return self._blocks[a, b]
-
-
-def _there_and_back(values: list[Floats], strip: _Strip) -> Floats:
-    """The first column's means of these effects, summed over each of the other levels."""
-    inverse, links = strip
-    means = reduce(add, map(matmul, links, values))
-    means *= inverse[:, None]
-    return np.concatenate([link.T @ means for link in links])
 
 
 def _laplacian(shared: Any) -> Any:

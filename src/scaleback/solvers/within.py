@@ -38,7 +38,8 @@ class Within(NamedTuple):
         """The blocks' last groups number the levels of columns of these sizes, largest first."""
         summary = whole.summary
         found = sum_by_level(whole.source, sizes, summary.origin, pairs=True)
-        levels = Effects([table[-1].copy() for table in found.sums], found.all_pairs())
+        weights = [table[-1].copy() for table in found.sums]
+        levels = Effects(weights, found.all_pairs(), whole.source.compiles)
         effects, explained = _regress(levels, found.sums, summary, _TOLERANCE)
         del found
         rows, cross = _remainders(whole, effects), summary.cross - explained
