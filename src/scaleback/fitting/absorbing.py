@@ -1,6 +1,5 @@
 """A linear fit with an effect for every level of some columns, and no indicator for any."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from scaleback.families.linear import Linear
 from scaleback.families.scores import Scores
 from scaleback.fitting.design import Design
 from scaleback.fitting.splits import FoldError, splits_of
+from scaleback.fitting.validation import as_reported
 from scaleback.inference.covariance import Inference
 from scaleback.inference.findings import HeldOut
 from scaleback.inference.standard_errors import Sampling, infer
@@ -37,14 +37,14 @@ _MOST_LEVELS = 1 << 24
 _UNSETTLED = "The absorbed effects did not settle: their levels are too weakly linked."
 
 
-class _Levels(NamedTuple):
-    """Of the absorbed columns, the one with the most first."""
+class _AbsorbedLevels(NamedTuple):
+    """The levels of the absorbed columns. The column with the most levels is first."""
 
     columns: list[Absorbed]
     indexes: list[KeyIndex]
 
     @classmethod
-    def of(cls, dataset: Dataset, design: Design) -> "_Levels":
+    def of(cls, dataset: Dataset, design: Design) -> "_AbsorbedLevels":
         indexes = index_groups(design.rows, [column.way for column in dataset.absorbed])
         both = sorted(zip(dataset.absorbed, indexes, strict=True), key=lambda own: -len(own[1]))
         if len(both[0][1]) > _MOST_LEVELS:
@@ -70,7 +70,7 @@ class _Levels(NamedTuple):
         numbered = replace(data, source=data.source.map(self._keys_only().numbered))
         return Within.of(numbered, list(map(len, self.indexes)))
 
-    def _keys_only(self) -> "_Levels":
+    def _keys_only(self) -> "_AbsorbedLevels":
         """Dask's workers need no names."""
         return self._replace(columns=[column._replace(names={}) for column in self.columns])
 
@@ -78,10 +78,10 @@ class _Levels(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Absorption:
     design: Design
-    levels: _Levels
+    levels: _AbsorbedLevels
     within: Within
     slopes: Solution
-    """Of the rows less their effects."""
+    """The fit of the rows once their effects are subtracted."""
     equation: Equation
     effects: list[Floats]
     rank: int
@@ -102,7 +102,7 @@ class Absorption:
                 f"--absorb is for linear fits, and the target {dataset.target.name!r} holds "
                 f"classes. {advice}, or name the groups in --categorical."
             )
-        levels = _Levels.of(dataset, design)
+        levels = _AbsorbedLevels.of(dataset, design)
         within = levels.within(design.data)
         slopes = solve_least_squares(within.data)
         line = within.line(slopes.equation.coefficients)
@@ -122,7 +122,7 @@ class Absorption:
         )
 
     def inference(self, sampling: Sampling, notes: list[str]) -> Inference | None:
-        """Of the slopes alone: the intercept only says how the effects were centred."""
+        """The slopes' standard errors. The intercept only says how the effects were centred."""
         assert self.slopes.inverse_hessian is not None
         (center, root), data = self.slopes.inverse_hessian, self.within.data
         root = np.vstack([0 * root[0], root[1:]])
@@ -152,7 +152,7 @@ class Absorption:
 
     @property
     def sample(self) -> Block | None:
-        """With each row's effects as its offset."""
+        """The sample, with each row's effects as its offset."""
         if self.design.sample is None:
             return None
         sample = self.levels.numbered(self.design.sample)
@@ -182,21 +182,24 @@ class Absorption:
                     raise FoldError(f"One fold has no answer. {_UNSETTLED}")
                 unseen = [weights == 0 for weights in within.levels.weights]
                 held = split.held_rows.map(self.levels._keys_only().numbered)
-                found.append(held.fold(partial(_held, family, *line, unseen), _Held.merge))
+                found.append(
+                    held.fold(
+                        partial(_held_out_scores, family, *line, unseen), _HeldOutScores.merge
+                    )
+                )
         except FoldError as error:
             return None, str(error)
-        scores, of_fitted, unseen_rows = reduce(_Held.merge, found)
-        measures, logged = scores.measures(), of_fitted.measures() if of_fitted else None
-        for own in (measures, logged or {}):
-            own.pop("mae", None)
-            if not all(map(math.isfinite, own.values())):
-                return None, "A held-out error passes float64's limit of 1.8e308."
-        if unseen_rows:
+        scores, of_fitted, unseen_rows = reduce(_HeldOutScores.merge, found)
+        logged = of_fitted.measures() if of_fitted else None
+        held_out, why_not = as_reported(
+            HeldOut(folds, scores.measures(), scores.guessing(), logged)
+        )
+        if held_out and unseen_rows:
             notes.append(
                 f"In cross-validation, {counted(unseen_rows, 'row')} had a level that the other "
                 "folds lack, and took the average effect for it."
             )
-        return HeldOut(folds, measures, scores.guessing(), logged), None
+        return held_out, why_not
 
     def added_to(self, model: Model, dataset: Dataset) -> Model:
         """The model of the features alone, made whole by the absorbed columns and their effects."""
@@ -227,25 +230,25 @@ def _added(effects: list[Any], block: Block) -> Any:
     return reduce(np.add, (own.take(at) for own, at in zip(effects, levels, strict=True)))
 
 
-class _Held(NamedTuple):
+class _HeldOutScores(NamedTuple):
     scores: Scores
     of_logarithm: Scores | None
     unseen: int
     """Rows with a level that their fit did not see."""
 
-    def merge(self, other: "_Held") -> "_Held":
+    def merge(self, other: "_HeldOutScores") -> "_HeldOutScores":
         ours, theirs = self.of_logarithm, other.of_logarithm
         logged = ours and theirs and ours.merge(theirs)
-        return _Held(self.scores.merge(other.scores), logged, self.unseen + other.unseen)
+        return _HeldOutScores(self.scores.merge(other.scores), logged, self.unseen + other.unseen)
 
 
-def _held(
+def _held_out_scores(
     family: Family, equation: Equation, effects: list[Floats], unseen: list[Any], block: Block
-) -> _Held:
+) -> _HeldOutScores:
     y, weights = as_float64(block.y), None if block.weights is None else as_float64(block.weights)
     with np.errstate(over="ignore", invalid="ignore"):
         eta = equation.evaluate(block) + _added(effects, block)
-        return _Held(
+        return _HeldOutScores(
             family.scores(eta, family.original(y), weights),
             Linear().scores(eta, y, weights) if family.transform else None,
             int(np.count_nonzero(_added(unseen, block))),

@@ -34,6 +34,11 @@ def validate(problem: Problem, solution: Solution) -> tuple[HeldOut | None, str 
             found = _measure(problem, solution)
     except FoldError as error:
         return None, str(error)
+    return as_reported(found)
+
+
+def as_reported(found: HeldOut) -> tuple[HeldOut | None, str | None]:
+    """Only the figures that every fit has, or why they can't be given."""
     for measures in (found.measures, found.of_logarithm or {}):
         measures.pop("mae", None)  # summaries don't hold it
         if not all(np.isfinite(value).all() for value in measures.values()):

@@ -33,7 +33,7 @@ class KeyIndex:
         return len(self.keys)
 
     def numbers(self, keys: Indices) -> Indices:
-        """Of keys that are all in the index."""
+        """The number of each key. All must be in the index."""
         if self._hashes is None:
             places = keys - self._least if self._least else keys
             return places if len(self._numbers) == len(self) else self._numbers.take(places)

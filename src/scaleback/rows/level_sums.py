@@ -37,7 +37,7 @@ class LevelSums(NamedTuple):
 
 
 def sum_by_level(rows: Source, sizes: Sequence[int], origin: Floats, pairs: bool) -> LevelSums:
-    """Of the columns less their `origin`. The first absorbed column has the most levels."""
+    """Sum the columns, less their `origin`, by level. The first column has the most levels."""
     return _fold_batches(rows, sum(sizes), partial(_sum_batch, sizes, origin, pairs), _merge)
 
 

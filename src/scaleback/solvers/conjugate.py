@@ -53,7 +53,7 @@ class Curvature:
     affine: Affine
     """Centred by the Hessian's own weights, which parts the intercept from the slopes."""
     diagonal: Floats
-    """Roughly."""
+    """An approximation of the Hessian's diagonal."""
 
     @classmethod
     def at(
@@ -68,10 +68,12 @@ class Curvature:
             for rows, values in pieces:
                 of_rows[rows] = values
             *gradient, first, second = means[2:].reshape(-1, data.width + 1)
-            level = max(first[0], 1e-300)
-            center = first[1:] / level * data.intercept
-            own = (second[1:] - level * center * center) / x.size / x.size
-            diagonal = np.append(level, np.where(own > 1e-6 * level, np.minimum(own, 1e100), level))
+            weight = max(first[0], 1e-300)
+            center = first[1:] / weight * data.intercept
+            own = (second[1:] - weight * center * center) / x.size / x.size
+            diagonal = np.append(
+                weight, np.where(own > 1e-6 * weight, np.minimum(own, 1e100), weight)
+            )
         here = Evaluation(float(means[0]), np.reshape(gradient, theta.shape), float(means[1]))
         return here, cls(data, of_rows, Affine(center, x.size), diagonal)
 
@@ -131,7 +133,7 @@ class NewtonCG:
                 return
             if (distance := _distance(step, now)) <= tolerance:  # too short for the cost to show
                 self.move_to(self.theta + affine.unscale(step), penalty)
-            elif not self._advance(affine.unscale(step), penalty):
+            elif not self._line_search(affine.unscale(step), penalty):
                 return
             yield distance
 
@@ -151,10 +153,10 @@ class NewtonCG:
         while self.products_left > 0 and along > 0:
             self.products_left -= 1
             curved = (curvature.product(direction) + ridge * direction) * self._free
-            if not (bend := float(np.vdot(direction, curved))) > 0:
+            if not (second := float(np.vdot(direction, curved))) > 0:
                 break
-            step += along / bend * direction
-            residual -= along / bend * curved
+            step += along / second * direction
+            residual -= along / second * curved
             if _length(residual) <= enough:
                 break
             scaled, before = residual * inverse, along
@@ -163,14 +165,14 @@ class NewtonCG:
         return step
 
     def move_to(self, theta: Floats, penalty: Penalty) -> bool:
-        """Unless that would raise the cost."""
+        """Move to θ unless that would raise the cost, and say whether it did."""
         there, curvature = Curvature.at(self.data, self.family, theta)
         before = self.here.value + penalty.value(self.theta[..., 1:])
         if is_better := there.value + penalty.value(theta[..., 1:]) <= before * (1 + 256 * EPSILON):
             self.theta, self.here, self.curvature = theta, there, curvature
         return is_better
 
-    def _advance(self, change: Floats, penalty: Penalty) -> bool:
+    def _line_search(self, change: Floats, penalty: Penalty) -> bool:
         return any(self.move_to(self.theta + change / 2**k, penalty) for k in range(40))
 
 
@@ -201,13 +203,13 @@ def _sums(row_loss: RowLoss, line: Equation, block: Block) -> _Sums:
         with np.errstate(all="ignore"):
             terms = row_loss.terms(xp, eta, as_float64(tile.y), row_loss.parameter)
             totals += [float(xp.sum(weighted(v, tile.weights))) for v in (terms.loss, terms.error)]
-            kept = bend = weighted(terms.hessian_weight, tile.weights)
+            kept = curvature = weighted(terms.hessian_weight, tile.weights)
             if count > 1:
-                chances = terms.hessian_weight
-                kept = xp.concat([xp.sum(bend, axis=1)[:, None], chances], axis=1)
-                bend = xp.mean(bend * (1.0 - chances), axis=1)
+                probabilities = terms.hessian_weight
+                kept = xp.concat([xp.sum(curvature, axis=1)[:, None], probabilities], axis=1)
+                curvature = xp.mean(curvature * (1.0 - probabilities), axis=1)
             each = xp.reshape(weighted(terms.gradient, tile.weights), (tile.size, -1))
-            each = xp.concat([each, bend[:, None]], axis=1)
+            each = xp.concat([each, curvature[:, None]], axis=1)
             sums[:-1, 0] += to_host(xp.sum(each, axis=0))
             sums[:, 1:] += _column_sums(rows, each, block.large)
         pieces.append((_places(tile), to_host(kept)))
@@ -245,5 +247,5 @@ def _curved(of_rows: Floats, tile: Block, eta: Array) -> Array:
     own = to_device_of(eta, of_rows[_places(tile)])
     if own.ndim == 1:
         return own * eta
-    weights, chances = own[:, 0], own[:, 1:].T
-    return weights * chances * (eta - namespace(eta).sum(chances * eta, axis=0))
+    weights, probabilities = own[:, 0], own[:, 1:].T
+    return weights * probabilities * (eta - namespace(eta).sum(probabilities * eta, axis=0))

@@ -22,14 +22,14 @@ from scaleback.solvers.standardized import Standardized
 class Coordinates(NamedTuple):
     data: Standardized
     affine: Affine
-    """About the anchor."""
+    """The scaling, of columns measured from the anchor."""
     moves: np.ndarray
     ridge: Floats
     flat: int
     """How many directions that move leave the cost as it is."""
 
     def spectrum(self, family: Family, theta: Floats | None = None) -> Spectrum:
-        """At θ, or else of a bound that holds everywhere."""
+        """The Hessian's spectrum at θ, or else that of a bound that holds everywhere."""
         if self.data.width > MAX_FEATURES:
             raise UsageError(
                 f"Gradient descent on over {MAX_FEATURES:,} features needs a dense table with "
@@ -49,7 +49,7 @@ class Coordinates(NamedTuple):
         return Spectrum.of(hessian.matrix, lift, self.ridge[self.moves], self.flat)
 
     def hessian(self) -> Floats:
-        """Of least squares."""
+        """The Hessian of least squares."""
         x, hessian = self.data.x, DenseHessian.uniform(self.data, 1.0)
         lift = hessian.lift(self.affine)
         lift[:, 1:][:, x.inert & (self.affine.center + x.anchor != 0)] = 0.0
@@ -65,7 +65,7 @@ class RowBasis(NamedTuple):
     axes: Floats
     """Orthonormal, and spanning the rows."""
     few: Coordinates
-    """Along those axes."""
+    """The same problem in the coordinates of those axes."""
     rest: float | None
 
     @classmethod

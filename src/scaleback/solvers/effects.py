@@ -91,8 +91,8 @@ class Effects:
         if self.is_direct:
             return effects, explained
         means = np.ascontiguousarray(effects[0].T)
-        pulled = zip(self._rest, self._links, strict=True)
-        right = np.concatenate([sums[way].T - link.T @ means for way, link in pulled])
+        links = zip(self._rest, self._links, strict=True)
+        right = np.concatenate([sums[way].T - link.T @ means for way, link in links])
         solved, residual = self._solve_complement(right, squares, tolerance)
         explained += right.T @ solved + solved.T @ residual  # which leaves a second-order error
         for k, way in enumerate(self._rest):
@@ -276,7 +276,7 @@ def _banded(matrix: Any, free: Indices) -> tuple[Indices, Any]:
 
 
 def _counts(table: Any) -> Any:
-    """Of each row's pairs."""
+    """How many pairs each row of the table has."""
     return np.diff(table.indptr) if is_sparse(table) else np.count_nonzero(table, axis=1)
 
 

@@ -29,7 +29,7 @@ from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.standardized import Standardized
 
 _SHARED_STEPS = 6
-_SIFTED_FROM = 50
+_SCREENED_FROM = 50
 """With more coefficients, a lasso's step leaves out the zeros that are far from entering."""
 _NO_FOLD = -1
 
@@ -51,7 +51,7 @@ class Held(NamedTuple):
 class Fold(NamedTuple):
     train: Standardized
     penalty_scale: Floats
-    """By the training rows' own scaling."""
+    """What turns a slope into the penalised one, by the training rows' own scaling."""
     held: tuple[Held, ...]
     """The rows to score: one fold's, or two folds' apart."""
     among: Among | None = None
@@ -156,10 +156,10 @@ class _Follower:
 
     def _step(self, penalty: Penalty) -> Step | None:
         newton, free, affine = self.newton, self.newton.free, self.newton.hessian.affine
-        if penalty.lasso and len(free) > _SIFTED_FROM:
+        if penalty.lasso and len(free) > _SCREENED_FROM:
             lasso = np.append(0.0, penalty.weights(affine.spread)[1])
-            stirring = np.abs(affine.scale_gradient(newton.here.gradient)) >= 0.7 * lasso
-            free = free[(stirring | (newton.theta != 0)).ravel()[free]]
+            may_enter = np.abs(affine.scale_gradient(newton.here.gradient)) >= 0.7 * lasso
+            free = free[(may_enter | (newton.theta != 0)).ravel()[free]]
         with suppress(np.linalg.LinAlgError):
             return newton.hessian.step(newton.theta, newton.here.gradient, free, penalty)
         return None
@@ -195,7 +195,7 @@ def _evaluate(followers: list[_Follower], family: Family, thetas: list[Floats]) 
 
 
 def summed_losses(train: Standardized, family: Family, thetas: Floats, rows: Source) -> Floats:
-    """Of some rows, at each θ, in one pass."""
+    """The summed loss of some rows at each θ, in one pass."""
     if family.shape:
         summers = list(map(likelihood_of(train, family).summer, thetas))
         return rows.total(partial(_losses, summers))
@@ -219,14 +219,14 @@ def _sums(
     if block.large and can_compile():
         from scaleback.rows.backends.compiled_folds import fold_losses
 
-        homes = fold_of(block.rows, folds)
-        return fold_losses(block, Shift(anchor), thetas, row_loss, homes, left_out)
+        fold_numbers = fold_of(block.rows, folds)
+        return fold_losses(block, Shift(anchor), thetas, row_loss, fold_numbers, left_out)
     total = np.zeros((len(thetas), 2 + thetas.shape[1]))
     for tile in tiles(block, most=max(64, (1 << 15) // len(thetas))):
         assert tile.y is not None
         rows = matrix(tile.x, tile.size, Shift(anchor))
-        homes = fold_of(tile.rows, folds)
-        weights = (homes != left_out[:, :1]) & (homes != left_out[:, 1:])
+        fold_numbers = fold_of(tile.rows, folds)
+        weights = (fold_numbers != left_out[:, :1]) & (fold_numbers != left_out[:, 1:])
         weights = weights * (1.0 if tile.weights is None else tile.weights)
         with np.errstate(all="ignore"):  # a prediction whose loss is not finite is passed over
             eta = dot(thetas[:, 1:], rows.T) + thetas[:, :1]

@@ -28,7 +28,7 @@ from scaleback.solvers.working_sets import held_out_path
 PATH_LENGTH = 100
 LARGEST_LOSS = 1e300
 _TOLERANCE, _UNSHOWN_TOLERANCE, _LARGE_TOLERANCE = 5e-7, 1e-4, 1e-3
-"""Of the last step to each point, in standardised coefficients. Least squares needs none."""
+"""The longest last step to a point, in standardised coefficients. Least squares needs none."""
 _LARGE_CELLS = 100_000
 _SQUARES_AT_ONCE = 3 << 20
 _THREADED_CELLS = 1 << 24
@@ -155,7 +155,7 @@ class Path(NamedTuple):
 
 
 def _squared_errors(train: Standardized, slopes: Floats, held: Summary) -> Floats:
-    """Halved and summed, from the held rows' summary alone."""
+    """Half the sum of squared errors, from the held rows' summary alone."""
     x, y = train.x, train.y
     anchor, offset, size = (np.append(*pair) for pair in zip(x[:3], y[:3], strict=True))
     vectors = np.column_stack([-slopes, np.ones(len(slopes))])

@@ -10,7 +10,7 @@ _STRIP = 128
 _DEPENDENT = 1e-9
 """A column is kept out of the factor if no more than this share of its square is its own."""
 _TOLERANCE = 1e-10
-"""Of the optimality conditions, as a share of the lasso."""
+"""How closely the optimality conditions must hold, as a share of the lasso."""
 
 
 class Pivoting:

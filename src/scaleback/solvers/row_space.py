@@ -33,7 +33,7 @@ Combine = Callable[[Floats], Floats]
 
 class _Basis(NamedTuple):
     coordinates: Floats
-    """Of each row."""
+    """Each row's coordinates on the basis."""
     combine: Combine
     """From coordinates back to features, for one vector or a row of each of several."""
     is_rough: bool = False
@@ -95,7 +95,7 @@ class RowSpace:
 
 
 def _cells(data: Standardized) -> Iterator[Floats]:
-    """Less the anchor, a few rows at a time."""
+    """The features less the anchor, a few rows at a time."""
     for block in blocks_of(data.source):
         for tile in tiles(block) if data.x.anchor.any() else [block]:
             yield matrix(tile.x, tile.size, Shift(data.x.anchor))
@@ -109,7 +109,7 @@ def _margins(data: Standardized, line: Equation) -> Floats:
 
 
 def _combined(whole: Standardized, share: Floats, amounts: Floats) -> Floats:
-    """Of the standardised rows, times `share`."""
+    """A linear combination of the standardised rows, times `share`."""
     unit, at = float(np.abs(amounts).max()) or 1.0, 0  # so that no product overflows
     amounts = amounts / unit
     total = -amounts.sum(axis=-1, keepdims=True) * whole.x.offset

@@ -55,7 +55,7 @@ def solve_wide_ridge(
 
 
 def _solve(newton: NewtonCG, data: Standardized, penalty: Penalty, tolerance: float) -> Solution:
-    """By products, until they have cost about what the Gram matrix would."""
+    """Use conjugate gradients, until they have cost about what the Gram matrix would."""
     if _settles(newton, penalty, tolerance):
         return _solution(data, newton)
     if data.width > MAX_FEATURES:
@@ -110,7 +110,7 @@ def _solution(data: Standardized, newton: NewtonCG) -> Solution:
 def ridge_path(
     data: Standardized, family: Family, penalties: Sequence[Penalty], tolerance: float
 ) -> Iterator[Equation]:
-    """By products. Each fit starts where the last two point."""
+    """Fit each ridge by conjugate gradients, from the line through the last two optima."""
     newton = _start(data := data.in_memory(), family)
     before = newton.theta
     for penalty in penalties:

@@ -36,7 +36,7 @@ from scaleback.solvers.penalty import Penalty
 from scaleback.solvers.solution import Solution
 from scaleback.solvers.standardized import Standardized, only_columns
 
-_STRETCH = 12
+_SEGMENT = 12
 """Penalties that share a working set, and the pass that checks it."""
 _SPARE = 80
 _STRIDE = 0.6
@@ -50,17 +50,17 @@ _ROUNDING = 1 + 1e-9
 _UNSETTLED = "The lasso did not settle among so many features. A larger --lasso keeps fewer."
 
 
-class Stretch(NamedTuple):
+class Segment(NamedTuple):
     """The optima at some penalties in a row. Every other feature's slope is 0."""
 
     columns: Indices
     thetas: Floats
 
-    def trimmed(self, some: slice = slice(None)) -> "Stretch":
+    def trimmed(self, some: slice = slice(None)) -> "Segment":
         """Some of the optima, with only the features that they use."""
         thetas = self.thetas[some]
         used = np.flatnonzero(thetas.reshape(-1, thetas.shape[-1])[:, 1:].any(axis=0))
-        return Stretch(self.columns[used], thetas[..., np.append(0, used + 1)])
+        return Segment(self.columns[used], thetas[..., np.append(0, used + 1)])
 
     def among(self, columns: Indices) -> Floats:
         """The last θ, over these ascending features, which include its own."""
@@ -76,8 +76,8 @@ def solve_lasso(data: Standardized, family: Family, penalty: Penalty) -> Solutio
         one_blas_thread() if is_short else data.source.quiet_blas(),
         np.errstate(over="ignore", invalid="ignore"),
     ):
-        search = _Search(data.in_memory(), family, penalty.scale)
-        lassos = search.pull.max() * _STRIDE ** np.arange(1, 40)
+        search = _WorkingSets(data.in_memory(), family, penalty.scale)
+        lassos = search.entry.max() * _STRIDE ** np.arange(1, 40)
         for lasso in [*lassos[lassos * _STRIDE**0.5 > penalty.lasso], penalty.lasso]:
             search.approach(penalty._replace(lasso=lasso))
         with many_lassos(data):
@@ -90,7 +90,7 @@ def held_out_path(fold: Fold, family: Family, penalties: list[Penalty], toleranc
     Where there are too many slopes for a Hessian, it ends once the loss has long been rising.
     """
     train, held = fold.train.in_memory(), [in_memory(each.rows) for each in fold.held]
-    search, losses = _Search(train, family, fold.penalty_scale), np.empty((len(held), 0))
+    search, losses = _WorkingSets(train, family, fold.penalty_scale), np.empty((len(held), 0))
     for columns, thetas in search.follow(penalties, tolerance):
         score = partial(summed_losses, train.narrowed(columns), family, thetas)
         losses = np.c_[losses, [score(rows.map(partial(only_columns, columns))) for rows in held]]
@@ -100,36 +100,36 @@ def held_out_path(fold: Fold, family: Family, penalties: list[Penalty], toleranc
     return losses
 
 
-class _Search:
-    """The latest optimum, and each feature's pull there: the least lasso that holds it at 0."""
+class _WorkingSets:
+    """The latest optimum, and each feature's `entry` there: the least lasso that holds it at 0."""
 
     def __init__(self, data: Standardized, family: Family, scale: Floats) -> None:
         self.data, self.family = data, family
         # Gradients are summed in this unit, since a huge feature times a huge target overflows.
         self.unit = float(family.eta_unit(data.y.size))
         self.per_lasso = np.where(data.x.inert, 0.0, data.x.size / scale) * self.unit
-        self.found = Stretch(np.empty(0, np.intp), null_theta(data, family)[None, ..., :1])
-        self.pull = self._pulls(self.found)[0]
+        self.found = Segment(np.empty(0, np.intp), null_theta(data, family)[None, ..., :1])
+        self.entry = self._entries(self.found)[0]
 
-    def follow(self, penalties: list[Penalty], tolerance: float) -> Iterator[Stretch]:
-        """The optima at these penalties, a stretch at a time."""
+    def follow(self, penalties: list[Penalty], tolerance: float) -> Iterator[Segment]:
+        """The optima at these penalties, a segment at a time."""
         size = math.prod(self.family.shape)
         kept, most = self.found.columns, max((1 << 21) // size // self.data.width, 1)
         while penalties:
             # Without a Hessian each optimum costs many passes, and a wrong one is dear.
-            length = _STRETCH if _has_hessian(self.data, len(kept) * size) else 2
+            length = _SEGMENT if _has_hessian(self.data, len(kept) * size) else 2
             some = penalties[: min(most, 2 * length if 2 * len(kept) < _SPARE else length)]
             lassos = np.array([each.lasso for each in some])
             columns = self._working_set(kept, lassos[-1] / 2)
             tried = self._solve(columns, some, tolerance)
-            shares, outside = self._pulls(tried), np.ones(self.data.width, dtype=bool)
+            shares, outside = self._entries(tried), np.ones(self.data.width, dtype=bool)
             shares /= lassos[:, None]
             outside[columns] = False
             right = int(np.append(((shares > _ROUNDING) & outside).any(axis=1), True).argmax())
             # Next to enter are those that made an optimum wrong, and those that are rising fast.
             at = max(right - 1, 0)
-            ahead = 2 * shares[at] - shares[max(at - _STRETCH // 2, 0)]
-            self.pull = lassos[-1] * np.maximum(shares[at:].max(axis=0), ahead)
+            ahead = 2 * shares[at] - shares[max(at - _SEGMENT // 2, 0)]
+            self.entry = lassos[-1] * np.maximum(shares[at:].max(axis=0), ahead)
             self.found = tried.trimmed(slice(at, at + 1))
             if right:
                 yield tried.trimmed(slice(right))
@@ -140,7 +140,7 @@ class _Search:
         """Move to near the optimum, with no check."""
         columns = self._working_set(self.found.columns, penalty.lasso / 2)
         tried = self._solve(columns, [penalty], 1e-2)
-        self.found, self.pull = tried.trimmed(), self._pulls(tried)[0]
+        self.found, self.entry = tried.trimmed(), self._entries(tried)[0]
 
     def finish(self, penalty: Penalty) -> Solution:
         """Solve exactly, among ever more features until no other would enter."""
@@ -152,10 +152,10 @@ class _Search:
             theta = line.anchored(data.x.anchor[columns]).theta
             if self.family.shape:  # a huge offset may have added much to every class
                 theta[:, 0] -= theta[0, 0]
-            self.found = Stretch(columns, theta[None])
-            self.pull = self._pulls(self.found)[0]
-            self.pull[columns] = 0.0
-            if solution.unconverged or not self.pull.max() > penalty.lasso * _ROUNDING:
+            self.found = Segment(columns, theta[None])
+            self.entry = self._entries(self.found)[0]
+            self.entry[columns] = 0.0
+            if solution.unconverged or not self.entry.max() > penalty.lasso * _ROUNDING:
                 break
         slopes, inflation = np.zeros((*self.family.shape, data.width)), np.zeros(data.width)
         slopes[..., columns], inflation[columns] = line.coefficients, solution.inflation
@@ -165,15 +165,15 @@ class _Search:
         return solution._replace(equation=equation, inflation=inflation)
 
     def _working_set(self, kept: Indices, least: float) -> Indices:
-        """Those kept, and the others with the most pull, if it passes `least`. Never empty."""
-        self.pull[kept] = 0.0
-        near = np.flatnonzero(self.pull > least)
+        """Those kept, and the others whose `entry` is largest and over `least`. Never empty."""
+        self.entry[kept] = 0.0
+        near = np.flatnonzero(self.entry > least)
         if len(near) > (most := _SPARE + len(kept) // 2):
-            near = near[self.pull[near] >= np.partition(self.pull[near], -most)[-most]]
-            near = near[np.argsort(-self.pull[near], kind="stable")[:most]]
-        return np.union1d(kept, near) if len(kept) + len(near) else self.pull.argmax()[None]
+            near = near[self.entry[near] >= np.partition(self.entry[near], -most)[-most]]
+            near = near[np.argsort(-self.entry[near], kind="stable")[:most]]
+        return np.union1d(kept, near) if len(kept) + len(near) else self.entry.argmax()[None]
 
-    def _solve(self, columns: Indices, penalties: list[Penalty], tolerance: float) -> Stretch:
+    def _solve(self, columns: Indices, penalties: list[Penalty], tolerance: float) -> Segment:
         start, family = self.found.among(columns), self.family
         own = [penalty._replace(scale=penalty.scale[columns]) for penalty in penalties]
         has_hessian = _has_hessian(self.data, start.size)
@@ -188,14 +188,14 @@ class _Search:
                     break
                 thetas.append(theta)
             else:
-                return Stretch(columns, np.array(thetas))
+                return Segment(columns, np.array(thetas))
         some = self.data.subset(columns)
         with many_lassos(self.data):
             if not family.least_squares:
-                return Stretch(columns, follow_from(some, family, start, own, tolerance))
+                return Segment(columns, follow_from(some, family, start, own, tolerance))
             slopes = least_squares_path(some, own, start[1:] * some.x.size / some.y.size)
         around = Affine(some.x.offset, some.x.size, some.y.center, some.y.size)
-        return Stretch(columns, around.unscale(with_intercept(0.0, slopes)))
+        return Segment(columns, around.unscale(with_intercept(0.0, slopes)))
 
     def _exactly(self, columns: Indices, penalty: Penalty) -> Solution:
         start, family = self.found.among(columns), self.family
@@ -219,17 +219,17 @@ class _Search:
         equation, unconverged = Equation.of(theta, data.x.anchor), None if settled else _UNSETTLED
         return Solution(equation, [], metrics, np.ones(data.width), None, error**0.5, unconverged)
 
-    def _pulls(self, stretch: Stretch) -> Floats:
+    def _entries(self, segment: Segment) -> Floats:
         data, x = self.data, self.data.x
         visit = partial(
-            _gradients, self.family, x.anchor, stretch.trimmed(), self.unit, data.weight
+            _gradients, self.family, x.anchor, segment.trimmed(), self.unit, data.weight
         )
         gradients = Affine(x.offset, x.size).scale_gradient(data.source.total(visit))[:, 1:]
         if not all_finite(np.abs(gradients, out=gradients)):
             raise OverflowError
-        by_class = gradients.reshape(len(stretch.thetas), -1, data.width)
-        pulls: Floats = by_class.max(axis=1) * self.per_lasso
-        return pulls
+        by_class = gradients.reshape(len(segment.thetas), -1, data.width)
+        entries: Floats = by_class.max(axis=1) * self.per_lasso
+        return entries
 
 
 def _has_hessian(data: Standardized, coefficients: int) -> bool:
@@ -242,10 +242,10 @@ def _steps(coefficients: int) -> int:
 
 
 def _gradients(
-    family: Family, anchor: Floats, stretch: Stretch, unit: float, weight: float, block: Block
+    family: Family, anchor: Floats, segment: Segment, unit: float, weight: float, block: Block
 ) -> Floats:
-    """Of the mean loss, in every feature: a row for each θ, or for each of its classes."""
-    block, (columns, thetas) = packed(block), stretch
+    """The mean loss's gradient in every feature: a row for each θ, or for each of its classes."""
+    block, (columns, thetas) = packed(block), segment
     xp, (terms, parameter) = namespace(block.y), family.row_loss
     thetas = to_device_of(block.y, thetas.reshape(-1, len(columns) + 1))
     total = np.zeros((thetas.shape[0], len(anchor) + 1))

@@ -21,7 +21,7 @@ _GPU = "cuda"
 
 @cache
 def can_compile() -> bool:
-    """Not if numba is switched off, or refuses to load beside a NumPy newer than it knows."""
+    """False if numba is switched off, or refuses to load beside a NumPy newer than it knows."""
     try:
         from numba import config
     except ImportError:

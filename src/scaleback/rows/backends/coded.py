@@ -14,15 +14,15 @@ from scaleback.rows.double_double import DoubleDouble
 from scaleback.rows.indicators import Indicators
 
 
-class _Split(NamedTuple):
+class _DenseAndCoded(NamedTuple):
     dense: Block
     shift: Shift
     places: Indices
-    """Of the dense columns among all. One past the end stands for a filler."""
+    """The dense columns' places among all. One past the end stands for a filler."""
     coded: list[tuple[Indicators, slice]]
 
     @classmethod
-    def of(cls, block: Block, shift: Shift) -> "_Split":
+    def of(cls, block: Block, shift: Shift) -> "_DenseAndCoded":
         """A level that is shifted is no longer mostly zeros, and so joins the dense columns."""
         moved = shift.origin != 0
         moved |= False if shift.factor is None else shift.factor != 1
@@ -56,7 +56,7 @@ class Coded(NamedTuple):
     dense: Backend
 
     def products(self, block: Block, shift: Shift, diagonal: bool) -> Products:
-        split, width = _Split.of(block, shift), len(shift.origin)
+        split, width = _DenseAndCoded.of(block, shift), len(shift.origin)
         weights = None if block.weights is None else as_float64(block.weights)
         sums, low, high = np.zeros((3, width + 1))
         cross = np.zeros(width + 1 if diagonal else (width + 1, width + 1))
@@ -80,22 +80,24 @@ class Coded(NamedTuple):
         cross = cross[:-1] if diagonal else cross[:-1, :-1]
         return Products(inner.weight, sums[:-1], cross, low[:-1], high[:-1])
 
-    def _with_dense(self, split: _Split, weights: Floats | None) -> list[Floats]:
+    def _with_dense(self, split: _DenseAndCoded, weights: Floats | None) -> list[Floats]:
         """For each coded part, its columns' products with the dense ones, and with 1."""
         plain = [part for part, _ in split.coded if part.values is None]
         groupings = [(part.codes, part.width + 1) for part in plain]
         together = iter(self.dense.group_sums(split.dense, split.shift, groupings) if plain else ())
 
         def apart(part: Indicators) -> Floats:
-            heavy = split.dense._replace(weights=part.times(weights))
-            return self.dense.group_sums(heavy, split.shift, [(part.codes, part.width + 1)])[0]
+            with_weights = split.dense._replace(weights=part.times(weights))
+            return self.dense.group_sums(with_weights, split.shift, [(part.codes, part.width + 1)])[
+                0
+            ]
 
         return [(next(together) if p.values is None else apart(p))[:-1] for p, _ in split.coded]
 
-    def margins(self, block: Block, shift: Shift, slopes: Floats, level: float) -> Array:
-        split = _Split.of(block, shift)
+    def margins(self, block: Block, shift: Shift, slopes: Floats, intercept: float) -> Array:
+        split = _DenseAndCoded.of(block, shift)
         own = np.append(slopes, 0.0)[split.places]
-        return self.dense.margins(split.dense, split.shift, own, level) + split.coded_margins(
+        return self.dense.margins(split.dense, split.shift, own, intercept) + split.coded_margins(
             slopes
         )
 
@@ -104,15 +106,15 @@ class Coded(NamedTuple):
         block: Block,
         shift: Shift,
         slopes: Floats,
-        level: float,
+        intercept: float,
         row_loss: RowLoss,
         gradients: bool = False,
         hessian_weights: bool = False,
     ) -> LossSums:
-        split = _Split.of(block, shift)
+        split = _DenseAndCoded.of(block, shift)
         offset = split.coded_margins(slopes) + (0.0 if block.offset is None else block.offset)
         dense, own = split.dense._replace(offset=offset), np.append(slopes, 0.0)[split.places]
-        inner = self.dense.loss(dense, split.shift, own, level, row_loss, True, hessian_weights)
+        inner = self.dense.loss(dense, split.shift, own, intercept, row_loss, True, hessian_weights)
         gradient = np.zeros(len(slopes) + 1)
         for part, at in split.coded:
             gradient[at] = part.sums(inner.gradients)
@@ -123,7 +125,7 @@ class Coded(NamedTuple):
     def group_sums(
         self, block: Block, shift: Shift, groupings: list[tuple[Indices, int]]
     ) -> list[Floats]:
-        split, found = _Split.of(block, shift), []
+        split, found = _DenseAndCoded.of(block, shift), []
         weights = None if block.weights is None else as_float64(block.weights)
         inner = self.dense.group_sums(split.dense, split.shift, groupings)
         for (codes, count), of_dense in zip(groupings, inner, strict=True):

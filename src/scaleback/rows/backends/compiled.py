@@ -119,7 +119,7 @@ def _products(
     size: int,
     shifts: Floats,
     tile: Floats,
-    heavy: Floats,
+    weighted: Floats,
     weighs: bool,
     totals: Floats,
     pairs: Floats,
@@ -130,7 +130,7 @@ def _products(
     for start in range(0, size, TILE):
         right = next_tile(layout, start, size, tile)
         apart = weighs or start + TILE > size  # otherwise one tile is both factors
-        left = np.int64(heavy.ctypes.data) if apart else right
+        left = np.int64(weighted.ctypes.data) if apart else right
         weights = right + width * PITCH
         for j in range(width):
             out = np.int64(totals.ctypes.data) + 4 * STEP * j
@@ -218,11 +218,11 @@ def _add_four(out: Any, sums: Any) -> None:
     add_to(out + 3 * STEP, sums[3])
 
 
-def margins(block: Block, shift: Shift, slopes: Floats, level: float) -> Array:
+def margins(block: Block, shift: Shift, slopes: Floats, intercept: float) -> Array:
     check_lengths(block.width, shift.origin, slopes)
     inputs, _alive = kernel_inputs(block._replace(weights=None), block.x, shift)
     out = np.empty(block.size + TILE)
-    _margins(*inputs, np.array(slopes), float(level), out)
+    _margins(*inputs, np.array(slopes), float(intercept), out)
     return out[: block.size]
 
 
@@ -233,23 +233,29 @@ def _margins(
     shifts: Floats,
     tile: Floats,
     slopes: Floats,
-    level: float,
+    intercept: float,
     out: Floats,
 ) -> None:
     for start in range(0, size, TILE):
         cells = next_tile(layout, start, size, tile)
         _tile_margins(
-            layout, start, cells, shifts, slopes, level, np.int64(out.ctypes.data) + 8 * start
+            layout, start, cells, shifts, slopes, intercept, np.int64(out.ctypes.data) + 8 * start
         )
 
 
 @kernel
 def _tile_margins(
-    layout: Layout, start: int, cells: Any, shifts: Floats, slopes: Floats, level: float, out: Any
+    layout: Layout,
+    start: int,
+    cells: Any,
+    shifts: Floats,
+    slopes: Floats,
+    intercept: float,
+    out: Any,
 ) -> None:
     """Shift the tile in place, and write its margins to `out`."""
     for at in range(0, COLUMN, STEP):
-        store(out + at, splat(level))
+        store(out + at, splat(intercept))
     for j in range(len(slopes)):
         column = cells + j * PITCH
         origin, factor, slope = splat(shifts[0, j]), splat(shifts[1, j]), splat(slopes[j])
@@ -263,12 +269,12 @@ def loss(
     block: Block,
     shift: Shift,
     slopes: Floats,
-    level: float,
+    intercept: float,
     row_loss: RowLoss,
     gradients: bool = False,
     hessian_weights: bool = False,
 ) -> LossSums:
-    return _loss_pass(block, shift, slopes, level, row_loss, (gradients, hessian_weights))[0]
+    return _loss_pass(block, shift, slopes, intercept, row_loss, (gradients, hessian_weights))[0]
 
 
 widest_fused = 100
@@ -279,14 +285,14 @@ def loss_and_moments(
     block: Block,
     shift: Shift,
     slopes: Floats,
-    level: float,
+    intercept: float,
     row_loss: RowLoss,
     origin: Floats,
     unit: float,
 ) -> tuple[Floats, Moments]:
     check_lengths(block.width, origin)
     found, sums, cross = _loss_pass(
-        block, shift, slopes, level, row_loss, (False, False), origin - shift.origin, unit
+        block, shift, slopes, intercept, row_loss, (False, False), origin - shift.origin, unit
     )
     return found.sums, Moments(float(sums[-1]), sums[:-1], cross[: block.width, : block.width])
 
@@ -295,7 +301,7 @@ def _loss_pass(
     block: Block,
     shift: Shift,
     slopes: Floats,
-    level: float,
+    intercept: float,
     row_loss: RowLoss,
     keep: tuple[bool, bool],
     origin: Floats = _NO_COLUMNS,
@@ -313,7 +319,7 @@ def _loss_pass(
     sums, cross = aligned_zeros(len(origin) + 1, LANES), np.empty((4 * groups, 4 * groups))
     pairs = aligned_zeros(groups * (groups + 1) // 2, 4, 4, LANES)
     curved = np.array(origin), float(unit), scratch(4 * groups), sums, pairs, cross
-    _loss(*inputs, slopes, float(level), Traced(row_loss.terms), work, totals, *kept, *curved)
+    _loss(*inputs, slopes, float(intercept), Traced(row_loss.terms), work, totals, *kept, *curved)
     first, second = (each[: block.size] if len(each) else None for each in kept)
     return LossSums(totals.sum(axis=1)[: 3 + width], first, second), sums.sum(axis=1), cross
 
@@ -325,7 +331,7 @@ def _loss(
     shifts: Floats,
     tile: Floats,
     slopes: Floats,
-    level: float,
+    intercept: float,
     row_loss: Any,
     work: Floats,
     totals: Floats,
@@ -333,7 +339,7 @@ def _loss(
     hessian_weights: Floats,
     origin: Floats,
     unit: float,
-    heavy: Floats,
+    weighted: Floats,
     sums: Floats,
     pairs: Floats,
     cross: Floats,
@@ -343,14 +349,14 @@ def _loss(
     for start in range(0, size, TILE):
         cells = next_tile(layout, start, size, tile)
         y = cells + width * PITCH
-        _tile_margins(layout, start, cells, shifts, slopes, level, terms)
+        _tile_margins(layout, start, cells, shifts, slopes, intercept, terms)
         for at in range(0, COLUMN, 8 * SPAN):
             weighted_terms(row_loss, terms + 4 * PITCH, terms + at, y + at, y + PITCH + at)
-        losses = errors = of_level = splat(0.0)
+        losses = errors = of_intercept = splat(0.0)
         for at in range(0, COLUMN, STEP):
             gradient = load(terms + PITCH + at)
             losses, errors = losses + load(terms + at), errors + load(terms + 3 * PITCH + at)
-            of_level = of_level + gradient
+            of_intercept = of_intercept + gradient
             if len(gradients):
                 store(np.int64(gradients.ctypes.data) + 8 * start + at, gradient)
             if len(hessian_weights):
@@ -358,7 +364,7 @@ def _loss(
                 store(np.int64(hessian_weights.ctypes.data) + 8 * start + at, second)
         add_to(out, losses)
         add_to(out + STEP, errors)
-        add_to(out + 2 * STEP, of_level)
+        add_to(out + 2 * STEP, of_intercept)
         for j in range(width):
             total = splat(0.0)
             for at in range(0, COLUMN, STEP):
@@ -369,14 +375,14 @@ def _loss(
                 score = load(terms + PITCH + at) / splat(unit)
                 store(terms + 2 * PITCH + at, score * score)
         if len(origin):
-            _weigh(cells, terms + 2 * PITCH, origin, np.int64(heavy.ctypes.data), sums)
-            _add_pairs(np.int64(heavy.ctypes.data), cells, len(cross) // 4, pairs)
+            _weigh(cells, terms + 2 * PITCH, origin, np.int64(weighted.ctypes.data), sums)
+            _add_pairs(np.int64(weighted.ctypes.data), cells, len(cross) // 4, pairs)
     _gather_pairs(pairs, cross)
 
 
 @kernel
-def _weigh(cells: Any, weights: Any, origin: Floats, heavy: Any, sums: Floats) -> None:
-    """Centre the tile in place, and write it to `heavy` times the weights."""
+def _weigh(cells: Any, weights: Any, origin: Floats, weighted: Any, sums: Floats) -> None:
+    """Centre the tile in place, and write it to `weighted` times the weights."""
     out, total = np.int64(sums.ctypes.data), splat(0.0)
     for at in range(0, COLUMN, STEP):
         total = total + store(weights + at, load(weights + at) + splat(LEAST_WEIGHT))
@@ -385,7 +391,7 @@ def _weigh(cells: Any, weights: Any, origin: Floats, heavy: Any, sums: Floats) -
         column, center, total = cells + j * PITCH, splat(origin[j]), splat(0.0)
         for at in range(0, COLUMN, STEP):
             centred = store(column + at, load(column + at) - center)
-            total = total + store(heavy + j * PITCH + at, centred * load(weights + at))
+            total = total + store(weighted + j * PITCH + at, centred * load(weights + at))
         add_to(out + j * STEP, total)
 
 
@@ -409,13 +415,13 @@ def _group_sums(
     size: int,
     shifts: Floats,
     tile: Floats,
-    heavy: Floats,
+    weighted: Floats,
     turned: Floats,
     places: Layout,
 ) -> bool:
     """`places` has, for each grouping, the addresses of its codes and its table, and its size."""
-    width, rows = shifts.shape[1], np.int64(heavy.ctypes.data)
-    by_row, length = np.int64(turned.ctypes.data), 8 * len(heavy)
+    width, rows = shifts.shape[1], np.int64(weighted.ctypes.data)
+    by_row, length = np.int64(turned.ctypes.data), 8 * len(weighted)
     for start in range(0, size, TILE):
         cells = next_tile(layout, start, size, tile)
         weights = cells + width * PITCH
@@ -428,7 +434,7 @@ def _group_sums(
         for at in range(0, COLUMN, STEP):
             store(rows + width * PITCH + at, load(weights + at))
         count = min(TILE, size - start)
-        for first in range(0, len(heavy), LANES):
+        for first in range(0, len(weighted), LANES):
             for i in range(count):
                 some = read_lanes(rows + first * PITCH + 8 * i, PITCH, np.float64)
                 store(by_row + i * length + 8 * first, some)
@@ -486,8 +492,8 @@ def _residuals(
         for at in range(0, COLUMN, STEP):
             weight = load(weights + at)
             residual, low = _add_product(load(highs + at), zero, load(lows + at), splat(1.0))
-            heavy, low = _add_product(zero, low * weight, residual, weight)
-            squares = fma(store(highs + at, heavy), residual, squares)
+            weighted, low = _add_product(zero, low * weight, residual, weight)
+            squares = fma(store(highs + at, weighted), residual, squares)
             store(lows + at, low)
             store(ones + at, splat(1.0))  # its product is the sum of r
         add_to(out, squares)

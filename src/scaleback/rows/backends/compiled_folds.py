@@ -31,13 +31,18 @@ from scaleback.rows.devices import Array, Floats, Indices
 
 
 def fold_losses(
-    block: Block, shift: Shift, thetas: Floats, row_loss: RowLoss, homes: Array, left_out: Indices
+    block: Block,
+    shift: Shift,
+    thetas: Floats,
+    row_loss: RowLoss,
+    folds_of_rows: Array,
+    left_out: Indices,
 ) -> Floats:
     """`LossSums.sums` for each θ, over the rows whose home is neither fold that it leaves out."""
     check_lengths(block.width, shift.origin, thetas[0, 1:])
     check_lengths(len(thetas), left_out)
     extra = () if block.offset is None else (block.offset,)  # a last feature, of slope 1
-    inputs, _alive = kernel_inputs(block, (*block.x, *extra, homes, block.y), shift)
+    inputs, _alive = kernel_inputs(block, (*block.x, *extra, folds_of_rows, block.y), shift)
     thetas = np.column_stack([thetas, np.ones((len(thetas), len(extra)))])
     totals, work = aligned_zeros(len(thetas), 2 + thetas.shape[1], LANES), scratch(6)
     work[4] = row_loss.parameter
@@ -67,7 +72,7 @@ def _fold_losses(
         # Four registers of rows at a time, which stay in the first-level cache for every θ.
         for at in range(0, COLUMN, 4 * STEP):
             cells = first + at
-            homes = cells + width * PITCH
+            folds_of_rows = cells + width * PITCH
             for j in range(width):
                 for i in range(0, 4 * STEP, STEP):
                     look_ahead(layout, j, start, at + i)
@@ -86,10 +91,10 @@ def _fold_losses(
                 store(terms + 2 * STEP, c)
                 store(terms + 3 * STEP, d)
                 for i in range(0, 4 * STEP, STEP):
-                    home, weight = load(homes + i), load(homes + 2 * PITCH + i)
-                    apart = (home - splat(left_out[k, 0])) * (home - splat(left_out[k, 1]))
+                    fold, weight = load(folds_of_rows + i), load(folds_of_rows + 2 * PITCH + i)
+                    apart = (fold - splat(left_out[k, 0])) * (fold - splat(left_out[k, 1]))
                     store(weights + i, if_less(zero, apart * apart, weight, zero))
-                weighted_terms(row_loss, terms + 4 * PITCH, terms, homes + PITCH, weights)
+                weighted_terms(row_loss, terms + 4 * PITCH, terms, folds_of_rows + PITCH, weights)
                 out = np.int64(totals.ctypes.data) + k * totals.strides[0]
                 for i in range(0, 4 * STEP, STEP):
                     add_to(out, load(terms + i))

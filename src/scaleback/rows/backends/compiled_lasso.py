@@ -55,11 +55,15 @@ def _descend(
                 j = _largest(excess, width)
                 if j < 0:
                     break
-                excess[j], pull = 0.0, linear[j] - _dot(hessian[j], slopes, lanes)
-                if abs(pull) > lasso[j] * (1 + 1e-13):  # those before it may have met its need
-                    signs[j], half[:count] = math.copysign(1.0, pull), 0.0
+                excess[j], gradient_j = 0.0, linear[j] - _dot(hessian[j], slopes, lanes)
+                if abs(gradient_j) > lasso[j] * (
+                    1 + 1e-13
+                ):  # those before it may have met its need
+                    signs[j], half[:count] = math.copysign(1.0, gradient_j), 0.0
                     count = _enter(hessian, factor, order, count, j, step)
-                    half[count - 1] = (pull - lasso[j] * signs[j]) / factor[count - 1, count - 1]
+                    half[count - 1] = (gradient_j - lasso[j] * signs[j]) / factor[
+                        count - 1, count - 1
+                    ]
                     count = _settle(factor, order, count, lasso, slopes, signs, half, step, lanes)
             _slack(hessian, linear, slopes, slack)
         for j in range(width):

@@ -73,13 +73,13 @@ def _products(
         totals[last, 0] += weights[row] * y[row]
         totals[last, 1] += weights[row] * y[row] * y[row]
         for a in range(start, stop):
-            j, heavy = np.uint32(indices[a]), weights[row] * values[a]
-            totals[j, 0] += heavy
-            totals[j, 1] += heavy * values[a]
-            totals[j, 2] += heavy * y[row]
+            j, weighted = np.uint32(indices[a]), weights[row] * values[a]
+            totals[j, 0] += weighted
+            totals[j, 1] += weighted * values[a]
+            totals[j, 2] += weighted * y[row]
             if len(cross):
                 for b in range(start, a):
-                    cross[j, np.uint32(indices[b])] += heavy * values[b]
+                    cross[j, np.uint32(indices[b])] += weighted * values[b]
     for i in range(len(cross)):
         cross[i, i] = totals[i, 1]
         for k in range(i):

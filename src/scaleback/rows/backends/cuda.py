@@ -75,7 +75,7 @@ def _or_else(fallback: Callable[..., Any]) -> Callable[[Function], Function]:
 
 
 def _launch(kernel: Any, grid: tuple[int, ...], x: Array, *arguments: Any, **options: Any) -> None:
-    """On torch's current stream for the device that holds `x`."""
+    """Launch a kernel on torch's current stream for the device that holds `x`."""
     options.setdefault("enable_fp_fusion", True)  # Triton warns unless it is told
     with torch.cuda.device(x.device) if x.is_cuda else nullcontext():
         try:
@@ -225,14 +225,14 @@ def _column_sums(block: Block, shift: Shift, crossed: bool = False) -> Array:
 
 
 @_or_else(portable.margins)
-def margins(block: Block, shift: Shift, slopes: Floats, level: float) -> Array:
-    return _margins(block, shift, slopes, level)
+def margins(block: Block, shift: Shift, slopes: Floats, intercept: float) -> Array:
+    return _margins(block, shift, slopes, intercept)
 
 
-def _margins(block: Block, shift: Shift, slopes: Floats, level: float) -> Array:
+def _margins(block: Block, shift: Shift, slopes: Floats, intercept: float) -> Array:
     tiling = _streaming(block.width, cells=1024)
     padded, own = _padded(block.width, tiling), _factored(slopes, shift)
-    numbers = _numbers(block.example, padded, shift.origin, own, level)
+    numbers = _numbers(block.example, padded, shift.origin, own, intercept)
     out, done = _empty(numbers, block.size), 0
     for x, _ in _matrices(block):
         grid, arguments = (-(-len(x) // tiling.rows),), (numbers, out[done:], *x.shape, padded)
@@ -250,14 +250,14 @@ def loss(
     block: Block,
     shift: Shift,
     slopes: Floats,
-    level: float,
+    intercept: float,
     row_loss: RowLoss,
     gradients: bool = False,
     hessian_weights: bool = False,
 ) -> LossSums:
     if block.width > widest_fused or gradients or hessian_weights:
-        return _loss_by_rows(block, shift, slopes, level, row_loss, gradients, hessian_weights)
-    sums, _ = _loss_sums(block, shift.origin, _factored(slopes, shift), level, row_loss, 0.0)
+        return _loss_by_rows(block, shift, slopes, intercept, row_loss, gradients, hessian_weights)
+    sums, _ = _loss_sums(block, shift.origin, _factored(slopes, shift), intercept, row_loss, 0.0)
     sums[3:] = _factored(sums[3:], shift)
     return LossSums(sums, None, None)
 
@@ -267,27 +267,27 @@ def loss_and_moments(
     block: Block,
     shift: Shift,
     slopes: Floats,
-    level: float,
+    intercept: float,
     row_loss: RowLoss,
     origin: Floats,
     unit: float,
 ) -> tuple[Floats, Moments] | None:
     """The kernel shifts a row once, so the equation is moved to `origin` and its gradient back."""
     away = origin - shift.origin
-    level += float(slopes @ away)
-    sums, moments = _loss_sums(block, origin, slopes, level, row_loss, unit)
+    intercept += float(slopes @ away)
+    sums, moments = _loss_sums(block, origin, slopes, intercept, row_loss, unit)
     sums[3:] += sums[2] * away
     return sums, moments
 
 
 def _loss_sums(
-    block: Block, origin: Floats, slopes: Floats, level: float, row_loss: RowLoss, unit: float
+    block: Block, origin: Floats, slopes: Floats, intercept: float, row_loss: RowLoss, unit: float
 ) -> tuple[Floats, Moments]:
     tiling = _fused(_LOSS, block.width + 2)
     assert tiling is not None
     width, p, terms = tiling.width, block.width, traced(row_loss.terms)
     scalars = row_loss.parameter, unit and 1 / unit, LEAST_WEIGHT
-    rows = np.append(origin, -1.0), np.append(slopes, level), scalars
+    rows = np.append(origin, -1.0), np.append(slopes, intercept), scalars
     numbers, total = _numbers(block.example, width, *rows), None
     for x, piece in _matrices(block):
         grid, sizes, options = _Plan.of(x, tiling, width)
@@ -305,7 +305,7 @@ def _loss_by_rows(
     block: Block,
     shift: Shift,
     slopes: Floats,
-    level: float,
+    intercept: float,
     row_loss: RowLoss,
     gradients: bool,
     hessian_weights: bool,
@@ -314,7 +314,7 @@ def _loss_by_rows(
     xp, p = namespace(block.y), block.width
     total, firsts, seconds = _empty(block.y, p + 3).zero_(), [], []
     for piece in block.split(DEVICE_TILE_ROWS):
-        eta = _margins(piece, shift, slopes, level)
+        eta = _margins(piece, shift, slopes, intercept)
         eta = eta if piece.offset is None else eta + piece.offset
         terms = row_loss.terms(xp, eta, as_float64(piece.y), row_loss.parameter)
         if (weights := piece.weights) is not None:

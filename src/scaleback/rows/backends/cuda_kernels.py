@@ -63,10 +63,10 @@ def cross_products(
         z = tl.where(live[:, None], x - origin[None, :], 0.0)
         if SCALED:
             z *= factor[None, :]
-        heavy = z
+        weighted = z
         if W is not None:
-            heavy = z * _values(W, r, live, w_stride)[:, None]
-        cross = tl.dot(tl.trans(z), heavy, cross, out_dtype=tl.float64)
+            weighted = z * _values(W, r, live, w_stride)[:, None]
+        cross = tl.dot(tl.trans(z), weighted, cross, out_dtype=tl.float64)
     out += program * (WIDTH + 2) * WIDTH
     tl.store(out + c[:, None] * WIDTH + c[None, :], cross)
     tl.store(out + WIDTH * WIDTH + c, tl.min(low, 0))
@@ -82,7 +82,7 @@ def loss_sums(
     """A row with the loss and the error, then the Hessian over [x, 1] with the gradient beside it.
 
     The gradient alone would be no quicker: tensor cores do the product, and it spares registers.
-    `numbers` is the origin, the slopes and level, and three scalars: the family's parameter, a
+    `numbers` is the origin, the slopes and intercept, and three scalars: the family's parameter, a
     factor and the least weight. With a factor, a row weighs its gradient times that, squared.
     """
     program, programs = tl.program_id(0), tl.num_programs(0)
@@ -116,8 +116,8 @@ def loss_sums(
         score = gradient * factor
         second = tl.where(r < m, tl.where(factor != 0, score * score, second) + least, 0.0)
         gradient, second = _opaque(gradient), _opaque(second)  # or the layout of `z` reaches back
-        heavy = tl.where(c[None, :] == p + 1, gradient[:, None], z * second[:, None])
-        total = tl.dot(tl.trans(z), heavy, total, out_dtype=tl.float64)
+        weighted = tl.where(c[None, :] == p + 1, gradient[:, None], z * second[:, None])
+        total = tl.dot(tl.trans(z), weighted, total, out_dtype=tl.float64)
     out += program * (WIDTH + 1) * WIDTH
     tl.store(out + c, tl.where(c == 0, tl.sum(losses, 0), tl.sum(errors, 0)))
     tl.store(out + (c[:, None] + 1) * WIDTH + c[None, :], total)
@@ -148,12 +148,12 @@ def column_sums(
         low = tl.where(live[:, None] & (x < low), x, low)
         high = tl.where(live[:, None] & (x > high), x, high)
         z = tl.where(live[:, None], (x - origin[None, :]) * factor[None, :], 0.0)
-        heavy = z
+        weighted = z
         if W is not None:
             w = _values(W, r, live, w_stride)[:, None]
-            heavy = z * w
-        sums += heavy
-        squares += heavy * z
+            weighted = z * w
+        sums += weighted
+        squares += weighted * z
         if Copy is not None:
             if W is not None:
                 z *= tl.sqrt(w)
@@ -170,7 +170,7 @@ def row_margins(
     X, row_stride, column_stride, numbers, out, m, p, padded,
     ROWS: tl.constexpr, WIDTH: tl.constexpr,
 ):  # fmt: skip
-    """One tile of rows a program. `numbers` is the origin, the slopes and the level."""
+    """One tile of rows a program. `numbers` is the origin, the slopes and the intercept."""
     r = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     live = r < m
     terms = tl.zeros((ROWS, WIDTH), tl.float64)

@@ -18,7 +18,7 @@ def _operator(template: str) -> Callable[..., Any]:
 class _Value:
     """A variable of the function that is being written."""
 
-    def __init__(self, source: "_Source", name: str) -> None:
+    def __init__(self, source: "_Writer", name: str) -> None:
         self.source, self.name = source, name
 
     __add__ = __radd__ = _operator("{0} + {1}")
@@ -34,7 +34,7 @@ class _Value:
         raise TypeError("A row's loss must not branch: use xp.where.")
 
 
-class _Source:
+class _Writer:
     """The `xp` that the loss is given."""
 
     float64 = None
@@ -82,7 +82,7 @@ def _spelt(value: _Value | float) -> str:
 @cache
 def traced(terms: Callable[..., Any]) -> Any:
     """A Triton function of `(eta, y, parameter)` that returns the four `RowTerms`."""
-    source = _Source()
+    source = _Writer()
     results = terms(source, *(_Value(source, name) for name in ("eta", "y", "parameter")))
     body = [*source.lines, f"return {', '.join(map(_spelt, results))}"]
     name = f"row_terms_{zlib.crc32(str(body).encode()):x}"  # no cache can mistake it for another

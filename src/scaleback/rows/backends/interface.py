@@ -38,7 +38,7 @@ class RowLoss(NamedTuple):
 
 class LossSums(NamedTuple):
     sums: Floats
-    """Weighted: the loss, the error, then the gradient in the level and in each slope."""
+    """Weighted: the loss, the error, then the gradient in the intercept and in each slope."""
     gradients: Array | None
     hessian_weights: Array | None
     """Those of each row, times its weight, where they were asked for."""
@@ -79,20 +79,20 @@ class Backend(Protocol):
 
     def products(self, block: Block, shift: Shift, diagonal: bool) -> Products: ...
 
-    def margins(self, block: Block, shift: Shift, slopes: Floats, level: float) -> Array:
-        """`level + shifted x · slopes` for each row."""
+    def margins(self, block: Block, shift: Shift, slopes: Floats, intercept: float) -> Array:
+        """`intercept + shifted x · slopes` for each row."""
 
     def loss(
         self,
         block: Block,
         shift: Shift,
         slopes: Floats,
-        level: float,
+        intercept: float,
         row_loss: RowLoss,
         gradients: bool = False,
         hessian_weights: bool = False,
     ) -> LossSums:
-        """At the margins plus the block's offset."""
+        """The loss and its gradient, at the margins plus the block's offset."""
 
     def group_sums(
         self, block: Block, shift: Shift, groupings: list[tuple[Indices, int]]
@@ -121,7 +121,7 @@ class FusedBackend(Backend, Protocol):
         block: Block,
         shift: Shift,
         slopes: Floats,
-        level: float,
+        intercept: float,
         row_loss: RowLoss,
         origin: Floats,
         unit: float,

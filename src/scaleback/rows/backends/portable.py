@@ -22,6 +22,7 @@ from scaleback.rows.devices import (
     Floats,
     Indices,
     as_float64,
+    host_floats,
     is_sparse,
     namespace,
     to_device_of,
@@ -63,7 +64,7 @@ def _sums_over(rows: Array, weights: Array | None, shift: Shift, diagonal: bool)
 
 def _device_products(block: Block, shift: Shift, diagonal: bool) -> Products:
     """Sums stay on the device, and are fetched in one wait."""
-    xp, moved = namespace(block.example), shift.beside(block.example)
+    xp, moved = namespace(block.example), shift.on_device_of(block.example)
     total: list[Array] = []
     merges = xp.add, xp.add, xp.add, xp.minimum, xp.maximum
     for tile in tiles(block):
@@ -79,22 +80,24 @@ def _device_products(block: Block, shift: Shift, diagonal: bool) -> Products:
 def _sparse_products(tile: Block, shift: Shift, diagonal: bool) -> Products:
     raw = matrix(tile.with_target(), tile.size)
     rows = matrix([raw], tile.size, shift)
-    heavy = weighted(rows, tile.weights)
-    cross = rows.multiply(heavy).sum(axis=0) if diagonal else (rows.T @ heavy).toarray()
+    with_weights = weighted(rows, tile.weights)
+    cross = (
+        rows.multiply(with_weights).sum(axis=0) if diagonal else (rows.T @ with_weights).toarray()
+    )
     return Products(
         float(tile.size if tile.weights is None else tile.weights.sum(dtype=float)),
-        np.ravel(heavy.sum(axis=0)),
+        np.ravel(with_weights.sum(axis=0)),
         np.ravel(cross) if diagonal else cross,
         np.ravel(raw.min(axis=0).toarray()),
         np.ravel(raw.max(axis=0).toarray()),
     )
 
 
-def margins(block: Block, shift: Shift, slopes: Floats, level: float) -> Array:
+def margins(block: Block, shift: Shift, slopes: Floats, intercept: float) -> Array:
     example = block.example
     xp = namespace(example)
     moved = to_device_of(example, slopes)
-    pieces = [rows @ moved + level for _, rows in shifted_tiles(block, shift)]
+    pieces = [rows @ moved + intercept for _, rows in shifted_tiles(block, shift)]
     return pieces[0] if len(pieces) == 1 else xp.concat(pieces)
 
 
@@ -102,7 +105,7 @@ def loss(
     block: Block,
     shift: Shift,
     slopes: Floats,
-    level: float,
+    intercept: float,
     row_loss: RowLoss,
     gradients: bool = False,
     hessian_weights: bool = False,
@@ -112,7 +115,7 @@ def loss(
     firsts, seconds = [], []
     join = np.array if xp is np else xp.stack
     for tile, rows in shifted_tiles(block, shift):
-        eta = rows @ moved + (level if tile.offset is None else level + tile.offset)
+        eta = rows @ moved + (intercept if tile.offset is None else intercept + tile.offset)
         terms = row_loss.terms(xp, eta, as_float64(tile.y), row_loss.parameter)
         losses, gradient, second, error = (weighted(each, tile.weights) for each in terms)
         sums = join([xp.sum(each) for each in (losses, error, gradient)])
@@ -124,12 +127,12 @@ def loss(
 
 
 def group_sums(block: Block, shift: Shift, groupings: list[tuple[Indices, int]]) -> list[Floats]:
-    weights = None if block.weights is None else to_host(as_float64(block.weights))
+    weights = None if block.weights is None else host_floats(block.weights)
     tables = [np.empty((len(shift.origin) + 1, count)) for _, count in groupings]
     for j, origin in enumerate((*shift.origin, None)):
         values = weights
         if origin is not None:
-            values = to_host(as_float64(column_of(block.with_target(), j))) - origin
+            values = host_floats(column_of(block.with_target(), j)) - origin
             values = weighted(values if shift.factor is None else values * shift.factor[j], weights)
         for table, (codes, count) in zip(tables, groupings, strict=True):
             table[j] = np.bincount(codes, values, count)
@@ -155,15 +158,15 @@ def residuals(block: Block, shift: Shift, vector: Floats, constant: float) -> Do
         high, low = two_sum(exact[:, 0], constant)
         high, more = two_sum(high, exact[:, 1])
         high, low = two_sum(high, low + more + exact[:, 2] + tail @ whole)
-        heavy = high
+        with_weights = high
         if tile.weights is not None:
-            heavy, more = two_product(high, as_float64(tile.weights))
+            with_weights, more = two_product(high, as_float64(tile.weights))
             low = weighted(low, tile.weights) + more
-        pieces = slices(heavy, 53 - _ROW_BITS - tile.size.bit_length(), 4)
+        pieces = slices(with_weights, 53 - _ROW_BITS - tile.size.bit_length(), 4)
         stacked = xp.stack([*pieces[:-1], pieces[-1] + low])
         sums = xp.zeros((5, 2 + len(vector)), dtype=xp.float64, device=whole.device)
         sums[:4, 1], sums[:4, 2:] = xp.sum(stacked, axis=1), dot(stacked, head)
-        sums[4, 0], sums[4, 2:] = xp.sum(heavy * high), heavy @ tail
+        sums[4, 0], sums[4, 2:] = xp.sum(with_weights * high), with_weights @ tail
         found.append(sums)
     total = DoubleDouble.zeros(2 + len(vector))
     for row in to_host(xp.concat(found)):

@@ -28,8 +28,8 @@ class Shift(NamedTuple):
     origin: Floats
     factor: Floats | None = None
 
-    def beside(self, array: Array) -> "Shift":
-        """On the device that holds `array`."""
+    def on_device_of(self, array: Array) -> "Shift":
+        """A copy on the device that holds `array`."""
         factor = None if self.factor is None else to_device_of(array, self.factor)
         return Shift(to_device_of(array, self.origin), factor)
 
@@ -48,7 +48,7 @@ def shifted_tiles(block: Block, shift: Shift, *sizes: int) -> Iterator[tuple[Blo
     pieces = tiles(block, *sizes)
     if namespace(block.example) is np or not (shift.origin.any() or shift.factor is not None):
         return ((tile, matrix(tile.x, tile.size, shift)) for tile in pieces)
-    origin, factor = shift.beside(block.example)
+    origin, factor = shift.on_device_of(block.example)
     each = ((tile, matrix(tile.x, tile.size) - origin) for tile in pieces)
     return each if factor is None else ((tile, rows * factor) for tile, rows in each)
 
@@ -113,7 +113,7 @@ def _sparse_matrix(parts: Sequence[Array], shift: Shift | None) -> Array:
 
 
 def down(reduction: Callable[..., Array], rows: Array) -> Array:
-    """Of each column. A GPU gives a column one thread, so many rows are first laid side by side."""
+    """Reduce each column. A GPU gives a column one thread, so rows are first laid side by side."""
     (size, width), xp = rows.shape, namespace(rows)
     if type(rows) is np.ndarray and reduction in _UFUNCS:
         return _UFUNCS[reduction].reduce(rows, axis=0)
