@@ -38,7 +38,7 @@ class Logistic(Family):
         odds = xp.exp(-xp.abs(eta))  # of the less likely class, so they never overflow
         likelier = 1.0 / (1.0 + odds)
         unlikelier = odds * likelier
-        is_wrong = against >= 0.0
+        is_wrong = against >= 1e-300 * y  # even odds predict the positive class
         wrong = xp.astype(is_wrong, xp.float64)
         gradient = sign * xp.where(is_wrong, likelier, unlikelier)
         return RowTerms(xp.log1p(odds) + wrong * against, gradient, likelier * unlikelier, wrong)

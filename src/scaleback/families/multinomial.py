@@ -45,7 +45,7 @@ class Multinomial(Family):
         total = against + own_odds
         loss = xp.log1p(against + (own_odds - 1.0)) - own
         gradient = xp.where(is_own, -against, others) / total
-        wrong = as_float64(xp.max(others, axis=0) >= own_odds)
+        wrong = as_float64(as_float64(xp.argmax(eta, axis=0)) != y)  # a tie goes to the first
         return RowTerms(loss, gradient.T, (odds / total).T, wrong)
 
     def link(self, mean: Floats) -> Floats:

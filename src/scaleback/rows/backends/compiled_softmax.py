@@ -111,15 +111,15 @@ def _to_gradients(etas: Any, count: int, y: Any, spare: Any, totals: Any) -> Non
     """Turn the linear predictors into weighted gradients, and `y` into a column of ones."""
     zero, near, one, weights = splat(0.0), splat(0.25), splat(1.0), y + PITCH
     for at in range(0, COLUMN, STEP):
-        top, own, rival = splat(-np.inf), zero, splat(-np.inf)
+        top, own, chosen = splat(-np.inf), zero, zero
         for k in range(count):
             eta, miss = load(etas + k * PITCH + at), load(y + at) - splat(float(k))
+            chosen = if_less(top, eta, miss, chosen)  # how far the first likeliest is from `y`
             top, own = if_less(top, eta, eta, top), if_less(miss * miss, near, eta, own)
-            rival = if_less(miss * miss, near, rival, if_less(rival, eta, eta, rival))
         for k in range(count):
             store(etas + k * PITCH + at, load(etas + k * PITCH + at) - top)
         add_to(totals, (top - own) * load(weights + at))
-        add_to(totals + STEP, if_less(rival, own, zero, load(weights + at)))
+        add_to(totals + STEP, if_less(chosen * chosen, near, zero, load(weights + at)))
     for k in range(count):
         for at in range(0, COLUMN, 8 * SPAN):
             exp_in_place(etas + k * PITCH + at)
