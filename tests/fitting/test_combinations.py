@@ -161,3 +161,28 @@ def test_robust_scaling_of_categories_in_a_large_table():
     assert model.training.affine.center == pytest.approx(middle)
     spread = np.where(upper > lower, upper - lower, columns.std(axis=0, ddof=1))
     assert model.training.affine.spread == pytest.approx(spread)
+
+
+@pytest.mark.parametrize(("classes", "rows"), [(2, 40), (4, 40), (4, 240_000)])
+def test_even_odds_are_as_accurate_as_their_predictions(classes, rows):
+    x, y = np.random.default_rng(14).normal(size=(rows, 2)), np.arange(rows) % classes
+    model = scaleback.fit(x, y, model="multinomial" if classes > 2 else "logistic", lasso=1)
+    assert model.metrics["accuracy"] == np.mean(model.predict(x) == y) == 1 / classes
+
+
+def test_a_column_may_be_named_inf(tmp_path):
+    (path := tmp_path / "a.csv").write_text("year,inf,rate\n1948,8,3\n1949,-1,6\n1950,1.5,5\n")
+    assert scaleback.fit(path, target="rate").features == ["year", "inf"]
+
+
+def test_gaps_in_the_target_get_advice_that_works():
+    table = {"x": np.arange(10.0), "y": [1.0, 2.0, 4.0] + [np.nan] * 7}
+    with pytest.raises(scaleback.ScalebackError, match="keep only the rows that have one"):
+        scaleback.fit(table, missing="fill")
+
+
+def test_the_weights_are_a_feature_only_if_the_formula_lists_its_terms():
+    table = dict(zip("xwy", np.random.default_rng(15).uniform(1, 2, (3, 20)), strict=True))
+    with pytest.raises(scaleback.ScalebackError, match="list the terms"):
+        scaleback.fit(table, formula="y ~ . + log(w)", weights="w")
+    assert scaleback.fit(table, formula="y ~ x + log(w)", weights="w").features == ["x", "log(w)"]

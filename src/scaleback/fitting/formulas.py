@@ -120,6 +120,11 @@ def _bound(text: str, dataset: Dataset) -> _Terms:
     except KeyError as error:
         (name,), ignored = error.args, Finder(list(dataset.ignored))
         if (at := ignored.named(name)) is None:
+            if Formula.parse(text).has_dot and Finder(dataset.layout).named(name) is not None:
+                raise UsageError(
+                    f"The formula uses {name!r}, which another option takes. To make it a feature "
+                    "too, list the terms in place of the dot."
+                ) from None
             Finder([column.name for column in dataset.columns]).find(name, "formula")
             raise UsageError(f"The formula names {name!r}, which is no feature here.") from None
         reason = list(dataset.ignored.values())[at]

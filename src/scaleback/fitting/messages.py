@@ -54,8 +54,10 @@ def too_many_gaps(dataset: Dataset, lost: Lost, only: object = None) -> Scalebac
     names, order = column_names(dataset), np.argsort(-gaps, kind="stable")
     blamed = [f"{names[j]!r} ({gaps[j]:,} missing)" for j in order if gaps[j] > gaps.max() / 4]
     left = "" if only is None else f", and the target {names[-1]!r} is {only!r} in all the rest"
+    advice = "Leave those columns out with --ignore, or fill them with --missing fill."
+    if 2 * gaps[-1] > dataset.source.count:  # neither would help
+        advice = "A target is never filled: keep only the rows that have one, or check --target."
     return ScalebackError(
         f"Missing cells would cost {lost.rows:,} of {dataset.source.count:,} rows{left}. To blame: "
-        f"{listed(blamed)}. Leave those columns out with --ignore, or fill them with "
-        "--missing fill."
+        f"{listed(blamed)}. {advice}"
     )

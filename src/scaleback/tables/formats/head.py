@@ -115,4 +115,7 @@ class Head:
             forms[at].form in (sp.BLANK, sp.GAP) or bool(_SHEET_ERROR.fullmatch(row[at]))
             for at in self.numeric
         )
-        return numbers, len(self.numeric) - numbers - empty
+        words = len(self.numeric) - numbers - empty
+        if words and numbers == sum(cell.strip().lower() == "inf" for cell in row):
+            return 0, words + numbers  # among names, `inf` is inflation
+        return numbers, words
