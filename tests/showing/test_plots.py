@@ -206,7 +206,7 @@ def test_a_coefficient_whose_name_no_font_has_is_drawn_as_boxes():
 def test_a_name_is_drawn_with_whichever_font_has_it(monkeypatch):
     """The letter is in a font that matplotlib brings, though not in its default one."""
     fonts = matplotlib.font_manager.fontManager
-    stix = fonts.findfont(matplotlib.font_manager.FontProperties(["STIXGeneral"]))
+    stix = fonts.findfont(matplotlib.font_manager.FontProperties(family=["STIXGeneral"]))
     own = matplotlib.font_manager.FontEntry(fname=str(stix), name="Another", weight=400)
     monkeypatch.setattr(fonts, "ttflist", [*fonts.ttflist, own])
     figure = scaleback.fit({"ℊ": [1, 2, 3], "y": [1, 2, 4]}).plot()
