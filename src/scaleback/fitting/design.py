@@ -15,6 +15,7 @@ from scaleback.fitting.fills import complete_rows, with_fills
 from scaleback.fitting.levels import Levels
 from scaleback.fitting.messages import column_names, naming_cells, out_of_range, too_many_gaps
 from scaleback.fitting.rare_levels import RareLevels
+from scaleback.fitting.scaling_methods import scaling_of
 from scaleback.fitting.tally import Tally, tally_rows
 from scaleback.fitting.target import check_model, choose_family, only_value, recoded
 from scaleback.fitting.width import goes_wide
@@ -24,6 +25,7 @@ from scaleback.rows.block import Block, gather
 from scaleback.rows.source import LocalSource, Source
 from scaleback.rows.summary import Summary
 from scaleback.rows.wide import WIDE_FROM
+from scaleback.solvers.affine import Affine
 from scaleback.solvers.standardized import Standardized
 from scaleback.tables.dataset import Dataset, Progress
 from scaleback.tables.inputs import open_dataset
@@ -41,6 +43,10 @@ class Design:
     data: Standardized
     """The same rows, as features."""
     tally: Tally
+
+    def scaling(self, options: Options) -> Affine:
+        data = self.data
+        return scaling_of(data, self.family, options, self.tally.whole_weights, data.source)
 
     @property
     def summary(self) -> Summary:

@@ -8,7 +8,7 @@ import numpy as np
 from scaleback.fitting.design import Design
 from scaleback.inference.findings import LostClasses
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Floats, as_float64, to_host
+from scaleback.rows.devices import Floats, host_floats
 from scaleback.rows.gaps import find_gaps
 from scaleback.terms.column import fills_of
 
@@ -25,8 +25,8 @@ def with_lost_classes(design: Design, shares: Floats) -> Design:
 
 
 def _lost_sums(count: int, is_fatal: np.ndarray, block: Block) -> Floats:
-    y = to_host(as_float64(block.y))
-    weights = np.ones(block.size) if block.weights is None else to_host(as_float64(block.weights))
+    y = host_floats(block.y)
+    weights = block.host_weights()
     weighed = np.flatnonzero((weights > 0) & np.isfinite(y))
     rows, columns = find_gaps(block._replace(y=None).take(weighed))
     rows, columns = weighed[rows[is_fatal[columns]]], columns[is_fatal[columns]]

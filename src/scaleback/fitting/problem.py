@@ -10,7 +10,7 @@ from scaleback.errors import ScalebackError
 from scaleback.fitting.design import Design
 from scaleback.fitting.levels import named_baselines
 from scaleback.fitting.rare_levels import RareLevels
-from scaleback.fitting.scaling_methods import penalty_scale, scaling_of
+from scaleback.fitting.scaling_methods import penalty_scale
 from scaleback.model.training import Regularization
 from scaleback.options import Options
 from scaleback.phrases import listed
@@ -42,7 +42,7 @@ class Problem:
     @classmethod
     def of(cls, design: Design, options: Options) -> "Problem":
         """Choose the scaling, and any penalty left to cross-validation."""
-        problem = cls(design, options, _scaling(design, options))
+        problem = cls(design, options, design.scaling(options))
         ridge, lasso = options.ridge, options.lasso
         if isinstance(ridge, str) or isinstance(lasso, str):
             from scaleback.fitting.tuning import tune_penalty
@@ -56,7 +56,7 @@ class Problem:
     def rescaled(self, method: str) -> "Problem":
         """The same rows and penalty strengths under another scaling method."""
         options = replace(self.options, scale=method)
-        return replace(self, options=options, affine=_scaling(self.design, options))
+        return replace(self, options=options, affine=self.design.scaling(options))
 
     @property
     def penalty(self) -> Penalty | None:
@@ -123,8 +123,3 @@ class Problem:
             f"the best coefficients are infinite.{detail}",
             names,
         )
-
-
-def _scaling(design: Design, options: Options) -> Affine:
-    data = design.data
-    return scaling_of(data, design.family, options, design.tally.whole_weights, data.source)

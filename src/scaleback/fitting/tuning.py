@@ -10,7 +10,7 @@ import numpy as np
 from scaleback.errors import ScalebackError
 from scaleback.fitting.design import Design
 from scaleback.fitting.messages import out_of_range
-from scaleback.fitting.scaling_methods import penalty_scale, scaling_of
+from scaleback.fitting.scaling_methods import penalty_scale
 from scaleback.fitting.splits import FoldError, splits_of
 from scaleback.model.training import Regularization
 from scaleback.options import Options
@@ -32,7 +32,7 @@ def tune_penalty(design: Design, options: Options, affine: Affine) -> Regulariza
     shown = all(design.tally.by_fold)  # else these are the training rows of a validation fold
     try:
         by_fold = path.held_out_losses(_folds(design, options), data, design.family, shown)
-        losses = _in_common(by_fold).sum(axis=0)[0] / data.weight
+        losses = _common_part(by_fold).sum(axis=0)[0] / data.weight
     except FoldError as error:
         advice = "Lower --folds, or give" if design.summary.rows < options.folds else "Give"
         raise ScalebackError(f"{error} {advice} the penalty as a number.") from None
@@ -57,14 +57,14 @@ def tuned_in_folds(design: Design, options: Options) -> dict[int, Options]:
     design, tried = _for_many_passes(design), []
     try:
         for _, train, *_ in splits_of(design, count):
-            path = _path(train, options, _scaling(train, options))
+            path = _path(train, options, train.scaling(options))
             tried.append(path.lassos if is_lasso else path.ridges)
         if len(tried) < count or not all_finite(logs := np.log(tried)):
             return {}
         shared = np.geomspace(np.max(tried), np.min(tried), len(tried[0]))
         path = path._replace(**{"lassos" if is_lasso else "ridges": shared})
         by_pair = path.held_out_losses(_pairs(design, options), design.data, design.family, False)
-        scored = _in_common(by_pair)
+        scored = _common_part(by_pair)
     except ScalebackError:
         return {}
     losses = np.zeros((count, scored.shape[-1]))
@@ -75,7 +75,8 @@ def tuned_in_folds(design: Design, options: Options) -> dict[int, Options]:
         return {}
     places = (logs - np.log(shared[0])) / np.log(shared[1] / shared[0])
     chosen = (
-        own[_between(*curve).argmin()] for own, *curve in zip(tried, losses, places, strict=True)
+        own[_interpolated(*curve).argmin()]
+        for own, *curve in zip(tried, losses, places, strict=True)
     )
     return {
         fold: replace(options, lasso=float(value))
@@ -86,20 +87,20 @@ def tuned_in_folds(design: Design, options: Options) -> dict[int, Options]:
 
 
 def _can_choose(losses: Floats, data: Standardized) -> bool:
-    """Not by squares that have all overflowed, or all vanished."""
+    """Whether the losses can rank the penalties: they have neither overflowed nor vanished."""
     vanished = np.abs(losses).max() < 1e-300 and not data.y.inert
     return all_finite(losses) and not vanished and losses.min() * data.weight < LARGEST_LOSS
 
 
-def _in_common(losses: Iterable[Floats]) -> Floats:
-    """As far along the path as all of them went."""
+def _common_part(losses: Iterable[Floats]) -> Floats:
+    """The folds' losses, cut to the length of the shortest path."""
     losses = list(losses)
     length = min(each.shape[-1] for each in losses)
     # A far row that is held out can overflow under the log link, which only rules that value out.
     return np.fmin([each[:, :length] for each in losses], LARGEST_LOSS)
 
 
-def _between(values: Floats, places: Floats) -> Floats:
+def _interpolated(values: Floats, places: Floats) -> Floats:
     """The values at fractional indices, by the cubic through the nearest four."""
     places = np.minimum(places, len(values) - 1)
     first = np.clip(places.astype(np.intp) - 1, 0, len(values) - 4)
@@ -112,11 +113,6 @@ def _between(values: Floats, places: Floats) -> Floats:
 def _path(design: Design, options: Options, affine: Affine) -> Path:
     ridge, lasso = (None if each == "auto" else each for each in (options.ridge, options.lasso))
     return Path.over(design.data, design.family, penalty_scale(options, affine), ridge, lasso)
-
-
-def _scaling(design: Design, options: Options) -> Affine:
-    data = design.data
-    return scaling_of(data, design.family, options, design.tally.whole_weights, data.source)
 
 
 def _folds(design: Design, options: Options) -> Iterator[Fold]:
@@ -136,7 +132,7 @@ def _pairs(design: Design, options: Options) -> Iterator[Fold]:
 def _fold(
     whole: Design, options: Options, train: Design, left_out: tuple[int, int], *held: Held
 ) -> Fold:
-    scale = penalty_scale(options, _scaling(train, options))
+    scale = penalty_scale(options, train.scaling(options))
     if whole.tally.filled or (whole.data.is_wide and not options.lasso):
         return Fold(train.data, scale, held)
     # A path takes many passes, so spare each its copy.

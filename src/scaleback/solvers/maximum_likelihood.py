@@ -160,7 +160,7 @@ def free_places(data: Standardized, family: Family, kept: Indices, penalised: bo
 
 
 def start(data: Standardized, family: Family, kept: Indices, penalty: Penalty | None) -> Newton:
-    """From the fit of a sample where one is fair to the data, else with no slopes."""
+    """Start Newton's method from the fit of a sample if that is fair, else with no slopes."""
     objective, free = likelihood_of(data, family), free_places(data, family, kept, bool(penalty))
     is_ridge = bool(family.shape) and penalty is not None and not penalty.lasso
     if family.shape and len(free) > _WIDEST_JOINT and not is_ridge:

@@ -17,7 +17,7 @@ FLAT = 1e-15
 """A decrement below this is lost in the rounding of the loss."""
 _STEPS_PER_HESSIAN = 40
 _LONGEST_STEP = 3.0
-"""As the root mean square of what a step adds to the rows' linear predictors."""
+"""A step may add this much to the rows' linear predictors, as a root mean square."""
 
 
 @dataclass(eq=False, slots=True)

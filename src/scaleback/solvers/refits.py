@@ -117,7 +117,7 @@ class _FoldFit:
 def _hessian(
     data: Standardized, family: Family, whole: Solution, theta: Floats
 ) -> tuple[DenseHessian, np.ndarray]:
-    """That of the whole fit, and which coefficients it covers."""
+    """The whole fit's Hessian, and which coefficients it covers."""
     if whole.inverse_hessian is None:
         hessian = Likelihood(data, family).with_hessian(theta)[1]
         assert isinstance(hessian, DenseHessian)

@@ -5,10 +5,11 @@ import re
 import numpy as np
 
 from scaleback.inference.checks.association import ranks_of
-from scaleback.inference.checks.wording import named, option
+from scaleback.inference.checks.wording import option
 from scaleback.inference.evidence import Evidence
 from scaleback.inference.findings import Check
 from scaleback.inference.student import joint_tail
+from scaleback.phrases import with_and
 from scaleback.rows.devices import Floats
 
 _CODES = re.compile(r"id|code|(zip|post|postal)(code)?|fips|subject")
@@ -73,8 +74,8 @@ def column_codes(fit: Evidence) -> list[Check]:
         return []
     holds, it = ("holds", "it") if len(names) == 1 else ("hold", "them")
     message = (
-        f"{named(names)} {holds} whole numbers that look like codes, but the fit treats {it} as "
-        "amounts, as if a higher code meant more of something. If they are codes, "
+        f"{with_and(names, 4)} {holds} whole numbers that look like codes, but the fit treats "
+        f"{it} as amounts, as if a higher code meant more of something. If they are codes, "
         f"{option('--categorical', ','.join(names))} gives each its own effect."
     )
     return [Check("maybe_codes", tuple(names), message)]

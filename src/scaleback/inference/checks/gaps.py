@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from scaleback.inference.checks.wording import amount, named
+from scaleback.inference.checks.wording import amount
 from scaleback.inference.evidence import Evidence
 from scaleback.inference.findings import Check, LostClasses
+from scaleback.phrases import with_and
 
 
 def dropped_rows_differ(fit: Evidence) -> list[Check]:
@@ -52,7 +53,7 @@ def _differ(
             f"their {fit.target} averages {amount(means[-1])}, against {amount(mean)} in the rest"
         )
     message = (
-        f"The rows dropped for gaps, chiefly in {named(names)}, are not like the others: "
+        f"The rows dropped for gaps, chiefly in {with_and(names, 4)}, are not like the others: "
         f"{contrast}. The model may be wrong for such rows. --missing fill keeps them."
     )
     return [Check("dropped_rows_differ", names, message)]

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from scaleback.inference.checks.association import unexplained_by
-from scaleback.inference.checks.wording import named, option
+from scaleback.inference.checks.wording import option
 from scaleback.inference.evidence import Evidence
 from scaleback.inference.findings import Check
+from scaleback.phrases import with_and
 from scaleback.rows.devices import Floats
 
 _EXACT = 1e-10
@@ -77,7 +78,7 @@ def _as_sum(fit: Evidence) -> Leaks:
     names = fit.names_of(needed)
     parts = (np.abs(np.abs(slopes * fit.y.size / fit.x.size)[needed] - 1) < 0.01).all()
     copy = len(names) == 1 and unexplained < 1e-6
-    sources = named(names) + ", with the absorbed effects" * bool(fit.absorbed)
+    sources = with_and(names, 4) + ", with the absorbed effects" * bool(fit.absorbed)
     if unexplained < _EXACT:
         yield names, f"{fit.target} can be worked out exactly from {sources}."
     elif (parts or copy) and len(fit.features.columns) > 1 and fit.rows >= count + 10:
@@ -139,4 +140,4 @@ def _as_product(fit: Evidence) -> Leaks:
     factors = tuple(names[j] for j in usable[powers != 0])
     if 2 <= len(factors) <= 4 and np.var(y - x @ powers) < _ROUNDED * np.var(y):
         target = "The target" if fit.family.transform else fit.target
-        yield factors, f"{target} is a product or ratio of {named(factors)}."
+        yield factors, f"{target} is a product or ratio of {with_and(factors, 4)}."

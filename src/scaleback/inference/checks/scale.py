@@ -76,7 +76,7 @@ def _skewed(fit: Evidence, y: Floats, errors: Floats) -> str | None:
 
 
 def _formula(fit: Evidence) -> str:
-    """With the logarithm of the columns for which that clearly straightens the line."""
+    """A formula with the logarithm of each column for which that clearly straightens the line."""
     features, name = fit.features, "log" if fit.y.low > 0 else "log1p"
     x, y = fit.sample.x[0], getattr(np, name)(fit.observed)
     left = unexplained_by(np.log(x), y)

@@ -2,13 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Sequence
 
-from scaleback.phrases import short_number, with_and
-
-
-def named(names: Sequence[str]) -> str:
-    return with_and(names, 4)
+from scaleback.phrases import short_number
 
 
 def amount(value: float) -> str:
