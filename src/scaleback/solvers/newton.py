@@ -48,8 +48,8 @@ class Newton:
                     if not certify:
                         yield step.length
                     self.theta = self.theta + step.change
-                if self.theta is taken_at:  # no step helps, and the same Hessian would come again
-                    return
+                if taken_at is not None and np.array_equal(self.theta, taken_at):
+                    return  # no step helps, and the same Hessian would come again
                 taken_at = self.theta
                 self.here, self.hessian = self.objective.with_hessian(self.theta)
                 yield (step := self._propose(penalty)).length
