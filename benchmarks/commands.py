@@ -39,7 +39,7 @@ polars.scan_{reader}(sys.argv[1]).with_columns(prediction=prediction).sink_{read
 """
 SCALE = """
 import sys, polars
-scaled = (polars.all() - polars.all().mean()) / polars.all().std(ddof=0)
+scaled = (polars.all() - polars.all().mean()) / polars.all().std()
 polars.read_csv(sys.argv[1]).select(scaled).write_csv(sys.argv[2])
 """
 READ_WIDE = """
@@ -127,9 +127,9 @@ def _other_jobs(folder, seed):
     ]:
         path, reader = table.with_suffix(suffix), READERS[suffix]
         outputs = [folder / f"{name}{suffix}" for name in ("ours", "theirs")]
-        ours = run_process(SCALEBACK, *job, path, "-o", outputs[0], runs=2)
+        ours = run_process(SCALEBACK, *job, path, "-o", outputs[0])
         code = script.format(reader=reader)
-        theirs = run_process(sys.executable, "-c", code, path, outputs[1], model, runs=2)
+        theirs = run_process(sys.executable, "-c", code, path, outputs[1], model)
         frames = [getattr(pl, f"read_{reader}")(output) for output in outputs]
         assert_frame_equal(*frames, rel_tol=1e-9, abs_tol=1e-9)
         _against_polars(f"`{job[0]}`, {reader} to {reader}, 2M × 21", ours, theirs)
