@@ -66,12 +66,9 @@ def _dask_ml(x, y, name):
     return model.coef_ / np.asarray(scaler.scale_)
 
 
-def _traffic(seed):
+def _traffic(client, seed):
     """Count a Dask fit's passes, and the bytes that each one hands to the client."""
     from unittest.mock import patch
-
-    import dask
-    import dask.array as da
 
     from scaleback.rows.dask_source import DaskSource
 
@@ -83,8 +80,10 @@ def _traffic(seed):
         return result
 
     heading("Fit of 4M × 20 in 16 partitions", "Passes", "KiB to the client")
-    line, classes = (Table(4_000_000, 20, seed, classes=each) for each in (False, True))
-    for label, table, options in [
+    line, classes = (
+        _persisted(client, Table(4_000_000, 20, seed, classes=each)) for each in (False, True)
+    )
+    for label, arrays, options in [
         ("linear, ridge, lasso or descent", line, {}),
         ('linear, `lasso="auto"`', line, {"lasso": "auto"}),
         ("linear, screened", line, {"outliers": "report"}),
@@ -92,23 +91,21 @@ def _traffic(seed):
         ("logistic", classes, {}),
     ]:
         sizes.clear()
-        x = da.from_array(table.x, chunks=(250_000, 20), name=False)
-        with patch.object(DaskSource, "try_fold", counted), dask.config.set(scheduler="threads"):
-            scaleback.fit(x, da.from_array(table.y, chunks=250_000, name=False), **options)
+        with patch.object(DaskSource, "try_fold", counted):
+            scaleback.fit(*arrays, **options)
         row(label, str(len(sizes)), f"{sum(sizes) / 1024:,.0f}")
 
 
 def on_dask(seed):
-    _traffic(seed)
-    heading("Two single-thread workers, 4M × 20 in their memory", "scaleback", "dask-ml", "Ratio")
     with _cluster(2) as client:
+        _traffic(client, seed)
+        heading("Two one-thread workers, 4M × 20 in their memory", "scaleback", "dask-ml", "Ratio")
         for name in ("LinearRegression", "LogisticRegression"):
             x, y = _persisted(client, Table(4_000_000, 20, seed, classes="Logistic" in name))
             ours, model = best_time(lambda x=x, y=y: scaleback.fit(x, y))
             theirs, slopes = best_time(lambda x=x, y=y, name=name: _dask_ml(x, y, name))
-            np.testing.assert_allclose(
-                slopes * model.affine.spread, model.coefficients * model.affine.spread, atol=1e-6
-            )
+            spread = model.training.affine.spread
+            np.testing.assert_allclose(slopes * spread, model.coefficients * spread, atol=1e-6)
             row(model.kind, duration(ours), duration(theirs), ratio(theirs / ours))
 
     with tempfile.TemporaryDirectory() as name:
