@@ -31,8 +31,7 @@ class GramParts(NamedTuple):
         if not len(active):
             return cls(np.empty((0, 0)), {})
         if data.summary.rows < len(active) and (dense := data.dense_rows()):
-            rows, weights = dense[0].take(active, axis=1), dense[1].weights
-            shares = (np.ones(len(rows)) if weights is None else weights) / data.weight
+            rows, shares = dense[0].take(active, axis=1), dense[1].host_weights() / data.weight
             rows *= np.sqrt(shares)[:, None]
             return cls(rows, {})
         return cls(data.subset(active).gram, {})

@@ -186,7 +186,7 @@ def _mean_curvature(fit: Evidence) -> Floats:
     if not fit.sample.size:
         return np.eye(math.prod(fit.family.shape)) * (fit.family.max_curvature or 1.0)
     curvatures = fit.row_terms.hessian_weight
-    weights = np.ones(len(curvatures)) if fit.sample.weights is None else fit.sample.weights
+    weights = fit.sample.host_weights()
     mean = np.atleast_1d(np.average(curvatures, axis=0, weights=weights))
     crossed = (curvatures.T * (weights / weights.sum())) @ curvatures if fit.family.shape else 0.0
     return np.asarray(np.diag(mean) - crossed)

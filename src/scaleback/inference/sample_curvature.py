@@ -54,10 +54,9 @@ def sample_curvature(
 
 def _rooted_rows(fit: Evidence, active: Indices) -> Floats:
     """Standardised, after a 1, and times the root of each row's share of the weight."""
-    x, weights = fit.x, fit.sample.weights
+    x, weights = fit.x, fit.sample.host_weights()
     pieces = map(fit.features.expand, fit.sample.split(fit.features.rows_at_a_time))
     each = (matrix(piece.x, piece.size, Shift(x.anchor))[:, active] for piece in pieces)
     rows = np.concatenate([own.toarray() if is_sparse(own) else own for own in each])
     rows = np.column_stack([np.ones(len(rows)), (rows - x.offset[active]) / x.size[active]])
-    shares = np.ones(len(rows)) if weights is None else weights
-    return np.asarray(rows * np.sqrt(shares / shares.sum())[:, None])
+    return np.asarray(rows * np.sqrt(weights / weights.sum())[:, None])

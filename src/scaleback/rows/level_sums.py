@@ -134,8 +134,7 @@ def _less(block: Block, j: int, origin: float, out: Floats | None = None) -> Flo
 
 def _pair_weights(blocks: list[Block], a: int, b: int, shape: tuple[int, int]) -> Any:
     first, second = (np.concatenate([k.groups[j] for k in blocks], dtype=np.int32) for j in (a, b))
-    each = [np.ones(k.size) if k.weights is None else k.weights for k in blocks]
-    weights = np.concatenate(each, dtype=np.float64)
+    weights = np.concatenate([block.host_weights() for block in blocks])
     if shape[0] * shape[1] <= _DENSE_PAIRS:
         return np.bincount(first * shape[1] + second, weights, shape[0] * shape[1]).reshape(shape)
     from scipy.sparse import coo_array

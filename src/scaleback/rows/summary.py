@@ -114,7 +114,7 @@ def summarize(block: Block, diagonal: bool = False) -> Summary:
         long_row_products if diagonal and has_long_rows(block) else backend_for(block).products
     )
     with np.errstate(all="ignore"):  # the caller checks the result, once
-        shift = Shift(_typical_row(block))
+        shift = Shift(typical_row(block))
         for attempt in range(3):
             weight, sums, cross, low, high = products(block, shift, diagonal)
             unit = _unit_for(low, high)
@@ -167,7 +167,7 @@ def _summarize_gappy(tile: Block) -> Summary:
     return Summary(tile.size, weight, origin, offset * unit, np.abs(squares), unit, low, high)
 
 
-def _typical_row(block: Block) -> Floats:
+def typical_row(block: Block) -> Floats:
     """Medians of a few rows: values that the columns really hold, and 0 for sparse ones."""
     step = max(1, block.size // _PROBES)
     parts = block.with_target()
@@ -193,7 +193,7 @@ def _typical_sparse_row(few: Block) -> Floats:
     columns, counts = np.unique(rows.indices, return_counts=True)
     full = columns[2 * counts >= few.size]
     dense = few._replace(x=(rows[:, full].toarray(),))
-    typical[np.append(full, np.arange(few.width, len(typical)))] = _typical_row(dense)
+    typical[np.append(full, np.arange(few.width, len(typical)))] = typical_row(dense)
     return typical
 
 

@@ -111,7 +111,7 @@ def strips(cells: Array, origin: Floats) -> Iterator[Floats]:
 def long_row_products(block: Block, shift: Shift, diagonal: bool) -> Products:
     """The diagonal `products` of one matrix, along its rows, which needs nothing compiled."""
     cells, width, at = block.example, block.width, 0
-    weights = np.ones(block.size) if block.weights is None else as_float64(block.weights)
+    weights = block.host_weights()
     sums, squares = np.zeros((2, width))
     for some in strips(cells, shift.origin[:width]):
         if shift.factor is not None:

@@ -25,7 +25,6 @@ from scaleback.rows.devices import (
     to_device_of,
     to_host,
 )
-from scaleback.rows.double_double import EPSILON
 from scaleback.rows.wide import there_and_back
 from scaleback.solvers.affine import Affine
 from scaleback.solvers.equation import Equation
@@ -167,8 +166,7 @@ class NewtonCG:
     def move_to(self, theta: Floats, penalty: Penalty) -> bool:
         """Move to θ unless that would raise the cost, and say whether it did."""
         there, curvature = Curvature.at(self.data, self.family, theta)
-        before = self.here.value + penalty.value(self.theta[..., 1:])
-        if is_better := there.value + penalty.value(theta[..., 1:]) <= before * (1 + 256 * EPSILON):
+        if is_better := penalty.is_no_worse(theta, there.value, self.theta, self.here.value):
             self.theta, self.here, self.curvature = theta, there, curvature
         return is_better
 

@@ -9,9 +9,9 @@ import numpy as np
 from scaleback.rows.backends import backend_for, fused_backend_for
 from scaleback.rows.backends.interface import LEAST_WEIGHT, RowLoss
 from scaleback.rows.backends.tiles import DEVICE_TILE_ROWS, Shift
-from scaleback.rows.block import Block, gather
+from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats, namespace, to_host
-from scaleback.rows.summary import Summary, plus_outer, summarize
+from scaleback.rows.summary import Summary, plus_outer, summarize, typical_row
 from scaleback.solvers.equation import Equation
 from scaleback.solvers.standardized import Scales
 
@@ -59,8 +59,7 @@ def in_one_reading(
         return None
     origin = x.center  # reading a device's rows would mean waiting for it
     if namespace(block.example) is np:
-        few = gather([block.take(np.arange(0, block.size, max(1, block.size // 9)))])
-        origin = np.sort(few.x[0], axis=0)[few.size // 2]
+        origin = typical_row(block._replace(y=None))
     found = fused.loss_and_moments(
         block, Shift(line.anchor), line.coefficients, line.at_anchor, row_loss, origin, unit
     )

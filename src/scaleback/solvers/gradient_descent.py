@@ -74,9 +74,8 @@ class GradientDescent:
         moves = np.tile(moves, count)
         if family.shape and penalty is None:  # the first class is the reference
             moves[: shape[-1]], flat = False, flat * (count - 1)
-        elif (
-            family.shape
-        ):  # the same change to every class does nothing, unless a ridge penalises it
+        elif family.shape:
+            # The same change to every class does nothing, unless a ridge penalises it.
             flat = (
                 flat + data.intercept
                 if ridge.any()

@@ -14,7 +14,6 @@ from scaleback.rows.backends.interface import RowLoss
 from scaleback.rows.backends.tiles import Shift, dot, matrix, tiles
 from scaleback.rows.block import Block
 from scaleback.rows.devices import Floats, Indices
-from scaleback.rows.double_double import EPSILON
 from scaleback.rows.folds import fold_of, weightless_in
 from scaleback.rows.source import Source
 from scaleback.rows.summary import Summary, all_finite
@@ -134,8 +133,7 @@ class _Follower:
         newton = self.newton
         for attempt in range(_SHARED_STEPS):
             there = yield theta
-            before = newton.here.value + penalty.value(newton.theta[..., 1:])
-            if there.value + penalty.value(theta[..., 1:]) <= before * (1 + 256 * EPSILON):
+            if penalty.is_no_worse(theta, there.value, newton.theta, newton.here.value):
                 newton.hessian.update(theta - newton.theta, there.gradient - newton.here.gradient)
                 newton.theta, newton.here = theta, there
             elif attempt:

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from scaleback.rows.devices import Floats, Indices
-from scaleback.rows.double_double import EPSILON
 from scaleback.solvers.hessian import Hessian, Step
 from scaleback.solvers.objective import Evaluation, Likelihood
-from scaleback.solvers.penalty import Penalty
+from scaleback.solvers.penalty import COST_ROUNDING, Penalty
 
 FLAT = 1e-15
 """A decrement below this is lost in the rounding of the loss."""
@@ -105,7 +104,7 @@ class Newton:
             rise = cost(theta, there) - before
             # Rounding can hide a fall. But the loss is convex, so its slope at the end bounds it.
             most = rise - (there.value - self.here.value) + float(np.vdot(there.gradient, change))
-            if rise <= 256 * EPSILON * before or most < 0:
+            if rise <= COST_ROUNDING * before or most < 0:
                 self.hessian.update(change, there.gradient - self.here.gradient)
                 self.theta, self.here = theta, there
                 return True

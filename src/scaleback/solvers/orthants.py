@@ -7,12 +7,11 @@ import numpy as np
 
 from scaleback.families.family import Family
 from scaleback.rows.devices import Floats
-from scaleback.rows.double_double import EPSILON
 from scaleback.solvers.affine import Affine
 from scaleback.solvers.bfgs import bfgs_direction
 from scaleback.solvers.joint_likelihood import likelihood_of
 from scaleback.solvers.loop import Status, iterate
-from scaleback.solvers.penalty import Penalty
+from scaleback.solvers.penalty import COST_ROUNDING, Penalty
 from scaleback.solvers.standardized import Standardized
 
 _MEMORY = 10
@@ -78,7 +77,7 @@ class Orthants:
             point[point * orthant < 0] = 0.0
             value, gradient = self._evaluate(point)
             promised = min(float(np.vdot(subgradient, point - self.point)), 0.0)
-            if value + cost(point) - before <= 1e-4 * promised + 256 * EPSILON * before:
+            if value + cost(point) - before <= 1e-4 * promised + COST_ROUNDING * before:
                 self.history.append((point - self.point, gradient - self.gradient))
                 self.point, self.value, self.gradient = point, value, gradient
                 return True

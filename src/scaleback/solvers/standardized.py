@@ -60,6 +60,11 @@ class Scales(NamedTuple):
         """Dividing by it brings every anchored cell within ±1, and rounds none."""
         return _power_of_two(np.maximum(self.high - self.anchor, self.anchor - self.low))
 
+    def standardized(self, target: Array) -> Array:
+        """So that a huge offset costs the residuals no digits, and their squares can't overflow."""
+        centred = as_float64(target) - float(self.anchor) - float(self.offset)
+        return centred / float(self.size) * float(not self.inert)
+
 
 def standardize(summary: Summary, precision: Floats, intercept: bool) -> tuple[Scales, Floats]:
     """The scales, and the mean cross-products of the columns once each has a mean square of 1.
@@ -240,8 +245,7 @@ class Standardized:
 
 def _residuals(y: Scales, weight: float, tile: Block, fitted: Array) -> Array:
     """Standardised, and each times its share of the weight."""
-    target = (as_float64(tile.y) - float(y.anchor) - float(y.offset)) / float(y.size)
-    residuals = target * float(not y.inert) - fitted
+    residuals = y.standardized(tile.y) - fitted
     return weighted(residuals.T, tile.weights).T / weight
 
 

@@ -12,7 +12,7 @@ from scaleback.errors import ScalebackError
 from scaleback.families.family import Family
 from scaleback.options import MAX_FEATURES
 from scaleback.rows.block import Block
-from scaleback.rows.devices import Floats, as_float64
+from scaleback.rows.devices import Floats
 from scaleback.rows.source import Source
 from scaleback.rows.wide import refuse_beyond_memory, stored_cells
 from scaleback.solvers.conjugate import NewtonCG
@@ -157,9 +157,7 @@ def _start(data: Standardized, family: Family, on_basis: bool = False) -> Newton
 
 
 def _scaled_target(y: Scales, block: Block) -> Block:
-    """So that a huge offset costs the residuals no digits, and their squares can't overflow."""
-    centred = as_float64(block.y) - float(y.anchor) - float(y.offset)
-    return block._replace(y=centred / float(y.size) * float(not y.inert))
+    return block._replace(y=y.standardized(block.y))
 
 
 def _equation(data: Standardized, newton: NewtonCG) -> Equation:

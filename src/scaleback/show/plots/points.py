@@ -38,7 +38,7 @@ class Points(NamedTuple):
             else "suspect"
         )
         x, y = sample.x[0], np.asarray(model.family.original(sample.y))
-        weights = np.ones(len(y)) if sample.weights is None else np.asarray(sample.weights)
+        weights = sample.host_weights()
         exposure = exposures(sample)
         fitted = (rates(model.predictor, x).T * exposure).T
         return cls(x, y, weights, fitted, suspect, f"{fate}: {label}", exposure)

@@ -85,10 +85,8 @@ class Cells:
     ) -> None:
         self.size, self.form, self.traits, self.gaps = size, form, traits, gaps
         self.numbers = gaps.without(numbers) if numbers is not None else None
-        self.raw_numbers, self._stored = (
-            numbers,
-            stored,
-        )  # integers, before a gap makes floats of them
+        self.raw_numbers = numbers  # integers, before a gap makes floats of them
+        self._stored = stored
         self.texts = texts if texts is not None and len(texts) else []
         self.codes = codes if codes is not None else np.empty(0, dtype=np.int32)
         if gaps.texts and self.has_text:
