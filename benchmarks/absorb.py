@@ -8,7 +8,7 @@ import pandas as pd
 import scaleback
 from benchmarks import r
 from benchmarks.contenders import OURS
-from benchmarks.timing import allocated, count, duration, heading, race, ratio, row
+from benchmarks.timing import allocated, count, heading, race, ratio, row
 
 NAMES = [f"x{j}" for j in range(10)]
 
@@ -62,15 +62,12 @@ def run(seed, rows=2_000_000):
         calls = contenders(table, absorbed)
         tolerance = 1e-5 if target else 1e-3  # fixest stops short of the answer there
         found, size = race(calls, tolerance), table.memory_usage().sum() / 2**20
-        times = {name: f"{name}, {duration(seconds)}" for name, seconds in found.peers.items()}
-        speed_up, peak = found.peers[found.fastest] / found.ours, size + allocated(calls[OURS])
+        peak = size + allocated(calls[OURS])
         row(
             label,
             f"{count(rows)} × {len(NAMES)}",
-            duration(found.ours),
-            times.pop(found.fastest),
-            ratio(speed_up),
-            f"{'**missed** ' * (speed_up < target)}{target}×" if target else "",
-            "; ".join([*times.values(), *(f"{name} disagrees" for name in found.disagreed)]),
+            *found.cells,
+            f"{'**missed** ' * (found.speed_up < target)}{target}×" if target else "",
+            found.others("disagrees"),
             f"{'**missed** ' * int(peak > 3 * size + 100)}{ratio(peak / size)}",
         )

@@ -8,7 +8,7 @@ import numpy as np
 import scaleback
 from benchmarks import r
 from benchmarks.contenders import OURS
-from benchmarks.timing import allocated, count, duration, heading, race, ratio, row
+from benchmarks.timing import allocated, count, heading, race, row
 
 JOBS = [(5, 1_000_000, 20, 8), (10, 60_000, 400, 3)]
 """Classes, rows, features and the target."""
@@ -67,15 +67,12 @@ def run(seed, share=1.0):
         solvers += ["newton-cholesky"] * (classes * width < 1000)  # beyond that it takes minutes
         calls = {f"scikit-learn {name}": at_its_loosest(x, y, name, answer) for name in solvers}
         found = race({OURS: partial(ours, x, y), **calls, "glmnet": glmnet(x, y)}, TOLERANCE)
-        times = {name: f"{name}, {duration(seconds)}" for name, seconds in found.peers.items()}
-        speed_up, memory = found.peers[found.fastest] / found.ours, allocated(partial(ours, x, y))
+        memory = allocated(partial(ours, x, y))
         row(
             str(classes),
             f"{count(len(x))} × {width}",
-            duration(found.ours),
-            times.pop(found.fastest),
-            ratio(speed_up),
-            f"{'**missed** ' * (speed_up < target)}{target}×",
+            *found.cells,
+            f"{'**missed** ' * (found.speed_up < target)}{target}×",
             f"{'**missed** ' * (memory > MOST_MEBIBYTES)}{memory:.0f} MiB",
-            "; ".join([*times.values(), *(f"{name} falls short" for name in found.disagreed)]),
+            found.others("falls short"),
         )

@@ -8,7 +8,7 @@ import pandas as pd
 import scaleback
 from benchmarks import r
 from benchmarks.contenders import OURS
-from benchmarks.timing import count, duration, heading, race, ratio, row
+from benchmarks.timing import count, heading, race, row
 
 TARGET = 10
 NAMES = [f"x{j}" for j in range(10)]
@@ -66,14 +66,10 @@ def run(seed, rows=2_000_000):
     table = panel(rows, seed)
     for label in ("robust", "clustered"):
         found = race(contenders(table, label == "clustered"), 1e-5)
-        times = {name: f"{name}, {duration(seconds)}" for name, seconds in found.peers.items()}
-        speed_up = found.peers[found.fastest] / found.ours
         row(
             label,
             f"{count(rows)} × {len(NAMES)}",
-            duration(found.ours),
-            times.pop(found.fastest),
-            ratio(speed_up),
-            f"{'**missed** ' * (speed_up < TARGET)}{TARGET}×",
-            "; ".join([*times.values(), *(f"{name} disagrees" for name in found.disagreed)]),
+            *found.cells,
+            f"{'**missed** ' * (found.speed_up < TARGET)}{TARGET}×",
+            found.others("disagrees"),
         )

@@ -12,7 +12,7 @@ import numpy as np
 import scaleback
 from benchmarks import r
 from benchmarks.contenders import OURS
-from benchmarks.timing import allocated, duration, heading, race, ratio, row
+from benchmarks.timing import allocated, heading, race, row
 from scaleback.rows.folds import fold_of
 
 
@@ -158,13 +158,11 @@ def _single(job, lasso=0.2):
 
 
 def _report(job, found, fitted):
-    fastest, table = found.peers[found.fastest], job.given[0]
+    table = job.given[0]
     size = table.nbytes if isinstance(table, np.ndarray) else table.memory_usage().sum()
     row(
         job.label,
-        duration(found.ours),
-        f"{found.fastest}, {duration(fastest)}",
-        ratio(fastest / found.ours),
+        *found.cells,
         f"{job.target}×",
         f"{allocated(fitted):.0f}",
         f"{3 * size / 2**20 + 100:.0f}",

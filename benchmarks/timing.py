@@ -45,6 +45,21 @@ class Race(NamedTuple):
     def fastest(self):
         return min(self.peers, key=self.peers.get)
 
+    @property
+    def speed_up(self):
+        return self.peers[self.fastest] / self.ours
+
+    @property
+    def cells(self):
+        """Our time, the fastest peer's, and their ratio."""
+        theirs = f"{self.fastest}, {duration(self.peers[self.fastest])}"
+        return duration(self.ours), theirs, ratio(self.speed_up)
+
+    def others(self, verb):
+        """The slower peers' times, then each that disagreed with this verb."""
+        slower = [f"{k}, {duration(v)}" for k, v in self.peers.items() if k != self.fastest]
+        return "; ".join([*slower, *(f"{name} {verb}" for name in self.disagreed)])
+
 
 def race(calls, tolerance, scale=1.0):
     """Answers, times `scale`, must agree to this share of the largest entry. None is left out."""

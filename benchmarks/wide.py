@@ -14,7 +14,7 @@ from scipy import sparse
 import scaleback
 from benchmarks import r
 from benchmarks.contenders import OURS
-from benchmarks.timing import allocated, count, duration, heading, race, ratio, row
+from benchmarks.timing import allocated, count, heading, race, row
 
 RIDGE = 1.0
 
@@ -119,12 +119,9 @@ def run(seed, share=1.0, slow_peers=True):
             peers = {name: call for name, call in peers.items() if name.startswith("scikit")}
         found, x = race({OURS: ours} | peers, tolerance=1e-6), job.x
         size = x.data.nbytes + x.indices.nbytes if sparse.issparse(x) else x.nbytes
-        fastest = found.peers[found.fastest]
         row(
             job.label,
-            duration(found.ours),
-            f"{found.fastest}, {duration(fastest)}",
-            ratio(fastest / found.ours),
+            *found.cells,
             f"{job.target}×",
             f"{allocated(ours):.0f}",
             f"{3 * size / 2**20 + 100:.0f}",
